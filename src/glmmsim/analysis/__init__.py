@@ -1,0 +1,1 @@
+"""Stored records to tables. Nothing here fits a model."""

@@ -1,0 +1,1 @@
+"""The objects that users hold. Each hands its work to a lower layer."""

@@ -1,0 +1,1 @@
+"""Methods, maximum likelihood and inference, for many data sets at once."""

@@ -1,0 +1,1 @@
+"""Text to terms and values, through a closed grammar."""

@@ -1,0 +1,1 @@
+"""Families, a model's parameters, and its validated arrays."""

@@ -1,0 +1,70 @@
+"""A model without its data: the family, the terms, and the names of their parameters."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from itertools import combinations, pairwise
+
+from glmmsim.model.families import Family
+
+INTERCEPT = "Intercept"
+
+
+class Kind(StrEnum):
+    """What a parameter is, which sets its range and the scale of its Wald interval."""
+
+    FIXED = "fixed"
+    SD = "sd"
+    CORRELATION = "correlation"
+    DISPERSION = "dispersion"
+    THRESHOLD = "threshold"
+    ESTIMAND = "estimand"
+
+
+@dataclass(frozen=True)
+class RandomTerm:
+    group: str
+    """The grouping factor, such as `cluster` or `school:class`."""
+    effects: tuple[str, ...]
+    correlated: bool = True
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The positions of the pairs of effects that have a correlation."""
+        return list(combinations(range(len(self.effects)), 2)) if self.correlated else []
+
+    @property
+    def sd_names(self) -> list[str]:
+        return [f"sd({effect}|{self.group})" for effect in self.effects]
+
+    @property
+    def correlation_names(self) -> list[str]:
+        return [f"cor({self.effects[a]},{self.effects[b]}|{self.group})" for a, b in self.pairs]
+
+
+@dataclass(frozen=True)
+class Model:
+    formula: str
+    family: Family
+    fixed: tuple[str, ...]
+    """The fixed effects. An ordinal model has thresholds in place of an intercept."""
+    terms: tuple[RandomTerm, ...]
+    categories: tuple[str, ...] = ()
+    """An ordinal response's categories, in order."""
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """Every parameter, in the order of all results."""
+        kinds = dict.fromkeys(self.fixed, Kind.FIXED)
+        for term in self.terms:
+            kinds |= dict.fromkeys(term.sd_names, Kind.SD)
+            kinds |= dict.fromkeys(term.correlation_names, Kind.CORRELATION)
+        if self.family.dispersion:
+            kinds[self.family.dispersion] = Kind.DISPERSION
+        for low, high in pairwise(self.categories):
+            kinds[f"threshold[{low}|{high}]"] = Kind.THRESHOLD
+        return kinds
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(self.kinds)

@@ -1,0 +1,1 @@
+"""Users' files and frames to validated columns."""

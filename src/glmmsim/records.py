@@ -1,0 +1,89 @@
+"""What a run leaves behind. The runner and the store write these; summaries read them.
+
+The three `Info` classes hold plain data only, so that a store can keep them as JSON.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.fitting.fits import Fits
+from glmmsim.fitting.methods import FittingRule, Inference
+from glmmsim.model.parameters import Kind
+
+
+@dataclass(frozen=True)
+class MethodInfo:
+    name: str
+    """What the tables call it."""
+    method: str
+    """As it was asked for: `agq:5`, `auto`, `lme4:1`, or `python` for a callable."""
+    formula: str
+    family: str
+    link: str
+    inference: Inference
+    parameters: tuple[str, ...]
+    """The columns of its `Fits`: the assessed parameters, then the estimands."""
+    kinds: tuple[Kind, ...]
+    truth: tuple[float, ...]
+    model_key: str
+    """Equal for methods that fit the same model. Only those are paired in a discrepancy."""
+
+
+@dataclass(frozen=True)
+class ScenarioInfo:
+    number: int
+    name: str
+    varied: dict[str, Any]
+    content: dict[str, Any]
+    """All that decides its data, resolved: the generator, the design and the true values."""
+    description: dict[str, str]
+    """The same for a reader, as a heading and its sentences: model, design, truth, ICC..."""
+    methods: tuple[MethodInfo, ...]
+
+
+@dataclass(frozen=True)
+class StudyInfo:
+    title: str
+    seed: int | None
+    replicates: int
+    rule: FittingRule | None
+    scenarios: tuple[ScenarioInfo, ...]
+    versions: dict[str, str]
+    study_file: str | None = None
+    """For the command that replays a replicate."""
+    reference: str | None = None
+    """The method that others are compared with, where it is not the benchmark."""
+
+
+@dataclass(frozen=True)
+class MethodRecords:
+    info: MethodInfo
+    replicate: Ints
+    """Each fit's replicate number, rising."""
+    fits: Fits
+    seconds: float
+    """Spent on all of these fits."""
+    messages: dict[int, str] = field(default_factory=dict)
+    """An outside fitter's errors and warnings, by replicate number."""
+
+
+@dataclass(frozen=True)
+class ScenarioRecords:
+    info: ScenarioInfo
+    methods: tuple[MethodRecords, ...]
+    replicate: Ints
+    features: dict[str, Floats]
+    """Traits of each replicate's data, such as its number of events."""
+
+
+class RecordSource(Protocol):
+    """A run's records, in memory or on disk, read one scenario at a time."""
+
+    @property
+    def info(self) -> StudyInfo: ...
+
+    @property
+    def complete(self) -> bool: ...
+
+    def scenario(self, number: int) -> ScenarioRecords: ...

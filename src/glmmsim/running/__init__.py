@@ -1,0 +1,1 @@
+"""The replicate loop, its workers and its store."""

@@ -1,0 +1,1 @@
+"""The study file, its scenarios, and the data that they generate."""

@@ -1,0 +1,1 @@
+"""Simulate and refit: checks, the bootstrap, power and limits."""
