@@ -1,1 +1,51 @@
-"""The command line: parse, call the library, print."""
+"""The command line: parse, call the library, print.
+
+Each command is one module, which imports the library inside its function so that `--help` is quick.
+"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from glmmsim import __version__
+from glmmsim.cli import dataset, report, run
+from glmmsim.cli.messages import tell
+from glmmsim.errors import GlmmsimError
+
+_BAD_INPUT = 2
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(report.report)
+app.command()(dataset.dataset)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"glmmsim {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Find out by simulation whether a generalized linear mixed model can be trusted."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="glmmsim")
+    except GlmmsimError as error:
+        tell(f"Error: {error}")
+        sys.exit(_BAD_INPUT)
