@@ -1,0 +1,145 @@
+"""A formula in lme4's syntax, taken apart into its response, fixed, offset and random parts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.formula.expressions import Expression, check_height, checked_expression
+from glmmsim.formula.syntax import Form, Node, Source
+from glmmsim.formula.terms import Term, Terms, Variable, expand, is_random, summands
+
+MOST_RANDOM_TERMS = 50
+
+
+@dataclass(frozen=True)
+class RandomPart:
+    effects: Terms
+    group: Term
+    correlated: bool
+
+    @cached_property
+    def group_name(self) -> str:
+        return ":".join(variable.expression.label for variable in self.group)
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    right_side: str
+    response: Expression
+    """The events, where the response is cbind(events, failures)."""
+    failures: Expression | None
+    trials: Expression | None
+    """`n` for cbind(events, n - events), and otherwise the sum of the two."""
+    fixed: Terms
+    offsets: tuple[Expression, ...]
+    random: tuple[RandomPart, ...]
+
+    @cached_property
+    def covariates(self) -> tuple[Variable, ...]:
+        """What the fixed and random effects multiply."""
+        parts = [self.fixed, *(part.effects for part in self.random)]
+        return tuple(dict.fromkeys(variable for part in parts for variable in part.variables))
+
+    @cached_property
+    def predictor_variables(self) -> tuple[str, ...]:
+        """The columns of the covariates and offsets."""
+        return _names([*(variable.expression for variable in self.covariates), *self.offsets])
+
+    @cached_property
+    def group_variables(self) -> tuple[str, ...]:
+        return _names(variable.expression for part in self.random for variable in part.group)
+
+    @cached_property
+    def design_variables(self) -> tuple[str, ...]:
+        """The columns that are needed to draw a response."""
+        trials = self.trials.names if self.trials else ()
+        return tuple(dict.fromkeys(trials + self.predictor_variables + self.group_variables))
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """Every column that it reads."""
+        return tuple(dict.fromkeys(self.response.names + self.design_variables))
+
+
+def parse_formula(text: str) -> Formula:
+    if not isinstance(text, str):
+        kind = type(text).__name__
+        raise GlmmsimError(f"A formula is text such as 'y ~ x + (1 | cluster)', not {kind}.")
+    return _parse(text)
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> Formula:
+    source = Source(text, "formula")
+    tree = source.parse()
+    if not tree.is_binary("~"):
+        raise source.fault(0, "It needs a response and a '~', as in y ~ x + (1 | cluster).")
+    left, right = tree.arguments
+    if left.is_binary("~"):
+        raise source.fault(tree.position, "A formula has only one '~'.")
+    response, failures, trials = _response(left, source)
+    fixed, offsets, random = [], [], []
+    for added, node in summands(right):
+        if added and node.form is Form.BRACKETS and is_random(node):
+            random += _random_parts(node.unbracketed, source)
+            if len(random) > MOST_RANDOM_TERMS:
+                cause = f"It has more than {MOST_RANDOM_TERMS} random terms."
+                raise source.fault(node.position, cause)
+        elif added and node.is_call("offset"):
+            if len(node.arguments) != 1:
+                raise source.fault(node.position, "Write offset(x), or offset(log(exposure)).")
+            offsets.append(checked_expression(node.arguments[0], source))
+        else:
+            fixed.append((added, node))
+    formula = Formula(
+        text=text.strip(),
+        right_side=text[tree.position + 1 :].strip(),
+        response=response,
+        failures=failures,
+        trials=trials,
+        fixed=expand(fixed, source),
+        offsets=tuple({offset.text: offset for offset in offsets}.values()),
+        random=tuple(random),
+    )
+    for variable in formula.covariates:
+        if variable.expression.text == response.text:
+            cause = f"The response {response.label!r} is also a predictor."
+            raise source.fault(variable.expression.tree.position, cause)
+    return formula
+
+
+def _response(
+    node: Node, source: Source
+) -> tuple[Expression, Expression | None, Expression | None]:
+    if node.is_call("factor", "as.factor", "ordered") and len(node.arguments) == 1:
+        node = node.arguments[0]
+    paired = node.is_call("cbind")
+    if paired and len(node.arguments) != 2:
+        raise source.fault(node.position, "Write cbind(events, n - events).")
+    response = checked_expression(node.arguments[0] if paired else node, source)
+    if not response.names:
+        raise source.fault(node.position, "The response uses no column.")
+    if not paired:
+        return response, None, None
+    failures = checked_expression(node.arguments[1], source)
+    rest = failures.tree.unbracketed
+    if rest.is_binary("-") and str(rest.arguments[1].unbracketed) == str(response.tree.unbracketed):
+        return response, failures, Expression(rest.arguments[0])
+    return response, failures, Expression(Node(Form.BINARY, "+", node.position, node.arguments))
+
+
+def _random_parts(bar: Node, source: Source) -> list[RandomPart]:
+    check_height(bar, source)
+    effects = expand(summands(bar.arguments[0]), source)
+    if not effects.intercept and not effects.terms:
+        raise source.fault(bar.position, "This random term has no effects.")
+    groups = expand(summands(bar.arguments[1]), source).terms
+    if not groups:
+        raise source.fault(bar.position, "A grouping column must follow the bar, as in (1 | g).")
+    return [RandomPart(effects, group, correlated=bar.word == "|") for group in groups]
+
+
+def _names(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for expression in expressions for name in expression.names))

@@ -1,0 +1,219 @@
+"""A formula with its factor levels fixed, which turns any columns into the same model's arrays."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.formula import Expression, Formula, evaluate, parse_formula
+from glmmsim.formula.evaluation import as_numbers, column_named
+from glmmsim.formula.values import as_factor, label_of
+from glmmsim.model.batch import Batch
+from glmmsim.model.columns import Column, Columns, Factor, row_error
+from glmmsim.model.families import Family, Support
+from glmmsim.model.groups import cluster_ranks, serves_as_codes
+from glmmsim.model.matrices import Regressor, fill_matrix, regressors_of
+from glmmsim.model.parameters import Model, RandomTerm
+
+MOST_EFFECTS = 50
+MOST_CATEGORIES = 200
+
+Levels = tuple[str, ...] | None
+
+
+class Design(NamedTuple):
+    """All of a `Batch` that is known before the response."""
+
+    trials: Floats
+    offset: Floats
+    fixed: Floats
+    effects: Floats
+    groups: Ints
+
+
+@dataclass(frozen=True)
+class Coding:
+    model: Model
+    formula: Formula
+    levels: tuple[Levels, ...]
+    """For each of `formula.covariates`. None where it is numeric."""
+    fixed: tuple[Regressor, ...]
+    effects: tuple[Regressor, ...]
+    ids_are_codes: tuple[bool, ...]
+    """For each random term, whether its grouping column needs no renumbering."""
+
+    def design(self, columns: Columns, starts: Ints | None = None) -> Design:
+        """`starts` divides stacked data sets, so that each numbers its clusters on its own."""
+        formula = self.formula
+        used = formula.design_variables
+        lengths = [len(column_named(name, columns)) for name in used]
+        rows = max(lengths or [len(column) for column in columns.values()], default=0)
+        if any(length != rows for length in lengths):
+            columns = {name: _repeated(columns[name], rows) for name in used}
+        if starts is not None and starts[-1] != rows:
+            starts = None
+        trials = np.empty(rows)
+        trials[:] = _finite(formula.trials, columns) if formula.trials else 1.0
+        groups = np.empty((len(formula.random), rows), dtype=np.int64)
+        for out, part, direct in zip(groups, formula.random, self.ids_are_codes, strict=True):
+            ids = [evaluate(variable.expression, columns) for variable in part.group]
+            if direct and serves_as_codes(ids[0]):
+                out[:] = ids[0].codes if isinstance(ids[0], Factor) else ids[0]
+            else:
+                out[:] = cluster_ranks(ids, starts)
+        return Design(trials, *self.predictors(columns, rows), groups)
+
+    def predictors(self, columns: Columns, rows: int) -> tuple[Floats, Floats, Floats]:
+        """The offset, and the fixed and random effects' columns."""
+        offset = np.zeros(rows)
+        for expression in self.formula.offsets:
+            offset += _finite(expression, columns)
+        values = [
+            _finite(variable.expression, columns)
+            if levels is None
+            else _level_codes(variable.expression, columns, levels)
+            for variable, levels in zip(self.formula.covariates, self.levels, strict=True)
+        ]
+        return (
+            offset,
+            fill_matrix(self.fixed, values, rows),
+            fill_matrix(self.effects, values, rows),
+        )
+
+    def response(self, columns: Columns) -> Floats:
+        if self.model.family.support is Support.CATEGORIES:
+            codes = _level_codes(self.formula.response, columns, self.model.categories)
+            return codes.astype(np.float64)
+        return np.require(_finite(self.formula.response, columns), np.float64, ["C", "W"])
+
+    def batch(self, columns: Columns, starts: Ints) -> Batch:
+        """Design columns as long as one data set, beside a stacked response, are shared by all."""
+        names = self.formula.response.names
+        stacked = {name: _repeated(column_named(name, columns), starts[-1]) for name in names}
+        design = self.design(columns if self.formula.design_variables else stacked, starts)
+        return Batch(starts, self.response(stacked), *design)
+
+
+def code_model(formula: str, family: Family, columns: Columns) -> Coding:
+    """Fix a model's names from sample columns, among which the response need not be.
+
+    A `Factor` keeps all its declared levels, and `factor(x)` has the values in the sample. So do
+    an ordinal response's categories.
+    """
+    parsed = parse_formula(formula)
+    levels = []
+    for variable in parsed.covariates:
+        value = evaluate(variable.expression, columns)
+        categorical = variable.categorical or isinstance(value, Factor)
+        levels.append(as_factor(value).levels if categorical else None)
+    categories: tuple[str, ...] = ()
+    if family.support is Support.CATEGORIES and set(parsed.response.names) <= set(columns):
+        categories = as_factor(evaluate(parsed.response, columns)).levels
+    ids_are_codes = []
+    for part in parsed.random:
+        ids = [evaluate(variable.expression, columns) for variable in part.group]
+        ids_are_codes.append(len(ids) == 1 and serves_as_codes(ids[0]))
+    return coding_with_levels(formula, family, tuple(levels), categories, tuple(ids_are_codes))
+
+
+@lru_cache(maxsize=64)
+def coding_with_levels(
+    text: str,
+    family: Family,
+    levels: tuple[Levels, ...],
+    categories: tuple[str, ...],
+    ids_are_codes: tuple[bool, ...],
+) -> Coding:
+    formula = parse_formula(text)
+    if formula.trials and family.support is not Support.EVENTS:
+        raise GlmmsimError(f"cbind() is for the binomial family, and this one is {family.name}.")
+    if len(categories) > MOST_CATEGORIES:
+        raise GlmmsimError(
+            f"The ordinal response {formula.response.label!r} has {len(categories):,} categories. "
+            f"The limit is {MOST_CATEGORIES}."
+        )
+    levels_of = dict(zip(formula.covariates, levels, strict=True))
+    for variable, names in levels_of.items():
+        if names is not None and len(names) < 2:
+            raise GlmmsimError(
+                f"The factor {variable.expression.label!r} has only the level "
+                f"{', '.join(map(repr, names))}, so it has no effect to estimate."
+            )
+    if family.support is Support.CATEGORIES:
+        # The thresholds span the constant, whatever the formula says.
+        fixed = regressors_of(replace(formula.fixed, intercept=True), levels_of)[1:]
+    else:
+        fixed = regressors_of(formula.fixed, levels_of)
+    effects = [regressors_of(part.effects, levels_of) for part in formula.random]
+    terms = tuple(
+        RandomTerm(part.group_name, tuple(name for name, _ in regressors), part.correlated)
+        for part, regressors in zip(formula.random, effects, strict=True)
+    )
+    model = Model(formula.text, family, tuple(name for name, _ in fixed), terms, categories)
+    _check_parameters(model)
+    stacked = tuple(regressor for regressors in effects for regressor in regressors)
+    return Coding(model, formula, levels, tuple(fixed), stacked, ids_are_codes)
+
+
+def _check_parameters(model: Model) -> None:
+    names = list(model.fixed)
+    for term in model.terms:
+        if len(term.effects) > MOST_EFFECTS:
+            raise GlmmsimError(
+                f"The random term for {term.group!r} has {len(term.effects):,} effects. "
+                f"The limit is {MOST_EFFECTS}."
+            )
+        names += term.sd_names + term.correlation_names
+    names += replace(model, fixed=(), terms=()).parameters
+    for name, count in Counter(names).items():
+        if count > 1:
+            advice = (
+                "A random term has an intercept unless it starts with 0, as in (0 + x | g)."
+                if name.startswith("sd(")
+                else "Rename the column, or remove one of the terms."
+            )
+            raise GlmmsimError(f"The model has two parameters named {name!r}. {advice}")
+
+
+def _repeated(column: Column, rows: int) -> Column:
+    """One data set's column, once for each of the data sets that fill `rows`."""
+    if len(column) == rows:
+        return column
+    if isinstance(column, Factor):
+        return Factor(np.tile(column.codes, rows // len(column)), column.levels)
+    return np.tile(column, rows // len(column))
+
+
+def _finite(expression: Expression, columns: Columns) -> np.ndarray:
+    """Numbers or flags, in whichever type they have."""
+    values = evaluate(expression, columns)
+    if isinstance(values, Factor):
+        return as_numbers(values, expression.label)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        row = int(np.argmin(np.isfinite(values)))
+        state = "undefined" if np.isnan(values.flat[row]) else "infinite"
+        inputs = [
+            f"{name!r} is {label_of(column[row])}"
+            for name in expression.names
+            if name != expression.name and not isinstance(column := columns[name], Factor)
+        ]
+        where = f" where {' and '.join(inputs)}" if inputs else ""
+        raise row_error(f"{expression.label!r} is {state}{where}", row)
+    return values
+
+
+def _level_codes(expression: Expression, columns: Columns, levels: tuple[str, ...]) -> Ints:
+    factor = as_factor(evaluate(expression, columns))
+    codes = factor.codes_in(levels)
+    if len(codes) and codes.min() < 0:
+        row = int(codes.argmin())
+        if factor.codes[row] < 0:
+            raise row_error(f"{expression.label!r} is undefined", row)
+        level = factor.levels[factor.codes[row]]
+        cause = f"The model has no level {level!r} of {expression.label!r}"
+        raise row_error(cause, row, suggestion(level, levels))
+    return codes
