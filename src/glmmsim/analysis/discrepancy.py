@@ -1,0 +1,88 @@
+"""How far each method lies from the benchmark on the same data."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.analysis.pairing import Pairs, discrepancy_reference, pairs_of
+from glmmsim.analysis.uncertainty import Measure, mean_of, median_of, ratio, root_of, with_limits
+from glmmsim.arrays import Floats
+from glmmsim.records import ScenarioRecords, StudyInfo
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    scenario: int
+    method: str
+    parameter: str
+    reference: str
+    mean: Measure
+    rmse: Measure
+    max_abs: Measure
+    typical_se: Measure
+    resolution: float
+    """The benchmark's tolerance in the parameter's units: it cannot show a smaller difference."""
+
+    @property
+    def measures(self) -> dict[str, Measure]:
+        return {"mean": self.mean, "rmse": self.rmse, "max_abs": self.max_abs}
+
+    @property
+    def below_resolution(self) -> bool:
+        return self.rmse.value < self.resolution
+
+    @property
+    def in_se(self) -> Measure:
+        """The RMSE in standard errors, which is what methods are ranked by."""
+        unit = self.typical_se
+        value = ratio(self.rmse.value, unit.value)
+        mcse = ratio(math.hypot(self.rmse.mcse, value * unit.mcse), unit.value)
+        return with_limits(value, mcse, self.rmse.n, least=0.0)
+
+
+def largest_absolute(differences: Floats) -> Measure:
+    """A maximum has no Monte Carlo SE: it grows with the number of replicates."""
+    if len(differences) == 0:
+        return Measure()
+    return Measure(float(np.abs(differences).max()), n=len(differences))
+
+
+def typical_se(pairs: Pairs) -> Measure:
+    """The reference's median SE, which the huge SEs near a boundary do not sway.
+
+    Where it gives no SEs, the SD of its estimates.
+    """
+    errors = pairs.reference_se[np.isfinite(pairs.reference_se)]
+    if len(errors):
+        return median_of(errors)
+    mean = mean_of(pairs.reference)
+    return with_limits(mean.mcse * math.sqrt(mean.n), mean.mcse / math.sqrt(2), mean.n)
+
+
+def paired_discrepancies(
+    study: StudyInfo, scenario: ScenarioRecords
+) -> Iterator[tuple[Discrepancy, Pairs]]:
+    tolerance = study.rule.benchmark_tolerance if study.rule else 0.0
+    for method in scenario.methods:
+        reference = discrepancy_reference(study, scenario, method)
+        if reference is None:
+            continue
+        for pairs in pairs_of(method, reference):
+            with np.errstate(over="ignore", invalid="ignore"):
+                differences = pairs.estimate - pairs.reference
+                unit = typical_se(pairs)
+                discrepancy = Discrepancy(
+                    scenario=scenario.info.number,
+                    method=method.info.name,
+                    parameter=pairs.parameter,
+                    reference=reference.info.name,
+                    mean=mean_of(differences),
+                    rmse=root_of(mean_of(np.square(differences))),
+                    max_abs=largest_absolute(differences),
+                    typical_se=unit,
+                    # Estimates that all lie on a boundary have no SE to serve as the unit.
+                    resolution=tolerance * (unit.value if unit.value > 0 else 1.0),
+                )
+            yield discrepancy, pairs

@@ -1,0 +1,31 @@
+"""One finding."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Topic(StrEnum):
+    FIRST = "Read this first"
+    NUMERICAL = "Numerical error"
+    AGREEMENT = "Agreement between methods"
+    PERFORMANCE = "Statistical performance"
+    CONVERGENCE = "Convergence"
+
+
+class Tone(StrEnum):
+    GOOD = "good"
+    WARNING = "warning"
+    UNSURE = "unsure"
+    NOTE = "note"
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: Topic
+    tone: Tone
+    headline: str
+    detail: str
+    """The figures behind the headline."""
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.detail}"

@@ -1,0 +1,274 @@
+"""Which estimates are biased, which intervals miss their level, and which tests exceed theirs.
+
+An alarm must be beyond Monte Carlo error, allowing for the number of comparisons, and must be
+large enough to matter: with a million replicates, everything is beyond Monte Carlo error.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from glmmsim.analysis.evidence import Evidence
+from glmmsim.analysis.findings.finding import Finding, Tone, Topic
+from glmmsim.analysis.performance import Performance
+from glmmsim.analysis.uncertainty import Z_95, critical_z, rate_z, ratio, replicates_to_settle
+from glmmsim.analysis.verdicts import FEWEST_JUDGED, NEGLIGIBLE, can_judge
+from glmmsim.analysis.wording import (
+    about,
+    figure,
+    level,
+    listed,
+    percent,
+    stated,
+    with_error,
+    with_range,
+)
+
+LEAST_RATE_GAP = 0.01
+_MOST_PARAMETERS = 3
+_finding = partial(Finding, Topic.PERFORMANCE)
+_with_mcse = partial(with_error, label="MC SE ")
+
+
+def statistical_findings(evidence: Evidence) -> Iterator[Finding]:
+    judged = _judged(evidence)
+    if not judged:
+        yield _finding(
+            Tone.UNSURE,
+            "Too few converged replicates to judge bias or coverage.",
+            f"That needs at least {FEWEST_JUDGED} converged fits, and half of all attempts. About "
+            "500 would give coverage a Monte Carlo SE of 1 percentage point.",
+        )
+        return
+    yield from _bias_findings(evidence, _having(judged, "bias"))
+    yield from _coverage_findings(evidence, _having(judged, "coverage"))
+    yield from _test_findings(evidence, _having(judged, "rejection_rate"))
+    if evidence.is_outside:
+        yield from _precision_findings(evidence, _having(judged, "relative_precision"))
+
+
+def _judged(evidence: Evidence) -> list[Performance]:
+    return [one for one in evidence.performance if can_judge(one["mean"].n, one.attempted)]
+
+
+def _having(cells: list[Performance], measure: str) -> list[Performance]:
+    return [one for one in cells if math.isfinite(one[measure].value)]
+
+
+def standardised_bias(one: Performance) -> float:
+    """In empirical standard errors. Infinite if every estimate is the same wrong value."""
+    bias, spread = one["bias"].value, one["empirical_se"].value
+    return math.copysign(math.inf, bias) if bias and spread == 0 else ratio(bias, spread)
+
+
+def biased(evidence: Evidence) -> list[Performance]:
+    cells = _having(_judged(evidence), "bias")
+    z = critical_z(len(cells))
+    return [
+        one
+        for one in cells
+        if abs(one["bias"].value) > z * one["bias"].mcse
+        and abs(standardised_bias(one)) >= NEGLIGIBLE
+    ]
+
+
+def _coverage_gap(one: Performance) -> float:
+    return one["coverage"].value - one.confidence
+
+
+def off_level(evidence: Evidence) -> list[Performance]:
+    cells = _having(_judged(evidence), "coverage")
+    z = critical_z(len(cells))
+    return [
+        one
+        for one in cells
+        if abs(rate_z(one["coverage"], one.confidence)) > z
+        and abs(_coverage_gap(one)) >= LEAST_RATE_GAP
+    ]
+
+
+def _by_parameter(
+    cells: list[Performance], severity: Callable[[Performance], float]
+) -> list[tuple[str, list[Performance], Performance]]:
+    """Names, cells and the worst cell for each of the worst parameters, then for all the rest."""
+    groups = defaultdict(list)
+    for one in cells:
+        groups[one.parameter].append(one)
+    ranked = sorted(groups.values(), key=lambda group: -max(map(severity, group)))
+    if len(ranked) > _MOST_PARAMETERS:
+        rest = ranked[_MOST_PARAMETERS - 1 :]
+        ranked[_MOST_PARAMETERS - 1 :] = [[one for group in rest for one in group]]
+    return [(listed(c.parameter for c in g), g, max(g, key=severity)) for g in ranked]
+
+
+def _extent(evidence: Evidence, cells: list[Performance]) -> str:
+    methods = evidence.by_whom(one.method for one in cells)
+    scenarios = evidence.how_widely(one.scenario for one in cells)
+    return f"{methods}{',' if methods and scenarios else ''}{scenarios}"
+
+
+def _subject(evidence: Evidence, cells: list[Performance], worst: Performance) -> str:
+    """`At worst, with laplace in scenario 3 (...), the` where the headline leaves that open."""
+    if len(cells) == 1 and not evidence.is_grid:
+        return "The"
+    parameter = f" for {worst.parameter}" if len({one.parameter for one in cells}) > 1 else ""
+    place = f"{parameter}{evidence.by_whom([worst.method])}{evidence.where(worst.scenario)}"
+    return f"At worst,{place}, the"
+
+
+def _bias_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Finding]:
+    flagged = biased(evidence)
+    for names, group, worst in _by_parameter(flagged, lambda one: abs(standardised_bias(one))):
+        signs = {one["bias"].value > 0 for one in group}
+        direction = "biased" if len(signs) > 1 else "too high" if True in signs else "too low"
+        spread = abs(standardised_bias(worst))
+        in_se = f", or {figure(spread, 2)} empirical SEs" if math.isfinite(spread) else ""
+        yield _finding(
+            Tone.WARNING,
+            f"Estimates of {names} are {direction}{_extent(evidence, group)}.",
+            f"{_subject(evidence, group, worst)} bias is {_with_mcse(worst['bias'])}{in_se}, on a "
+            f"true value of {stated(worst.truth)}.{_source_of_bias(evidence, worst)}",
+        )
+    if cells and not flagged:
+        z, fewest = critical_z(len(cells)), min(cells, key=lambda one: one["bias"].n)
+        unseen = z / math.sqrt(fewest["bias"].n)
+        if unseen <= NEGLIGIBLE:
+            detail = "That is the least that this report counts as mattering."
+            yield _finding(Tone.GOOD, f"No bias reaches {NEGLIGIBLE} empirical SEs.", detail)
+            return
+        needed = replicates_to_settle(fewest.attempted, z * NEGLIGIBLE / unseen, z)
+        yield _finding(
+            Tone.GOOD if unseen <= 2 * NEGLIGIBLE else Tone.UNSURE,
+            "No bias stands out from Monte Carlo error.",
+            f"One of {figure(unseen, 2)} empirical SEs could have gone unseen; {about(needed)} "
+            f"replicates would show one of {NEGLIGIBLE}.",
+        )
+
+
+def _source_of_bias(evidence: Evidence, cell: Performance) -> str:
+    if evidence.is_outside or evidence.methods[cell.method].method == "python":
+        return ""
+    for attribution in evidence.attributions:
+        one = attribution.discrepancy
+        if (one.scenario, one.parameter) != (cell.scenario, cell.parameter):
+            continue
+        if one.reference == cell.method or (one.method == cell.method and one.below_resolution):
+            return " None of it is integration error, so more nodes would not remove it."
+        if one.method == cell.method:
+            paired = "Of that" if one.mean.n == cell["bias"].n else f"In the {one.mean.n:,} pairs"
+            return (
+                f" {paired}, {with_error(one.mean)} is integration error. The other "
+                f"{with_error(attribution.reference_bias)} is sampling: {one.reference} has it too."
+            )
+    return ""
+
+
+def _coverage_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Finding]:
+    flagged = off_level(evidence)
+    low = [one for one in flagged if _coverage_gap(one) < 0]
+    high = [one for one in flagged if _coverage_gap(one) > 0]
+    for names, group, worst in _by_parameter(low, lambda one: -_coverage_gap(one)):
+        yield _finding(
+            Tone.WARNING,
+            f"Intervals for {names} cover too rarely{_extent(evidence, group)}.",
+            f"{_coverage_of(evidence, group, worst)}{_cause_of_misses(worst)}",
+        )
+    if cells and not low:
+        yield _no_shortfall(evidence, cells)
+    if high:
+        yield _finding(
+            Tone.NOTE,
+            f"Intervals for {listed(one.parameter for one in high)} cover more often than they "
+            f"claim{_extent(evidence, high)}.",
+            _coverage_of(evidence, high, max(high, key=_coverage_gap)),
+        )
+
+
+def _coverage_of(evidence: Evidence, cells: list[Performance], worst: Performance) -> str:
+    coverage = worst["coverage"]
+    return (
+        f"{_subject(evidence, cells, worst)} {level(worst.confidence)} interval holds the truth "
+        f"in {with_range(coverage)} of {coverage.n:,} converged fits."
+    )
+
+
+def _cause_of_misses(one: Performance) -> str:
+    available, error = one["coverage_available"], one["se_relative_error"]
+    if missing := one["coverage"].n - available.n:
+        rest = (
+            f"; the other {available.n:,} cover {percent(available.value)}" if available.n else ""
+        )
+        return (
+            f" Fits with no interval, such as those on a boundary ({missing:,}), are misses{rest}."
+        )
+    if error.upper < 0:
+        return f" Its model SE is {percent(-error.value)} too small."
+    unbiased = one["coverage_bias_eliminated"]
+    if unbiased.upper >= one.confidence and unbiased.lower > one["coverage"].value:
+        return f" Without the bias it would be {percent(unbiased.value)}."
+    return ""
+
+
+def _no_shortfall(evidence: Evidence, cells: list[Performance]) -> Finding:
+    lowest = min(cells, key=_coverage_gap)
+    coverage = lowest["coverage"]
+    detail = (
+        f"The lowest coverage is {with_range(coverage)} against {level(lowest.confidence)}, for "
+        f"{lowest.parameter}{evidence.by_whom([lowest.method])}{evidence.where(lowest.scenario)}."
+    )
+    z = rate_z(coverage, lowest.confidence)
+    if z < -Z_95 and _coverage_gap(lowest) <= -LEAST_RATE_GAP:
+        needed = replicates_to_settle(lowest.attempted, z, critical_z(len(cells)))
+        detail += (
+            f" Among {len(cells):,} comparisons that could be chance; {about(needed)} replicates "
+            "would settle it."
+        )
+        return _finding(Tone.UNSURE, "Coverage may fall short of its level.", detail)
+    # Limits that reach twice the nominal rate of misses leave the question open.
+    precise = coverage.lower >= 2 * lowest.confidence - 1
+    if not precise:
+        detail += " About 500 replicates give coverage a Monte Carlo SE of 1 percentage point."
+    tone = Tone.GOOD if precise else Tone.UNSURE
+    return _finding(tone, "No interval is shown to fall short of its level.", detail)
+
+
+def _test_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Finding]:
+    def excess(one: Performance) -> float:
+        return one["rejection_rate"].value - (1 - one.confidence)
+
+    nulls = [one for one in cells if one.truth == 0]
+    z = critical_z(len(nulls))
+    inflated = [
+        one
+        for one in nulls
+        if rate_z(one["rejection_rate"], 1 - one.confidence) > z and excess(one) >= LEAST_RATE_GAP
+    ]
+    for names, group, worst in _by_parameter(inflated, excess):
+        rate = worst["rejection_rate"]
+        yield _finding(
+            Tone.WARNING,
+            f"Tests of {names} reject a true null too often{_extent(evidence, group)}.",
+            f"{_subject(evidence, group, worst)} type I error is {with_range(rate)} of "
+            f"{rate.n:,} tests, against {level(1 - worst.confidence)}.",
+        )
+
+
+def _precision_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Finding]:
+    """Only for other software's estimators: integration methods are not ranked by precision."""
+    z = critical_z(len(cells))
+    gains = [
+        one
+        for one in cells
+        if one["relative_precision"].value > max(z * one["relative_precision"].mcse, 0.01)
+    ]
+    if gains:
+        best = max(gains, key=lambda one: one["relative_precision"].value)
+        gain = best["relative_precision"]
+        reference = evidence.study.reference or evidence.scenarios[best.scenario].methods[0].name
+        yield _finding(
+            Tone.NOTE,
+            f"Estimates vary less{_extent(evidence, gains)} than with {reference}.",
+            f"The largest gain in precision is {percent(gain.value)} (MC SE {percent(gain.mcse)}), "
+            f"for {best.parameter} with {best.method}{evidence.where(best.scenario)}.",
+        )

@@ -1,0 +1,94 @@
+"""Which method another is compared with, and their estimates on the same replicates."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.fitting.methods import Integration
+from glmmsim.records import MethodRecords, ScenarioRecords, StudyInfo
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """One parameter, on the replicates where both methods converged to a finite estimate."""
+
+    parameter: str
+    truth: float
+    replicate: Ints
+    estimate: Floats
+    reference: Floats
+    reference_se: Floats
+
+
+def _uses(method: MethodRecords, integration: Integration) -> bool:
+    """Whether it was asked for by name, or `auto` chose it for every fit."""
+    if method.info.method != "auto":
+        return method.info.method == integration.name.lower()
+    return len(method.fits) > 0 and bool((method.fits.integration == integration).all())
+
+
+def _of_same_model(scenario: ScenarioRecords, method: MethodRecords) -> list[MethodRecords]:
+    return [other for other in scenario.methods if other.info.model_key == method.info.model_key]
+
+
+def _benchmark_among(methods: list[MethodRecords], study: StudyInfo) -> MethodRecords | None:
+    named = [method for method in methods if method.info.name == study.reference]
+    benchmarks = [method for method in methods if _uses(method, Integration.BENCHMARK)]
+    benchmarks.sort(key=lambda method: method.info.method == "auto")
+    return next(iter(named + benchmarks), None)
+
+
+def discrepancy_reference(
+    study: StudyInfo, scenario: ScenarioRecords, method: MethodRecords
+) -> MethodRecords | None:
+    """The benchmark of the same model. REML is another estimator, and so has none."""
+    if _uses(method, Integration.REML):
+        return None
+    reference = _benchmark_among(_of_same_model(scenario, method), study)
+    return None if reference is method else reference
+
+
+def precision_reference(
+    study: StudyInfo, scenario: ScenarioRecords, method: MethodRecords
+) -> MethodRecords | None:
+    """The benchmark of the same model, or else the first of that model's several methods."""
+    methods = _of_same_model(scenario, method)
+    return (_benchmark_among(methods, study) or methods[0]) if len(methods) > 1 else None
+
+
+def paired_rows(method: MethodRecords, reference: MethodRecords) -> tuple[Ints, Ints]:
+    """Each one's rows for the replicates, matched by id, in which both converged."""
+    if np.array_equal(method.replicate, reference.replicate):
+        rows = np.flatnonzero(method.fits.converged & reference.fits.converged)
+        return rows, rows
+    _, own, other = np.intersect1d(
+        method.replicate, reference.replicate, assume_unique=True, return_indices=True
+    )
+    both = method.fits.converged[own] & reference.fits.converged[other]
+    return own[both], other[both]
+
+
+def pairs_of(method: MethodRecords, reference: MethodRecords) -> Iterator[Pairs]:
+    own, other = paired_rows(method, reference)
+    columns = {name: column for column, name in enumerate(reference.info.parameters)}
+    for column, (name, truth) in enumerate(
+        zip(method.info.parameters, method.info.truth, strict=True)
+    ):
+        if name not in columns or not _same_target(truth, reference.info.truth[columns[name]]):
+            continue
+        arrays = [
+            method.replicate[own],
+            method.fits.estimate[:, column][own],
+            reference.fits.estimate[:, columns[name]][other],
+            reference.fits.se[:, columns[name]][other],
+        ]
+        finite = np.isfinite(arrays[1]) & np.isfinite(arrays[2])
+        yield Pairs(name, truth, *(arrays if finite.all() else [a[finite] for a in arrays]))
+
+
+def _same_target(truth: float, other: float) -> bool:
+    """Two analyses can give one name to different estimands; their true values then differ."""
+    return math.isnan(truth) or math.isnan(other) or math.isclose(truth, other)

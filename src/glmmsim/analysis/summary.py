@@ -1,0 +1,61 @@
+"""One pass over a run's records, for everything that a reader is shown."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from glmmsim.analysis.attribution import attribution_of
+from glmmsim.analysis.convergence import convergence_of
+from glmmsim.analysis.discrepancy import paired_discrepancies
+from glmmsim.analysis.effort import effort_of
+from glmmsim.analysis.evidence import Evidence
+from glmmsim.analysis.findings import Finding, findings_of
+from glmmsim.analysis.performance import performance_of
+from glmmsim.analysis.shapes import Histogram, Scatter, Zip, histograms_of, scatter_of, zip_of
+from glmmsim.analysis.trouble import TroubleFinder
+from glmmsim.analysis.verdicts import Verdict, verdicts_of
+from glmmsim.records import RecordSource, ScenarioRecords
+
+Cell = tuple[int, str, str]
+"""A scenario, a method and a parameter."""
+
+
+@dataclass
+class Summary(Evidence):
+    """The evidence, its findings and the plots' data. It holds nothing per replicate."""
+
+    histograms: dict[Cell, Histogram] = field(default_factory=dict)
+    scatters: dict[Cell, Scatter] = field(default_factory=dict)
+    zips: dict[Cell, Zip] = field(default_factory=dict)
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        return findings_of(self)
+
+    @cached_property
+    def verdicts(self) -> dict[tuple[int, str], Verdict]:
+        return verdicts_of(self)
+
+
+def summarise(source: RecordSource) -> Summary:
+    summary = Summary(source.info, source.complete)
+    for info in source.info.scenarios:
+        _add(summary, source.scenario(info.number))
+    return summary
+
+
+def _add(summary: Summary, scenario: ScenarioRecords) -> None:
+    number = scenario.info.number
+    summary.performance += performance_of(summary.study, scenario)
+    summary.convergence += convergence_of(scenario)
+    finder = TroubleFinder(scenario)
+    for discrepancy, pairs in paired_discrepancies(summary.study, scenario):
+        summary.attributions.append(attribution_of(discrepancy, pairs))
+        summary.scatters[number, discrepancy.method, pairs.parameter] = scatter_of(pairs)
+        finder.add(discrepancy, pairs)
+    summary.troubles.append(finder.result())
+    for (name, parameter), histogram in histograms_of(scenario).items():
+        summary.histograms[number, name, parameter] = histogram
+    for method in scenario.methods:
+        summary.efforts.append(effort_of(number, method))
+        for column, parameter in enumerate(method.info.parameters):
+            summary.zips[number, method.info.name, parameter] = zip_of(method, column)

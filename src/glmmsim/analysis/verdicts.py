@@ -1,0 +1,88 @@
+"""Whether each method's numerical error is negligible, as far as the replicates can tell."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from glmmsim.analysis.discrepancy import Discrepancy
+from glmmsim.analysis.evidence import Evidence
+from glmmsim.analysis.uncertainty import Z_95, critical_z, ratio, replicates_to_settle
+
+NEGLIGIBLE = 0.1
+"""In standard errors. A shift of this size lowers the coverage of a 95% interval to 94.9%."""
+FEWEST_JUDGED = 30
+"""With fewer fits, a Monte Carlo SE is itself too uncertain to rest a claim on."""
+
+
+class Grade(StrEnum):
+    NEGLIGIBLE = "negligible"
+    MATTERS = "matters"
+    CLOSE = "too close to call"
+    TOO_FEW = "too few fits"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On one method in one scenario, over all of its parameters."""
+
+    grade: Grade
+    worst: Discrepancy
+    replicates_needed: float = math.nan
+    """To settle a close call."""
+
+
+def can_judge(converged: int, attempted: int) -> bool:
+    """Where most fits fail, the rest are too selected to speak for the design."""
+    return converged >= FEWEST_JUDGED and 2 * converged >= attempted
+
+
+def size(discrepancy: Discrepancy) -> float:
+    """What methods are ranked by. All that lie below the benchmark's resolution tie at 0."""
+    value = discrepancy.in_se.value
+    return 0.0 if discrepancy.below_resolution or math.isnan(value) else value
+
+
+def grade_of(discrepancy: Discrepancy, attempted: int, z: float) -> Grade:
+    """`z` allows for the number of comparisons.
+
+    Only an alarm needs it: a method passes only if every one of its comparisons does.
+    """
+    error = discrepancy.in_se
+    if not can_judge(error.n, attempted):
+        return Grade.TOO_FEW
+    if discrepancy.below_resolution or error.upper < NEGLIGIBLE:
+        return Grade.NEGLIGIBLE
+    return Grade.MATTERS if error.value - z * error.mcse > NEGLIGIBLE else Grade.CLOSE
+
+
+def grades_of(evidence: Evidence) -> list[Grade]:
+    """One for each of the evidence's discrepancies."""
+    attempted = {(one.scenario, one.method): one.attempted for one in evidence.convergence}
+    z = critical_z(len(evidence.discrepancies))
+    return [grade_of(one, attempted[one.scenario, one.method], z) for one in evidence.discrepancies]
+
+
+def verdicts_of(evidence: Evidence) -> dict[tuple[int, str], Verdict]:
+    """By scenario and method."""
+    graded: dict[tuple[int, str], list[tuple[Grade, Discrepancy]]] = defaultdict(list)
+    for grade, one in zip(grades_of(evidence), evidence.discrepancies, strict=True):
+        graded[one.scenario, one.method].append((grade, one))
+    z = critical_z(len(evidence.discrepancies))
+    return {
+        (one.scenario, one.method): _verdict(graded[one.scenario, one.method], one.attempted, z)
+        for one in evidence.convergence
+        if (one.scenario, one.method) in graded
+    }
+
+
+def _verdict(graded: Sequence[tuple[Grade, Discrepancy]], attempted: int, z: float) -> Verdict:
+    grades = {grade for grade, _ in graded}
+    order = (Grade.MATTERS, Grade.TOO_FEW, Grade.CLOSE, Grade.NEGLIGIBLE)
+    deciding = next(grade for grade in order if grade in grades)
+    worst = max((one for grade, one in graded if grade is deciding), key=size)
+    if deciding is not Grade.CLOSE:
+        return Verdict(deciding, worst)
+    gap = ratio(worst.in_se.value - NEGLIGIBLE, worst.in_se.mcse)
+    return Verdict(deciding, worst, replicates_to_settle(attempted, gap, z if gap > 0 else Z_95))

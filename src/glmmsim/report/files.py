@@ -1,0 +1,37 @@
+"""The tables as CSV files."""
+
+from pathlib import Path
+from typing import TextIO
+
+import pandas as pd
+
+from glmmsim.analysis import tables
+from glmmsim.analysis.summary import Summary
+from glmmsim.report.escaping import for_spreadsheet
+
+TABLE_FILES = ("performance.csv", "discrepancy.csv", "convergence.csv", "scenarios.csv")
+
+
+def write_csv(frame: pd.DataFrame, target: Path | TextIO) -> None:
+    """Numbers keep all their digits, and text such as `=1+1` stays text in a spreadsheet."""
+    safe = frame.copy(deep=False)
+    for name, column in frame.items():
+        if not pd.api.types.is_numeric_dtype(column):
+            safe[name] = column.map(_as_text, na_action="ignore")
+    safe.rename(columns=_as_text).to_csv(target, index=False, lineterminator="\n")
+
+
+def _as_text(cell: object) -> object:
+    # The csv module quotes a line feed, but before Python 3.13 not a lone carriage return.
+    return for_spreadsheet(cell).replace("\r", "\n") if isinstance(cell, str) else cell
+
+
+def write_tables(summary: Summary, directory: str | Path) -> None:
+    frames = (
+        tables.performance_frame(summary.performance),
+        tables.discrepancy_frame(summary.discrepancies),
+        tables.convergence_frame(summary.convergence),
+        tables.scenarios_frame(summary.study),
+    )
+    for name, frame in zip(TABLE_FILES, frames, strict=True):
+        write_csv(frame, Path(directory, name))

@@ -1,0 +1,66 @@
+"""A table laid out for a reader, which the terminal, the page, Markdown and LaTeX all render."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+Row = TypeVar("Row")
+
+
+class Flagged(str):
+    """A cell that a finding points at."""
+
+
+def flag_if(condition: bool, text: str) -> str:
+    return Flagged(text) if condition else text
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    header: str
+    cell: Callable[[Row], str]
+    is_text: bool = False
+    """Text is aligned left, and figures right."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column[Any]]
+    groups: dict[str, list[list[str]]]
+    """Rows under each heading. An empty heading is not shown."""
+    note: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.groups)
+
+    def without(self, *headers: str) -> "Table":
+        kept = [at for at, column in enumerate(self.columns) if column.header not in headers]
+        groups = {
+            heading: [[row[at] for at in kept] for row in rows]
+            for heading, rows in self.groups.items()
+        }
+        return Table(self.title, [self.columns[at] for at in kept], groups, self.note)
+
+
+def tabulate(
+    title: str,
+    items: Iterable[Row],
+    columns: Sequence[Column[Row]],
+    heading: Callable[[Row], str] = lambda _: "",
+    note: str = "",
+) -> Table:
+    """One row an item. A column with nothing in it is left out."""
+    groups: dict[str, list[list[str]]] = {}
+    for item in items:
+        groups.setdefault(heading(item), []).append([column.cell(item) for column in columns])
+    rows = [row for group in groups.values() for row in group]
+    empty = [c.header for at, c in enumerate(columns) if not any(row[at] for row in rows)]
+    return Table(title, columns, groups, note).without(*empty)
+
+
+def grouped(items: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
+    groups: dict[Any, list[Row]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -1,0 +1,128 @@
+"""What a report must state about how its figures were made."""
+
+import math
+
+from glmmsim.analysis.effort import Effort
+from glmmsim.analysis.evidence import Evidence
+from glmmsim.analysis.findings.failures import OUTSIDE_FAILURE
+from glmmsim.analysis.wording import counted, figure, level, listed, stated
+from glmmsim.fitting.methods import Inference, Integration
+from glmmsim.records import MethodInfo
+from glmmsim.report.layout import grouped
+
+SCOPE = "These findings hold for the simulated designs and true values only."
+SEVERAL_MAXIMA = (
+    "With large clusters, gh:K often has several maxima; it reports the one that it reaches from "
+    "the start that all methods share."
+)
+_SCALES = "on the log scale for an SD and on Fisher's z for a correlation"
+_INTERVALS = {
+    "wald": f"Wald intervals and tests, {_SCALES}",
+    "t": f"t intervals and tests, {_SCALES}",
+    "lrt": f"t intervals, {_SCALES}, with likelihood-ratio tests referred to F",
+    "profile": "profile-likelihood intervals, with chi-squared likelihood-ratio tests",
+}
+_ADAPTATION = (
+    "centred on each cluster's mode and scaled by the observed curvature there, anew at every "
+    "parameter value"
+)
+
+
+def extent(evidence: Evidence) -> str:
+    """`500 replicates, 4 methods, seed 1`."""
+    study = evidence.study
+    parts = [counted(study.replicates, "replicate"), counted(len(evidence.methods), "method")]
+    if evidence.is_grid:
+        parts[0] = f"{len(study.scenarios):,} scenarios of {parts[0]}"
+    return ", ".join(parts if study.seed is None else [*parts, f"seed {study.seed}"])
+
+
+def uses_fixed_nodes(evidence: Evidence) -> bool:
+    return any(Integration.GH in effort.integrations for effort in evidence.efforts)
+
+
+def _intervals(inference: Inference, method: str) -> str:
+    confidence = level(inference.confidence)
+    if method == "outside":
+        return (
+            f"the table's limits, taken to be {confidence}; where it has none, Wald intervals from "
+            "its SEs and any degrees of freedom"
+        )
+    if method == "python":
+        return f"the function's own limits, or else {confidence} Wald intervals from its SEs"
+    text = f"{confidence} {_INTERVALS[inference.kind]}"
+    if inference.kind not in ("t", "lrt"):
+        return text
+    if inference.df is not None:
+        return f"{text}, with {stated(inference.df)} degrees of freedom"
+    return f"{text}; degrees of freedom are Satterthwaite's if Gaussian, else between-within"
+
+
+def intervals(evidence: Evidence) -> str:
+    every = [info for scenario in evidence.study.scenarios for info in scenario.methods]
+    kinds = grouped(every, lambda info: _intervals(info.inference, info.method))
+    if len(kinds) == 1:
+        return f"Intervals: {next(iter(kinds))}."
+    return " ".join(f"{listed(i.name for i in infos)}: {text}." for text, infos in kinds.items())
+
+
+def failure_rule(evidence: Evidence) -> str:
+    rule = evidence.study.rule
+    if rule is None:
+        return f"A fit failed if it has {OUTSIDE_FAILURE}."
+    return (
+        f"A fit failed unless it reached, within {rule.max_iterations:,} iterations, finite "
+        "estimates at a maximum: a definite Hessian and a remaining Newton step under "
+        f"{stated(rule.tolerance)} SEs. Failed replicates are counted, never redrawn. Boundary "
+        "fits count as converged."
+    )
+
+
+def _benchmark(evidence: Evidence, efforts: list[Effort]) -> str:
+    rule = evidence.study.rule
+    tolerance = stated(rule.benchmark_tolerance) if rule else "its tolerance"
+    text = (
+        "Adaptive quadrature, with more nodes for each data set until the next rung changes the "
+        f"maximised log likelihood, and every estimate in SEs, by less than {tolerance}. It is a "
+        "checked approximation, not an exact likelihood."
+    )
+    checked = [effort for effort in efforts if not math.isnan(effort.largest_change)]
+    if not checked:
+        return text
+    nodes = [count for effort in checked for count in effort.nodes]
+    used = f"{min(nodes)} to {max(nodes)}" if min(nodes) < max(nodes) else str(nodes[0])
+    change = figure(max(effort.largest_change for effort in checked), 2)
+    return f"{text} Converged fits ended at {used} nodes; no last rung changed more than {change}."
+
+
+def _rule(evidence: Evidence, name: str, nodes: str, efforts: list[Effort]) -> str:
+    match name:
+        case "laplace":
+            return "The Laplace approximation at each cluster's mode, with the observed curvature."
+        case "gh":
+            grid = f"Gauss-Hermite quadrature with {nodes} fixed nodes an effect, one grid for all"
+            return f"{grid} clusters. {SEVERAL_MAXIMA}"
+        case "agq":
+            return f"Gauss-Hermite quadrature with {nodes} nodes an effect, {_ADAPTATION}."
+        case "benchmark":
+            return _benchmark(evidence, efforts)
+        case "reml":
+            return "Restricted maximum likelihood, in closed form."
+        case "lme4":
+            return f"R's lme4, with nAGQ = {nodes} and its own convergence rule."
+        case "python":
+            return "A Python function, with its own convergence rule."
+    return "Estimates made by other software."
+
+
+def construction(evidence: Evidence, info: MethodInfo) -> str:
+    """How a method integrates, and for the benchmark the accuracy that it reached."""
+    efforts = [effort for effort in evidence.efforts if effort.method == info.name]
+    name, _, nodes = info.method.partition(":")
+    if name != "auto":
+        return _rule(evidence, name, nodes, efforts)
+    chosen = sorted(
+        {used for effort in efforts for used in effort.integrations} - {Integration.AUTO}
+    )
+    names = [integration.name.lower() for integration in chosen]
+    return " ".join(f"Chose {name}. {_rule(evidence, name, nodes, efforts)}" for name in names)

@@ -1,0 +1,101 @@
+"""The summary that a run prints."""
+
+from collections.abc import Iterable, Iterator
+from io import StringIO
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from glmmsim.analysis.findings import Finding, Tone
+from glmmsim.analysis.summary import Summary
+from glmmsim.report import statements
+from glmmsim.report.escaping import one_line
+from glmmsim.report.layout import Flagged, Table
+from glmmsim.report.overview import main_tables
+
+_WIDEST = 100
+_GAP = "  "
+# The first to go from a table that is too wide. The CSV files and the page have them all.
+_DISPENSABLE = ("Model SE", "Emp. SE", "Rank", "Largest", "Causes", "Uncond. %", "Reject %", "RMSE")
+_SIGNS = {
+    Tone.GOOD: ("+", "green"),
+    Tone.WARNING: ("!", "red"),
+    Tone.UNSURE: ("?", "yellow"),
+    Tone.NOTE: ("-", "none"),
+}
+
+
+def print_summary(summary: Summary, console: Console) -> None:
+    """The findings come last, where they are still on the screen."""
+    print_paragraph(summary.study.title, console, style="bold")
+    print_paragraph(statements.extent(summary), console)
+    for table in filter(None, main_tables(summary).values()):
+        print_table(table, console)
+    console.print()
+    print_paragraph("Findings", console, style="bold underline")
+    print_findings(summary.findings, console)
+    print_paragraph(statements.SCOPE, console, style="dim")
+
+
+def summary_text(summary: Summary, width: int = _WIDEST) -> str:
+    text = StringIO()
+    print_summary(summary, Console(file=text, width=width, color_system=None, force_jupyter=False))
+    return text.getvalue()
+
+
+def print_paragraph(text: str, console: Console, style: str = "") -> None:
+    console.print(Text(one_line(text), style), width=_WIDEST)
+
+
+def print_findings(findings: Iterable[Finding], console: Console) -> None:
+    for finding in findings:
+        text = Text.assemble((one_line(finding.headline), "bold"), " ", one_line(finding.detail))
+        margin = Text.assemble(_SIGNS[finding.tone], " ")
+        for line in text.wrap(console, min(console.width, _WIDEST) - 2):
+            line.rstrip()
+            console.print(margin + line, soft_wrap=True)
+            margin = Text("  ")
+
+
+def print_table(table: Table, console: Console) -> None:
+    room = min(console.width, _WIDEST)
+    for header in _DISPENSABLE:
+        if _width(table) > room:
+            table = table.without(header)
+    console.print()
+    print_paragraph(table.title, console, style="bold underline")
+    console.print(Text("\n").join(_lines(table)), soft_wrap=True)
+    print_paragraph(table.note, console, style="dim")
+
+
+def _widths(table: Table) -> list[int]:
+    rows = [[column.header for column in table.columns]]
+    rows += [row for group in table.groups.values() for row in group]
+    return [max(cell_len(one_line(cell)) for cell in cells) for cells in zip(*rows, strict=True)]
+
+
+def _width(table: Table) -> int:
+    return sum(width + len(_GAP) for width in _widths(table))
+
+
+def _lines(table: Table) -> Iterator[Text]:
+    widths = _widths(table)
+
+    def line(cells: Iterable[str], style: str = "") -> Text:
+        text = Text()
+        for cell, column, width in zip(cells, table.columns, widths, strict=True):
+            shown = one_line(cell)
+            padding = " " * (width - cell_len(shown))
+            text.append(
+                _GAP + (shown + padding if column.is_text else padding + shown),
+                "bold red" if isinstance(cell, Flagged) else style,
+            )
+        text.rstrip()
+        return text
+
+    yield line((column.header for column in table.columns), "bold")
+    for heading, rows in table.groups.items():
+        if heading:
+            yield Text(one_line(heading), "cyan")
+        yield from map(line, rows)
