@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from glmmsim.errors import suggestion
-from glmmsim.formula.functions import FUNCTIONS, SEQUENTIAL
+from glmmsim.formula.functions import ELEMENTWISE, FUNCTIONS, SEQUENTIAL
 from glmmsim.formula.syntax import Form, Node, Source
 
 MOST_HEIGHT = 100
@@ -40,6 +40,23 @@ class Expression:
         """The column that it is, if it is nothing more."""
         bare = self.tree.unbracketed
         return bare.word if bare.form is Form.NAME else None
+
+    @cached_property
+    def numeric_names(self) -> tuple[str, ...]:
+        """The columns that it does arithmetic on, which cannot be text."""
+        operands = [
+            argument.unbracketed
+            for node in _walk(self.tree)
+            if node.is_call(*ELEMENTWISE)
+            or (node.form in (Form.UNARY, Form.BINARY) and node.word not in ("==", "!="))
+            for argument in node.arguments
+        ]
+        return tuple(dict.fromkeys(node.word for node in operands if node.form is Form.NAME))
+
+    @cached_property
+    def looks_back(self) -> bool:
+        """Whether a row's value depends on earlier rows."""
+        return any(node.is_call(*SEQUENTIAL) for node in _walk(self.tree))
 
     @cached_property
     def label(self) -> str:

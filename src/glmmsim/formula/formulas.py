@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula.expressions import Expression, check_height, checked_expression
 from glmmsim.formula.syntax import Form, Node, Source
-from glmmsim.formula.terms import Term, Terms, Variable, expand, is_random, summands
+from glmmsim.formula.terms import Term, Terms, Variable, expand, is_random, summands, term_label
 
 MOST_RANDOM_TERMS = 50
 
@@ -20,12 +20,14 @@ class RandomPart:
 
     @cached_property
     def group_name(self) -> str:
-        return ":".join(variable.expression.label for variable in self.group)
+        return term_label(self.group)
 
 
 @dataclass(frozen=True)
 class Formula:
     text: str
+    canonical: str
+    """The same for texts that differ only in spacing or in how numbers are spelt."""
     right_side: str
     response: Expression
     """The events, where the response is cbind(events, failures)."""
@@ -50,6 +52,15 @@ class Formula:
     @cached_property
     def group_variables(self) -> tuple[str, ...]:
         return _names(variable.expression for part in self.random for variable in part.group)
+
+    @cached_property
+    def numeric_variables(self) -> tuple[str, ...]:
+        """The columns that can only be numbers."""
+        amounts = [*self.offsets, *([self.response, self.trials] if self.trials else [])]
+        names = [expression.name for expression in amounts if expression.name]
+        for expression in (*amounts, self.response, *(v.expression for v in self.covariates)):
+            names += expression.numeric_names
+        return tuple(dict.fromkeys(names))
 
     @cached_property
     def design_variables(self) -> tuple[str, ...]:
@@ -77,6 +88,8 @@ def _parse(text: str) -> Formula:
     if not tree.is_binary("~"):
         raise source.fault(0, "It needs a response and a '~', as in y ~ x + (1 | cluster).")
     left, right = tree.arguments
+    for node in (left, *(node for _, node in summands(right))):
+        check_height(node, source)
     if left.is_binary("~"):
         raise source.fault(tree.position, "A formula has only one '~'.")
     response, failures, trials = _response(left, source)
@@ -93,8 +106,10 @@ def _parse(text: str) -> Formula:
             offsets.append(checked_expression(node.arguments[0], source))
         else:
             fixed.append((added, node))
+    sums = "".join(f" {'+' if added else '-'} {node}" for added, node in summands(right))
     formula = Formula(
         text=text.strip(),
+        canonical=f"{left} ~{sums.removeprefix(' +')}",
         right_side=text[tree.position + 1 :].strip(),
         response=response,
         failures=failures,
@@ -131,7 +146,6 @@ def _response(
 
 
 def _random_parts(bar: Node, source: Source) -> list[RandomPart]:
-    check_height(bar, source)
     effects = expand(summands(bar.arguments[0]), source)
     if not effects.intercept and not effects.terms:
         raise source.fault(bar.position, "This random term has no effects.")

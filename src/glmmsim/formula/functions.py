@@ -50,7 +50,7 @@ def _cumsum(values: Floats, begins: Ints) -> Floats:
 
 def _lag(values: Floats, begins: Ints, first: Floats | None = None) -> Floats:
     lagged = np.roll(values, 1)
-    lagged[begins] = 0.0 if first is None else first[begins]
+    lagged[begins] = np.nan if first is None else first[begins]
     return lagged
 
 

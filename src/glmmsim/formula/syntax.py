@@ -69,7 +69,7 @@ class Node:
         return self.arguments[0].unbracketed if self.form is Form.BRACKETS else self
 
     def __str__(self) -> str:
-        """The text as R would print it, so that spacing never changes a parameter's name."""
+        """The text as R would print it, so that spelling never changes a parameter's name."""
         parts = [str(argument) for argument in self.arguments]
         match self.form:
             case Form.NAME:
@@ -175,7 +175,7 @@ class _Parser:
     def operand(self, depth: int) -> Node:
         kind, word, position = self.waiting.pop()
         if kind == "number":
-            return Node(Form.NUMBER, word, position)
+            return Node(Form.NUMBER, repr(float(word)).removesuffix(".0"), position)
         if kind in ("text", "single"):
             return Node(Form.TEXT, word, position)
         if kind == "name" and self.next_sign() == "(":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from glmmsim.formula.expressions import Expression, check_height, checked_expression
+from glmmsim.formula.expressions import Expression, checked_expression
 from glmmsim.formula.syntax import Form, Node, Source
 
 MOST_TERMS = 1000
@@ -34,6 +34,10 @@ class Terms:
         return list(dict.fromkeys(variable for term in self.terms for variable in term))
 
 
+def term_label(term: Term) -> str:
+    return ":".join(variable.expression.label for variable in term)
+
+
 def summands(node: Node) -> list[tuple[bool, Node]]:
     """The parts of a sum, each with whether it is added rather than taken away."""
     parts = []
@@ -44,8 +48,6 @@ def summands(node: Node) -> list[tuple[bool, Node]]:
 
 
 def expand(parts: list[tuple[bool, Node]], source: Source) -> Terms:
-    for _, node in parts:
-        check_height(node, source)
     expander = _Expander(source)
     products = sorted(expander.total(parts, kept=True), key=len)
     terms = [tuple(expander.variables[i] for i in sorted(product)) for product in products]

@@ -21,7 +21,7 @@ class Factor:
         return len(self.codes)
 
     def __getitem__(self, rows: Ints | Flags | slice) -> "Factor":
-        return Factor(self.codes[rows], self.levels)
+        return type(self)(self.codes[rows], self.levels)
 
     def codes_in(self, levels: Sequence[str]) -> Ints:
         """Each row's position in other levels, or -1 where it is not among them."""
@@ -35,7 +35,7 @@ class Factor:
         if used.all():
             return self
         levels = tuple(self.levels[index] for index in np.flatnonzero(used))
-        return Factor(np.append(np.cumsum(used) - 1, -1)[self.codes], levels)
+        return type(self)(np.append(np.cumsum(used) - 1, -1)[self.codes], levels)
 
 
 Column: TypeAlias = Floats | Ints | Flags | Factor

@@ -11,6 +11,7 @@ from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula import Expression, Formula, evaluate, parse_formula
 from glmmsim.formula.evaluation import as_numbers, column_named
+from glmmsim.formula.terms import term_label
 from glmmsim.formula.values import as_factor, label_of
 from glmmsim.model.batch import Batch
 from glmmsim.model.columns import Column, Columns, Factor, row_error
@@ -45,6 +46,14 @@ class Coding:
     effects: tuple[Regressor, ...]
     ids_are_codes: tuple[bool, ...]
     """For each random term, whether its grouping column needs no renumbering."""
+
+    @property
+    def coefficients_by_term(self) -> dict[str, tuple[str, ...]]:
+        """The fixed effects of each term, such as `arm` or `arm:time`."""
+        return {
+            term_label(term): tuple(r.name for r in self.fixed if r.term == term)
+            for term in self.formula.fixed.terms
+        }
 
     def design(self, columns: Columns, starts: Ints | None = None) -> Design:
         """`starts` divides stacked data sets, so that each numbers its clusters on its own."""
@@ -90,19 +99,21 @@ class Coding:
             return codes.astype(np.float64)
         return np.require(_finite(self.formula.response, columns), np.float64, ["C", "W"])
 
-    def batch(self, columns: Columns, starts: Ints) -> Batch:
+    def batch(self, columns: Columns, starts: Ints, design: Design | None = None) -> Batch:
         """Design columns as long as one data set, beside a stacked response, are shared by all."""
         names = self.formula.response.names
         stacked = {name: _repeated(column_named(name, columns), starts[-1]) for name in names}
-        design = self.design(columns if self.formula.design_variables else stacked, starts)
+        design = design or self.design(
+            columns if self.formula.design_variables else stacked, starts
+        )
         return Batch(starts, self.response(stacked), *design)
 
 
-def code_model(formula: str, family: Family, columns: Columns) -> Coding:
+def code_model(formula: str, family: Family, columns: Columns, renumber: bool = False) -> Coding:
     """Fix a model's names from sample columns, among which the response need not be.
 
     A `Factor` keeps all its declared levels, and `factor(x)` has the values in the sample. So do
-    an ordinal response's categories.
+    an ordinal response's categories. With `renumber`, cluster codes never have gaps.
     """
     parsed = parse_formula(formula)
     levels = []
@@ -116,12 +127,12 @@ def code_model(formula: str, family: Family, columns: Columns) -> Coding:
     ids_are_codes = []
     for part in parsed.random:
         ids = [evaluate(variable.expression, columns) for variable in part.group]
-        ids_are_codes.append(len(ids) == 1 and serves_as_codes(ids[0]))
-    return coding_with_levels(formula, family, tuple(levels), categories, tuple(ids_are_codes))
+        ids_are_codes.append(not renumber and len(ids) == 1 and serves_as_codes(ids[0]))
+    return _coding(formula, family, tuple(levels), categories, tuple(ids_are_codes))
 
 
 @lru_cache(maxsize=64)
-def coding_with_levels(
+def _coding(
     text: str,
     family: Family,
     levels: tuple[Levels, ...],
@@ -150,10 +161,10 @@ def coding_with_levels(
         fixed = regressors_of(formula.fixed, levels_of)
     effects = [regressors_of(part.effects, levels_of) for part in formula.random]
     terms = tuple(
-        RandomTerm(part.group_name, tuple(name for name, _ in regressors), part.correlated)
+        RandomTerm(part.group_name, tuple(r.name for r in regressors), part.correlated)
         for part, regressors in zip(formula.random, effects, strict=True)
     )
-    model = Model(formula.text, family, tuple(name for name, _ in fixed), terms, categories)
+    model = Model(formula.text, family, tuple(r.name for r in fixed), terms, categories)
     _check_parameters(model)
     stacked = tuple(regressor for regressors in effects for regressor in regressors)
     return Coding(model, formula, levels, tuple(fixed), stacked, ids_are_codes)

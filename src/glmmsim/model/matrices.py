@@ -9,7 +9,7 @@ import numpy as np
 
 from glmmsim.arrays import Floats
 from glmmsim.errors import GlmmsimError
-from glmmsim.formula.terms import Terms, Variable
+from glmmsim.formula.terms import Term, Terms, Variable, term_label
 from glmmsim.model.parameters import INTERCEPT
 
 MOST_COLUMNS = 2000
@@ -27,6 +27,12 @@ class Regressor(NamedTuple):
 
     name: str
     pieces: tuple[Piece, ...]
+    term: Term
+
+    @property
+    def variables(self) -> set[str]:
+        """The data's columns that it is made from."""
+        return {name for variable in self.term for name in variable.expression.names}
 
 
 def regressors_of(
@@ -38,7 +44,7 @@ def regressors_of(
     Without an intercept, the first factor to appear keeps every level.
     """
     position = {variable: index for index, variable in enumerate(levels)}
-    regressors = [Regressor(INTERCEPT, ())] if terms.intercept else []
+    regressors = [Regressor(INTERCEPT, (), ())] if terms.intercept else []
     earlier: list[set[int]] = [set()]
     spans_constant = terms.intercept
     for term in terms.terms:
@@ -56,15 +62,14 @@ def regressors_of(
                 [(f"{label}[{names[k]}]", Piece(index, k)) for k in range(first, len(names))]
             )
         if len(regressors) + prod(map(len, choices)) > MOST_COLUMNS:
-            name = ":".join(variable.expression.label for variable in term)
             raise GlmmsimError(
-                f"The term {name!r} takes the model past {MOST_COLUMNS:,} coefficients. "
+                f"{term_label(term)!r} takes the model past {MOST_COLUMNS:,} coefficients. "
                 "A factor with so many levels is usually a grouping factor, as in (1 | g)."
             )
         # The first variable's levels change fastest.
         for choice in product(*reversed(choices)):
             labels, pieces = zip(*reversed(choice), strict=True)
-            regressors.append(Regressor(":".join(labels), pieces))
+            regressors.append(Regressor(":".join(labels), pieces, term))
         earlier.append(members)
     return regressors
 
@@ -72,7 +77,7 @@ def regressors_of(
 def fill_matrix(regressors: Sequence[Regressor], values: Sequence[np.ndarray], rows: int) -> Floats:
     """Shape (regressors, rows), from each covariate's numbers or level codes."""
     matrix = np.empty((len(regressors), rows))
-    for out, (_, pieces) in zip(matrix, regressors, strict=True):
+    for out, (_, pieces, _) in zip(matrix, regressors, strict=True):
         parts = (values[i] if level is None else values[i] == level for i, level in pieces)
         out[:] = next(parts, 1.0)
         for part in parts:

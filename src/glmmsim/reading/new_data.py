@@ -1,0 +1,77 @@
+"""New rows, coded as a fitted model's own, for prediction."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.formula import evaluate
+from glmmsim.model.columns import Column, Factor
+from glmmsim.model.groups import cluster_ranks
+from glmmsim.reading.frames import columns_of
+from glmmsim.reading.observed import Observed, complete_rows, ids_by_code, naming_rows
+from glmmsim.reading.responses import numbers_from_text
+
+UNSEEN = -1
+
+
+@dataclass(frozen=True)
+class NewData:
+    """Arrays as in `Batch`, with one column for every row given."""
+
+    offset: Floats
+    """NaN in a row with a missing covariate, so that its prediction is missing too."""
+    fixed: Floats
+    effects: Floats
+    groups: Ints
+    """The fit's cluster codes, and `UNSEEN` where the cluster is new or missing."""
+
+
+def code_new_data(observed: Observed, data: Any, clusters: bool = True) -> NewData:
+    """Without `clusters`, the grouping columns are not needed, and every cluster is unseen."""
+    formula = observed.coding.formula
+    names = dict.fromkeys(formula.predictor_variables + (formula.group_variables * clusters))
+    given = columns_of(data, names or None)
+    rows = max(map(len, given.values()), default=0)
+    columns = {name: given[name] for name in formula.predictor_variables}
+    kept, _ = complete_rows(columns)
+    complete = slice(None) if kept is None else kept
+    with naming_rows(data, kept):
+        columns = {name: _like(observed, name, columns[name][complete]) for name in columns}
+        offset, fixed, effects = observed.coding.predictors(
+            columns, rows if kept is None else len(kept)
+        )
+    groups = np.full((len(formula.random), rows), UNSEEN)
+    if clusters:
+        for out, part, known in zip(groups, formula.random, observed.cluster_ids, strict=True):
+            ids = [evaluate(variable.expression, given) for variable in part.group]
+            named, _ = complete_rows({str(position): id_ for position, id_ in enumerate(ids)})
+            present = slice(None) if named is None else named
+            out[present] = _fitted_codes([column[present] for column in ids], known)
+    if kept is None:
+        return NewData(offset, fixed, effects, groups)
+    new = NewData(
+        np.full(rows, np.nan), *(np.zeros((len(m), rows)) for m in (fixed, effects)), groups
+    )
+    new.offset[kept], new.fixed[:, kept], new.effects[:, kept] = offset, fixed, effects
+    return new
+
+
+def _like(observed: Observed, name: str, column: Column) -> Column:
+    """A new column of the kind that the fit had."""
+    fitted = observed.columns[name]
+    if not isinstance(column, Factor):
+        return column
+    if isinstance(fitted, Factor):
+        # A comparison with a level that the new rows lack is false, not a misspelling.
+        levels = tuple(dict.fromkeys(fitted.levels + column.levels))
+        return Factor(column.codes_in(levels), levels)
+    return numbers_from_text(name, column)
+
+
+def _fitted_codes(ids: list[Column], known: list[tuple[str, ...]]) -> Ints:
+    code_of = {labels: code for code, labels in enumerate(known)}
+    ranks = cluster_ranks(ids)
+    codes = [code_of.get(labels, UNSEEN) for labels in ids_by_code(ids, ranks)]
+    return np.array(codes, dtype=np.int64)[ranks]

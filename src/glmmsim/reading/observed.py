@@ -1,0 +1,169 @@
+"""A user's data, validated and coded for one model."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glmmsim.arrays import Ints
+from glmmsim.errors import GlmmsimError
+from glmmsim.formula import Formula, evaluate, parse_formula
+from glmmsim.formula.values import as_factor
+from glmmsim.model.batch import Batch
+from glmmsim.model.coding import Coding, code_model
+from glmmsim.model.columns import Column, Columns, Factor, RowError
+from glmmsim.model.families import Family, Support
+from glmmsim.reading.frames import NOTES, Text, columns_of, is_from_file, missing_in, row_name
+from glmmsim.reading.labels import check_meant_as_factor, check_spellings
+from glmmsim.reading.responses import checked_response, numbers_from_text, read_outcome
+
+
+@dataclass(frozen=True)
+class Observed:
+    coding: Coding
+    batch: Batch
+    """One data set. Each term's cluster codes run from 0 without gaps."""
+    columns: Columns
+    """The formula's columns in the rows used. A binary outcome of text is now 0 or 1."""
+    kept: Ints | None
+    """The positions of the rows used, or None if all were."""
+    dropped: int
+    """How many rows were left out for missing values."""
+    missing: dict[str, int]
+    """The number of missing values in each column that has any."""
+    event: str | None
+    """What a binomial model gives the probability of, such as `cured = yes`."""
+    notes: tuple[str, ...]
+    """What the file's reader chose or left out."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.batch.response)
+
+    @cached_property
+    def cluster_counts(self) -> tuple[int, ...]:
+        return tuple(int(codes.max()) + 1 for codes in self.batch.groups)
+
+    @cached_property
+    def cluster_ids(self) -> tuple[list[tuple[str, ...]], ...]:
+        """For each random term and cluster code, the value of each of its grouping columns."""
+        terms = []
+        for part, codes in zip(self.coding.formula.random, self.batch.groups, strict=True):
+            ids = [evaluate(variable.expression, self.columns) for variable in part.group]
+            terms.append(ids_by_code(ids, codes))
+        return tuple(terms)
+
+    @cached_property
+    def cluster_labels(self) -> tuple[tuple[str, ...], ...]:
+        """For each random term, its clusters' names in the order of their codes."""
+        return tuple(tuple(map(":".join, term)) for term in self.cluster_ids)
+
+
+def prepare_data(formula: str, data: Any, family: Family) -> Observed:
+    """Leave out the rows with a missing value, then the unused levels, and check what remains.
+
+    `data` is a frame, a dict of columns or the path of a file.
+    """
+    parsed = parse_formula(formula)
+    if isinstance(data, str | os.PathLike):
+        from glmmsim.reading.tables import read_table
+
+        data = read_table(data, formula=parsed)
+    columns = columns_of(data, parsed.variables)
+    rows = len(columns[parsed.variables[0]])
+    kept, missing = complete_rows(columns)
+    if rows == 0:
+        raise GlmmsimError("The data have no rows.")
+    if kept is not None:
+        if not len(kept):
+            counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
+            raise GlmmsimError(f"All {rows:,} rows have missing values: {counts}.")
+        columns = {name: column[kept] for name, column in columns.items()}
+    with naming_rows(data, kept):
+        event = _interpret_text(columns, parsed, family, is_from_file(data))
+        coding = code_model(formula, family, columns, renumber=True)
+        batch = coding.batch(columns, np.array([0, rows if kept is None else len(kept)]))
+        response, trials = checked_response(batch, parsed, family)
+    batch = replace(batch, response=response, trials=trials)
+    notes = tuple(data.attrs.get(NOTES, ())) if is_from_file(data) else ()
+    observed = Observed(coding, batch, columns, kept, rows - len(response), missing, event, notes)
+    _check_variety(observed)
+    return observed
+
+
+def complete_rows(columns: Columns) -> tuple[Ints | None, dict[str, int]]:
+    """The rows with no missing value (None for all), and each column's count of missing ones."""
+    gaps = {
+        name: gap for name, column in columns.items() if (gap := missing_in(column)) is not None
+    }
+    if not gaps:
+        return None, {}
+    kept = np.flatnonzero(~np.logical_or.reduce(list(gaps.values())))
+    return kept, {name: int(gap.sum()) for name, gap in gaps.items()}
+
+
+@contextmanager
+def naming_rows(data: Any, kept: Ints | None) -> Iterator[None]:
+    """Add the user's own row number to an error about one of the rows kept."""
+    try:
+        yield
+    except RowError as error:
+        where = row_name(data, error.row if kept is None else int(kept[error.row]))
+        raise GlmmsimError(f"{error.cause} in {where}. {error.advice}".rstrip()) from None
+
+
+def ids_by_code(ids: list[Column], codes: Ints) -> list[tuple[str, ...]]:
+    """The labels of the grouping columns in each cluster."""
+    example = np.empty(codes.max(initial=-1) + 1, dtype=np.int64)
+    example[codes] = np.arange(len(codes))
+    factors = [as_factor(column[example]) for column in ids]
+    labels = ([factor.levels[code] for code in factor.codes.tolist()] for factor in factors)
+    return list(zip(*labels, strict=True))
+
+
+def _interpret_text(
+    columns: dict[str, Column], formula: Formula, family: Family, from_file: bool
+) -> str | None:
+    """Check each factor for the part that it plays, in place, and say what the event is."""
+    groups = [variable for part in formula.random for variable in part.group]
+    for variable in (*formula.covariates, *groups):
+        name = variable.expression.name
+        if name is None or not isinstance(column := columns[name], Factor):
+            continue
+        columns[name] = factor = column.without_unused_levels()
+        if not variable.categorical and variable in formula.covariates:
+            check_meant_as_factor(name, factor, from_file)
+        if not variable.categorical and from_file and isinstance(factor, Text):
+            check_spellings(name, factor)
+    for name in formula.numeric_variables:
+        if isinstance(column := columns[name], Text):
+            columns[name] = numbers_from_text(name, column)
+    name, value = formula.response.name, None
+    if name is not None and isinstance(column := columns[name], Factor):
+        columns[name], value = read_outcome(name, column, family)
+    if family.support is not Support.EVENTS:
+        return None
+    if formula.trials:
+        return f"{formula.response.label} out of {formula.trials.label}"
+    if name is None:
+        return formula.response.label
+    is_flag = getattr(columns[name], "dtype", None) == np.bool_
+    return f"{name} = {value or ('TRUE' if is_flag else 1)}"
+
+
+def _check_variety(observed: Observed) -> None:
+    model = observed.coding.model
+    after = f" once {observed.dropped:,} incomplete rows are left out" if observed.dropped else ""
+    for term, count in zip(model.terms, observed.cluster_counts, strict=True):
+        if count < 2:
+            raise GlmmsimError(
+                f"The grouping factor {term.group!r} has only one cluster{after}. "
+                "A random effect needs at least two levels."
+            )
+    if len(model.categories) == 1:
+        name = observed.coding.formula.response.label
+        raise GlmmsimError(f"The ordinal outcome {name!r} has only one category{after}.")
