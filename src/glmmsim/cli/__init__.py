@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from glmmsim import __version__
-from glmmsim.cli import dataset, report, run
+from glmmsim.cli import dataset, fit, report, run
 from glmmsim.cli.messages import tell
 from glmmsim.errors import GlmmsimError
 
@@ -25,6 +25,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(report.report)
 app.command()(dataset.dataset)
+app.command()(fit.fit)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,71 @@
+"""The arguments and options of the commands that take a data file and a formula."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DataFile = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, Parquet or Stata file.")
+]
+FormulaText = Annotated[
+    str, typer.Argument(metavar="FORMULA", help="As in lme4: 'y ~ x + (1 | cluster)'.")
+]
+FamilyName = Annotated[
+    str, typer.Option(help="binomial, poisson, negative_binomial, gaussian, gamma or ordinal.")
+]
+LinkName = Annotated[str | None, typer.Option(help="For binomial: logit, probit or cloglog.")]
+MethodName = Annotated[str, typer.Option(help="auto, laplace, gh:K, agq:K, benchmark or reml.")]
+Separator = Annotated[
+    str | None, typer.Option(help="The character between cells, or 'tab'. Found if not given.")
+]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , Found if not given.")]
+HeaderRow = Annotated[
+    int | None, typer.Option(help="The row of column names, from 1. Found if not given.")
+]
+Sheet = Annotated[str | None, typer.Option(help="The name of a workbook's sheet.")]
+Encoding = Annotated[
+    str | None, typer.Option(help="A text file's encoding if not UTF-8, such as cp1252.")
+]
+Missing = Annotated[
+    list[str] | None,
+    typer.Option(help="A cell that means missing, in place of NA and the like. Can be repeated."),
+]
+Order = Annotated[
+    str | None, typer.Option(help="An ordinal outcome's values from low to high, with commas.")
+]
+
+
+def read_data(
+    data: Path,
+    formula: str,
+    *,
+    separator: str | None,
+    decimal: str | None,
+    header_row: int | None,
+    sheet: str | None,
+    encoding: str | None,
+    missing: list[str] | None,
+    order: str | None,
+) -> "pd.DataFrame":
+    """The formula's columns. A bad formula is refused before the file is opened."""
+    from glmmsim.formula import parse_formula
+
+    parsed = parse_formula(formula)
+
+    from glmmsim.reading.options import MISSING, FileOptions
+    from glmmsim.reading.tables import read_table, with_ordered_outcome
+
+    options = FileOptions(
+        "\t" if separator in ("tab", "\\t") else separator,
+        decimal,
+        header_row,
+        sheet,
+        encoding or FileOptions.encoding,
+        tuple(missing or MISSING),
+    )
+    table = read_table(data, options, parsed)
+    return table if order is None else with_ordered_outcome(table, parsed, order.split(","))

@@ -1,0 +1,251 @@
+"""One fit as plain text, laid out for someone who knows lme4's summary."""
+
+import math
+from collections.abc import Callable, Sequence
+from textwrap import fill
+
+import numpy as np
+
+from glmmsim.fitting.fits import STATUS_MEANINGS, Fits, Status
+from glmmsim.fitting.methods import Inference, Integration, Method
+from glmmsim.model.families import Support
+from glmmsim.model.parameters import INTERCEPT, Kind, Model
+from glmmsim.reading.observed import Observed
+
+_WIDTH = 96
+_FEW_CLUSTERS = 30
+_INFERENCE = {
+    "wald": "Wald intervals and z tests.",
+    "t": "Intervals and tests from the t distribution.",
+    "lrt": "Intervals from the t distribution; likelihood-ratio tests referred to F.",
+    "profile": "Profile-likelihood intervals; likelihood-ratio tests referred to chi-squared.",
+}
+
+
+def summary_text(
+    observed: Observed, fits: Fits, method: Method, inference: Inference, cause: str
+) -> str:
+    """`fits` has one row, `method` is what was asked for, and `cause` says why a fit failed."""
+    model, status = observed.coding.model, Status(fits.status[0])
+    blocks = [_heading(observed, fits, method)]
+    if status is Status.CONVERGED:
+        blocks += [
+            _likelihood(observed, fits),
+            _variation(model, fits, inference),
+            _correlations_within_clusters(observed, fits),
+            _coefficients(model, fits, inference),
+            _ratios(model, fits, inference),
+            _plain_table("Thresholds", [Kind.THRESHOLD], model, fits, inference),
+            _remarks(observed, fits, inference),
+        ]
+    else:
+        reason = cause or f"Cause: {STATUS_MEANINGS[status]}."
+        blocks.append([f"THE FIT FAILED: {status}", *_wrapped(reason), "There are no estimates."])
+    return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
+
+
+def _heading(observed: Observed, fits: Fits, method: Method) -> list[str]:
+    model = observed.coding.model
+    kind = "Mixed model" if model.terms else "Model without random effects"
+    rows = f"{observed.rows:,} rows"
+    if observed.dropped:
+        counts = ", ".join(f"{name}: {count:,}" for name, count in observed.missing.items())
+        rows += f"; {observed.dropped:,} left out for missing values ({counts})"
+    else:
+        rows += "; none left out for missing values"
+    clusters = dict(zip((term.group for term in model.terms), observed.cluster_counts, strict=True))
+    event = observed.event
+    if event:
+        events, trials = observed.batch.response.sum(), observed.batch.trials.sum()
+        event += f" ({events:,.0f} of {trials:,.0f})"
+    facts = {
+        "Formula": " ".join(model.formula.split()),
+        "Method": _method(model, fits, method),
+        "Event": event,
+        "Order": " < ".join(model.categories),
+        "Data": rows,
+        "Clusters": "; ".join(f"{group}, {count:,}" for group, count in clusters.items()),
+    }
+    lines = [f"{kind}: {model.family.name.replace('_', ' ')}, {model.family.link} link"]
+    lines += [f"{label + ':':<10}{fact}" for label, fact in facts.items() if fact]
+    return lines + [f"{'Note:':<10}{note}" for note in observed.notes]
+
+
+def _method(model: Model, fits: Fits, asked: Method) -> str:
+    used = Method(Integration(fits.integration[0]), int(fits.nodes[0]))
+    if used.integration is Integration.AUTO:
+        return str(asked)
+    if used.integration is Integration.REML:
+        meaning = "restricted maximum likelihood"
+    elif not model.terms or model.family.density is None:
+        meaning = "maximum likelihood, with no integral to approximate"
+    elif used.integration is Integration.BENCHMARK:
+        settled = f", settled at {used.nodes} nodes" if fits.converged[0] else ""
+        meaning = f"maximum likelihood by adaptive quadrature{settled}"
+    else:
+        meaning = "maximum likelihood by " + {
+            Integration.GH: "fixed Gauss-Hermite quadrature",
+            Integration.AGQ: "adaptive quadrature",
+        }.get(used.integration, "the Laplace approximation")
+    return f"{used}{', chosen by auto' if asked.integration is Integration.AUTO else ''}: {meaning}"
+
+
+def _likelihood(observed: Observed, fits: Fits) -> list[str]:
+    llf, count = fits.llf[0], len(observed.coding.model.parameters)
+    state = "Converged on a boundary." if fits.boundary[0] else "Converged."
+    if fits.integration[0] == Integration.REML:
+        return [f"{state} Restricted log likelihood {llf:.3f}"]
+    aic, bic = (penalty * count - 2 * llf for penalty in (2, math.log(observed.rows)))
+    return [f"{state} Log likelihood {llf:.3f}, AIC {aic:.1f}, BIC {bic:.1f}"]
+
+
+def _variation(model: Model, fits: Fits, inference: Inference) -> list[str]:
+    kinds = [Kind.SD, Kind.CORRELATION, Kind.DISPERSION]
+    return _plain_table(
+        "Random effects" if model.terms else "Dispersion", kinds, model, fits, inference
+    )
+
+
+def _plain_table(
+    title: str, kinds: Sequence[Kind], model: Model, fits: Fits, inference: Inference
+) -> list[str]:
+    names, at = _of_kind(model, kinds)
+    columns = {"Estimate": fits.estimate[0, at], "SE": fits.se[0, at]}
+    return _table(title, names, columns | _limits(fits, at, inference))
+
+
+def _coefficients(model: Model, fits: Fits, inference: Inference) -> list[str]:
+    names, at = _of_kind(model, [Kind.FIXED])
+    columns = {"Estimate": fits.estimate[0, at], "SE": fits.se[0, at]}
+    columns |= _limits(fits, at, inference)
+    if np.isfinite(fits.df[0, at]).any():
+        columns["df"] = fits.df[0, at]
+    if inference.kind in ("wald", "t"):
+        with np.errstate(all="ignore"):
+            columns["t" if "df" in columns else "z"] = columns["Estimate"] / columns["SE"]
+    return _table("Fixed effects", names, columns | {"p": fits.p_value[0, at]})
+
+
+def _ratios(model: Model, fits: Fits, inference: Inference) -> list[str]:
+    if model.family.ratio is None:
+        return []
+    names, at = _of_kind(model, [Kind.FIXED])
+    if names[:1] == [INTERCEPT]:
+        names, at = names[1:], at[1:]
+    columns = {"Estimate": fits.estimate[0, at]} | _limits(fits, at, inference)
+    with np.errstate(over="ignore"):
+        ratios = {label: np.exp(values) for label, values in columns.items()}
+    return _table(model.family.ratio.capitalize(), names, ratios)
+
+
+def _correlations_within_clusters(observed: Observed, fits: Fits) -> list[str]:
+    """Each random intercept's share of the variance.
+
+    With a log link, and σ² the sum of the intercepts' variances, an outcome of mean μ has variance
+    μ²(e^σ² (1 + 1/k) − 1), plus μ for counts, where k is the size or shape.
+    """
+    model = observed.coding.model
+    family, estimate = model.family, dict(zip(model.parameters, fits.estimate[0], strict=True))
+    variances = {
+        term.group: estimate[term.sd_names[0]] ** 2
+        for term in model.terms
+        if term.effects[0] == INTERCEPT
+    }
+    if not variances:
+        return []
+    total, shares = sum(variances.values()), np.array(list(variances.values()))
+    dispersion = estimate[family.dispersion] if family.dispersion else np.inf
+    if family.latent_variance is not None:
+        shares, scale = shares / (total + family.latent_variance), " on the latent scale"
+    elif family.support is Support.REAL:
+        shares, scale = shares / (total + dispersion**2), ""
+    else:
+        counted = family.support is Support.COUNTS
+        noise = 1 / observed.batch.response.mean() if counted else 0.0
+        with np.errstate(all="ignore"):
+            shares = np.expm1(shares) / (np.exp(total) * (1 + 1 / dispersion) - 1 + noise)
+        scale = " of counts, at the mean count" if counted else " of the outcome"
+    if any(term.effects != (INTERCEPT,) for term in model.terms):
+        scale += ", where the covariates with random slopes are 0"
+    values = "; ".join(
+        f"{group}, {share:.3f}" for group, share in zip(variances, shares, strict=True)
+    )
+    return [f"ICC{scale}: {values}"]
+
+
+def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
+    model = observed.coding.model
+    remarks = [_INFERENCE.get(inference.kind, "")]
+    if model.terms and model.family.link not in ("identity", "log"):
+        remarks.append("Effects are cluster-specific: they hold the random effects constant.")
+    if model.categories:
+        remarks.append("A positive coefficient favours the higher categories.")
+    lines = _wrapped(" ".join(remarks))
+    if fits.boundary[0]:
+        edges = [
+            f"{name} is {_number(value)}"
+            for (name, kind), value in zip(model.kinds.items(), fits.estimate[0], strict=True)
+            if np.isinf(value)
+            or (kind is Kind.SD and value == 0)
+            or (kind is Kind.CORRELATION and abs(value) == 1)
+        ]
+        edge = ", ".join(edges) or "the random effects' covariance is singular"
+        lines += _wrapped(
+            f"Boundary (singular) fit: {edge}. This is the maximum and not a failure, but a "
+            "parameter on its boundary has no standard error."
+        )
+    fewest = min(observed.cluster_counts, default=_FEW_CLUSTERS)
+    if fewest < _FEW_CLUSTERS and inference.kind == "wald":
+        lines += _wrapped(
+            f"With {fewest} clusters, Wald intervals can be too narrow. "
+            "The inferences 't' and 'lrt' allow for few clusters."
+        )
+    return lines
+
+
+def _of_kind(model: Model, kinds: Sequence[Kind]) -> tuple[list[str], list[int]]:
+    at = [position for position, kind in enumerate(model.kinds.values()) if kind in kinds]
+    return [model.parameters[position] for position in at], at
+
+
+def _limits(fits: Fits, at: list[int], inference: Inference) -> dict[str, np.ndarray]:
+    level = f"{100 * inference.confidence:g}%"
+    return {f"Lower {level}": fits.lower[0, at], f"Upper {level}": fits.upper[0, at]}
+
+
+def _table(title: str, names: Sequence[str], columns: dict[str, np.ndarray]) -> list[str]:
+    if not names:
+        return []
+    labels = [title, *(f"  {_printable(name)}" for name in names)]
+    width = max(map(len, labels))
+    lines = [label.ljust(width) for label in labels]
+    for heading, values in columns.items():
+        show = _FORMATS.get(heading, _number)
+        cells = [heading, *("-" if np.isnan(value) else show(value) for value in values)]
+        width = max(map(len, cells)) + 2
+        lines = [line + cell.rjust(width) for line, cell in zip(lines, cells, strict=True)]
+    return lines
+
+
+def _number(value: float) -> str:
+    """Four decimals, so that columns line up, unless that would hide a value's digits."""
+    if np.isinf(value):
+        return "infinite" if value > 0 else "-infinite"
+    return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 1e6 else f"{value:.2e}"
+
+
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "df": "{:.1f}".format,
+    "t": "{:.2f}".format,
+    "z": "{:.2f}".format,
+    "p": lambda p: "<0.0001" if p < 1e-4 else f"{p:.4f}",
+}
+
+
+def _wrapped(text: str) -> list[str]:
+    return fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False).splitlines()
+
+
+def _printable(text: str) -> str:
+    """A label from a user's file must not send the terminal a command, or break a row."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
