@@ -10,8 +10,8 @@ import typer
 
 from glmmsim import __version__
 from glmmsim.cli import dataset, fit, report, run
-from glmmsim.cli.messages import tell
 from glmmsim.errors import GlmmsimError
+from glmmsim.running.progress import tell
 
 _BAD_INPUT = 2
 

@@ -14,6 +14,6 @@ def dataset(
 ) -> None:
     """Write the data that one replicate fitted, as CSV on standard output."""
     from glmmsim.api.study import Study
+    from glmmsim.report.files import write_csv
 
-    frame = Study.from_file(study_file).dataset(replicate, scenario)
-    frame.to_csv(sys.stdout.buffer, index=False, lineterminator="\n")
+    write_csv(Study.from_file(study_file).dataset(replicate, scenario), sys.stdout)

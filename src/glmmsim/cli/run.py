@@ -1,16 +1,71 @@
 """`glmmsim run`: run a study, or resume it."""
 
+import signal
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from shutil import get_terminal_size
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from glmmsim.running.progress import TerminalProgress, tell
+
+if TYPE_CHECKING:
+    from glmmsim.records import ScenarioInfo
+
+_INTERRUPTED = 130
+_MOST_SCENARIOS_DESCRIBED = 12
 
 
 def run(
     study_file: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the fits, tables and report.")
+    ],
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Processes. A long run uses all cores.")
+    ] = None,
+    replicates: Annotated[
+        int | None, typer.Option(metavar="R", help="Replaces the study's number of replicates.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    ] = None,
 ) -> None:
     """Run a study, or resume it, and print its summary."""
-    from glmmsim.api.study import Study
+    # A queueing system sends SIGTERM when a job's time is up.
+    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from glmmsim.api.study import Study
 
-    Study.from_file(study_file).run(out=out).print()
+        study = Study.from_file(study_file)
+        if replicates is not None:
+            study = study.changed({"replicates": replicates})
+        _describe([scenario.info for scenario in study.plan.scenarios])
+        study.run(out, jobs, scheduler, TerminalProgress(always=True)).print()
+    except KeyboardInterrupt:
+        tell(f"Stopped. What was done is saved in {out}. Run the same command again to resume.")
+        raise typer.Exit(_INTERRUPTED) from None
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
+    tell(f"The report is {out / 'report.html'}")
+
+
+def _describe(scenarios: Sequence["ScenarioInfo"]) -> None:
+    """The first scenario in full, and what the truth implies for the next few."""
+    from glmmsim.report.terminal import printable
+
+    width = min(get_terminal_size().columns, 100)
+    for info in scenarios[:_MOST_SCENARIOS_DESCRIBED]:
+        lines = [f"Scenario {info.number}: {info.name}"] if len(scenarios) > 1 else []
+        for heading, text in info.description.items():
+            differs = text != scenarios[0].description.get(heading)
+            if info.number == 1 or (differs and heading.startswith(("ICC", "Marginal"))):
+                indent = "  " if len(scenarios) > 1 else ""
+                lines += textwrap.wrap(f"{heading}: {text}", width, indent, indent + "  ")
+        for line in lines:
+            print(printable(line))
+    if len(scenarios) > _MOST_SCENARIOS_DESCRIBED:
+        print(f"The report describes all {len(scenarios)} scenarios.")
+    print(flush=True)

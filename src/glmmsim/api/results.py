@@ -1,0 +1,183 @@
+"""The results of a study: from a run, from a store, or from other software's estimates."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from glmmsim.analysis import tables
+from glmmsim.analysis.summary import Summary, summarise
+from glmmsim.errors import GlmmsimError
+from glmmsim.records import RecordSource, StudyInfo
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class Results:
+    """Every table is a tidy pandas frame. A store is read one scenario at a time."""
+
+    def __init__(self, source: RecordSource) -> None:
+        self._source = source
+
+    @property
+    def info(self) -> StudyInfo:
+        """The title, seed, convergence rule, scenarios, true values and library versions."""
+        return self._source.info
+
+    @property
+    def complete(self) -> bool:
+        """False for a store whose run has not finished."""
+        return self._source.complete
+
+    @cached_property
+    def scenarios(self) -> "pd.DataFrame":
+        """One row a scenario, with each varied key."""
+        return tables.scenarios_table(self._source)
+
+    @cached_property
+    def fits(self) -> "pd.DataFrame":
+        """One row for each attempted fit, failed or not."""
+        return tables.fits_table(self._source)
+
+    @cached_property
+    def estimates(self) -> "pd.DataFrame":
+        """One row for each fit and parameter."""
+        return tables.estimates_table(self._source)
+
+    @cached_property
+    def features(self) -> "pd.DataFrame":
+        """One row a replicate, with traits of its data such as the number of events."""
+        return tables.features_table(self._source)
+
+    @cached_property
+    def timing(self) -> "pd.DataFrame":
+        """Seconds a fit, for each scenario and method."""
+        return tables.timing_table(self._source)
+
+    def performance(self) -> "pd.DataFrame":
+        """Bias, precision and coverage against the truth, over the converged fits."""
+        return tables.performance_table(self._source)
+
+    def discrepancy(self) -> "pd.DataFrame":
+        """Each method's distance from the benchmark, on the replicates where both converged."""
+        return tables.discrepancy_table(self._source)
+
+    def convergence(self) -> "pd.DataFrame":
+        """How many fits converged, failed, and lie on a boundary."""
+        return tables.convergence_table(self._source)
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return summarise(self._source)
+
+    def findings(self) -> list[str]:
+        """What the results show, in plain sentences."""
+        return [str(finding) for finding in self._summary.findings]
+
+    def summary(self) -> str:
+        """The findings and main tables as text."""
+        from glmmsim.report.terminal import summary_text
+
+        return summary_text(self._summary)
+
+    def print(self) -> None:
+        """Show the summary, laid out for the terminal."""
+        from rich.console import Console
+
+        from glmmsim.report.terminal import print_summary
+
+        print_summary(self._summary, Console())
+
+    def plot(
+        self,
+        kind: str,
+        *,
+        scenario: int | None = None,
+        parameter: str | None = None,
+        measure: str | None = None,
+    ) -> "Figure":
+        """One of `estimates`, `differences`, `measures`, `zip`, `time` and `trends`."""
+        from glmmsim.report.plots import plot
+
+        return plot(self._summary, kind, scenario=scenario, parameter=parameter, measure=measure)
+
+    def to_markdown(self, table: str | None = None) -> str:
+        """`discrepancy`, `performance`, `convergence` or all three, laid out for a reader."""
+        from glmmsim.report.export import markdown_tables
+
+        return markdown_tables(self._summary, table)
+
+    def to_latex(self, table: str | None = None) -> str:
+        """As `to_markdown`."""
+        from glmmsim.report.export import latex_tables
+
+        return latex_tables(self._summary, table)
+
+    def report(self, path: str | PathLike[str] = "report.html") -> Path:
+        """Write the report as one page that needs no network."""
+        from glmmsim.report.page import write_page
+
+        with _writing_to(path):
+            write_page(self._summary, Path(path))
+        return Path(path)
+
+    def write(self, directory: str | PathLike[str]) -> Path:
+        """Write the CSV tables and the report into a folder, and return the report's path."""
+        from glmmsim.report.files import write_tables
+
+        with _writing_to(directory):
+            Path(directory).mkdir(parents=True, exist_ok=True)
+            write_tables(self._summary, Path(directory))
+        return self.report(Path(directory, "report.html"))
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    def __repr__(self) -> str:
+        info = self.info
+        return (
+            f"Results({info.title!r}, scenarios={len(info.scenarios)}, "
+            f"replicates={info.replicates}, complete={self.complete})"
+        )
+
+    def _repr_html_(self) -> str:
+        from glmmsim.report.page import notebook_html
+
+        return notebook_html(self._summary)
+
+
+@contextmanager
+def _writing_to(path: str | PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GlmmsimError(f"Cannot write {error.filename or path}: {error.strerror}.") from error
+
+
+def load(directory: str | PathLike[str]) -> Results:
+    """Open all that a run has stored. `complete` says whether it finished."""
+    from glmmsim.running.store.reading import load_store
+
+    return Results(load_store(Path(directory), partial(warnings.warn, stacklevel=3)))
+
+
+def summarize(
+    table: Any,
+    truth: float | Mapping[str, float] | None = None,
+    reference: str | None = None,
+    **options: Any,
+) -> Results:
+    """The same measures and report for estimates made by other software.
+
+    `truth` is a number, one for each parameter, or None if the table has a `truth` column.
+    `reference` names the method that the others are compared with. The options are `confidence`
+    and `title`.
+    """
+    from glmmsim.analysis.outside import records_from_table
+
+    return Results(records_from_table(table, truth, reference, **options))

@@ -1,0 +1,72 @@
+"""A simulation study."""
+
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from glmmsim.api.results import Results
+from glmmsim.errors import GlmmsimError
+from glmmsim.running.collecting import check_scenario_number
+from glmmsim.running.progress import Progress, TerminalProgress
+from glmmsim.running.runner import run_plan
+from glmmsim.study.plan import Plan, plan_from_file, plan_from_keys
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Study:
+    """Takes the keys of a study file as arguments, and reports all of their faults at once."""
+
+    plan: Plan
+
+    def __init__(self, **keys: Any) -> None:
+        self.plan = plan_from_keys(keys)
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Self:
+        return cls._from_plan(plan_from_file(Path(path)))
+
+    @classmethod
+    def _from_plan(cls, plan: Plan) -> Self:
+        study = cls.__new__(cls)
+        study.plan = plan
+        return study
+
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """A copy with other values for some keys, as in `{"replicates": 2000, "truth.x": 0}`."""
+        return self._from_plan(self.plan.changed(changes))
+
+    def dataset(self, replicate: int = 1, scenario: int = 1) -> "pd.DataFrame":
+        """The data that this replicate fits, with every variable. Both numbers count from 1."""
+        check_scenario_number(scenario, len(self.plan.scenarios))
+        if not isinstance(replicate, Integral) or not 1 <= replicate < 2**62:
+            raise GlmmsimError(f"There is no replicate {replicate!r}. They count from 1.")
+        return self.plan.scenarios[int(scenario) - 1].generate(int(replicate), 1).frame(0)
+
+    def run(
+        self,
+        out: str | PathLike[str] | None = None,
+        jobs: int | None = None,
+        scheduler: Any = None,
+        progress: bool | Progress = True,
+    ) -> Results:
+        """Fit every replicate by every method.
+
+        With `out`, the fits, tables and report go into that folder, and whatever it already holds
+        of this study is not computed again. `jobs` is the number of processes; by default a long
+        run uses all cores. `scheduler` is a Dask address, cluster or client to use instead.
+        """
+        if not isinstance(progress, Progress):
+            progress = TerminalProgress() if progress else Progress()
+        results = Results(run_plan(self.plan, out, jobs, scheduler, progress))
+        if out is not None:
+            results.write(out)
+        return results
+
+    def __repr__(self) -> str:
+        plan = self.plan
+        return (
+            f"Study({plan.title!r}, scenarios={len(plan.scenarios)}, replicates={plan.replicates})"
+        )

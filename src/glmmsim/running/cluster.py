@@ -1,0 +1,101 @@
+"""Workers on a Dask cluster. They send their results back, and so need no shared disk."""
+
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from time import monotonic
+from typing import Any
+
+from glmmsim import __version__
+from glmmsim.errors import GlmmsimError
+from glmmsim.running.loop import blas
+from glmmsim.running.versions import NUMERICS
+from glmmsim.running.workers import pack, unpack_and_call
+
+_CONNECTION_SECONDS = 15
+_SECONDS_BETWEEN_COUNTS = 2.0
+
+
+class ClusterWorkers:
+    """`scheduler` is an address, or a Dask cluster or client."""
+
+    task_seconds = 1.0
+
+    def __init__(self, scheduler: Any, note: Callable[[str], None]) -> None:
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise GlmmsimError("A scheduler needs Dask: pip install 'glmmsim[dask]'") from error
+        self._owns_client = not isinstance(scheduler, Client)
+        # Given no address, Dask would start a cluster of its own.
+        if isinstance(scheduler, str) and not scheduler.strip():
+            raise GlmmsimError("The scheduler's address is empty.")
+        try:
+            self._client = (
+                Client(scheduler, timeout=_CONNECTION_SECONDS, set_as_default=False)
+                if self._owns_client
+                else scheduler
+            )
+        except (OSError, ValueError, TypeError) as error:
+            raise GlmmsimError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from error
+        self._running: set[Any] = set()
+        self._threads, self._counted = 0, -_SECONDS_BETWEEN_COUNTS
+        if not self.size():
+            note("The Dask scheduler has no workers yet. Waiting for one.")
+
+    def size(self) -> int:
+        """The cluster's threads. They come and go as a queueing system starts and ends jobs."""
+        if monotonic() > self._counted + _SECONDS_BETWEEN_COUNTS:
+            try:
+                self._threads = sum(self._connected().nthreads().values())
+            except OSError as error:
+                raise _lost_scheduler() from error
+            self._counted = monotonic()
+        return self._threads
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        request = pack(function, arguments)
+        remote = self._connected().submit(_call, request, __version__, NUMERICS, pure=False)
+        self._running.add(remote)
+        local: Future[Any] = Future()
+        remote.add_done_callback(lambda done: self._deliver(done, local))
+        return local
+
+    def close(self) -> None:
+        if self._owns_client:
+            self._client.close()
+        elif self._client.status == "running":
+            self._client.cancel(list(self._running))
+
+    def _connected(self) -> Any:
+        if self._client.status != "running":
+            raise _lost_scheduler()
+        return self._client
+
+    def _deliver(self, remote: Any, local: Future[Any]) -> None:
+        from distributed import KilledWorker
+
+        try:
+            local.set_result(remote.result())
+        except KilledWorker:
+            local.set_exception(GlmmsimError("Several Dask workers died on the same replicates."))
+        except (CancelledError, OSError):
+            local.set_exception(_lost_scheduler())
+        except Exception as error:
+            local.set_exception(error)
+        self._running.discard(remote)
+        remote.release()
+
+
+def _lost_scheduler() -> GlmmsimError:
+    return GlmmsimError("The connection to the Dask scheduler was lost.")
+
+
+def _call(request: bytes, version: str, numerics: int) -> Any:
+    if (version, numerics) != (__version__, NUMERICS):
+        raise GlmmsimError(
+            f"A Dask worker has glmmsim {__version__} (numerics {NUMERICS}), but this machine has "
+            f"{version} (numerics {numerics}). Install the same version on both."
+        )
+    # For good: with several threads, one task's end would lift the limit under another.
+    blas().limit(limits=1)
+    return unpack_and_call(request)

@@ -1,0 +1,86 @@
+"""The replicate loop: generate a stack of data sets, and fit them all by each method."""
+
+import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from time import perf_counter
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from glmmsim.arrays import Ints
+from glmmsim.fitting.engine import Fitter
+from glmmsim.fitting.methods import FittingRule, Method
+from glmmsim.kernels.watching import preparations
+from glmmsim.records import MethodRecords, ScenarioRecords
+from glmmsim.running.outside.fitters import fit_outside
+from glmmsim.study.analysis import Analysis
+from glmmsim.study.replicates import Replicates
+from glmmsim.study.scenario import Scenario
+
+
+def run_chunk(
+    scenario: Scenario,
+    first: int,
+    count: int,
+    rule: FittingRule,
+    analyses: Sequence[Analysis] | None = None,
+) -> ScenarioRecords:
+    """Replicates `first` to `first + count - 1`, by all of the scenario's analyses unless told."""
+    analyses = scenario.analyses if analyses is None else analyses
+    replicates = scenario.generate(first, count)
+    numbers = np.arange(first, first + count)
+    by_model: dict[object, list[Analysis]] = {}
+    records = {}
+    for analysis in analyses:
+        if isinstance(analysis.method, Method):
+            by_model.setdefault((analysis.info.model_key, analysis.assess), []).append(analysis)
+    for sharing in by_model.values():
+        before = loaded()
+        fitted = _fit_model(sharing, replicates, numbers, rule)
+        if loaded() != before:
+            # That time included compiling or importing, and a new library ran on all its threads.
+            fitted = _fit_model(sharing, replicates, numbers, rule)
+        records |= fitted
+    with blas().limit(limits=1):
+        for analysis in analyses:
+            if not isinstance(analysis.method, Method):
+                records[analysis.info.name] = fit_outside(analysis, replicates, numbers, rule)
+    methods = tuple(records[analysis.info.name] for analysis in analyses)
+    return ScenarioRecords(scenario.info, methods, numbers, replicates.features)
+
+
+def loaded() -> tuple[int, int]:
+    """Changes whenever this process imports a module, or compiles or loads a kernel."""
+    return len(sys.modules), preparations()
+
+
+def blas() -> ThreadpoolController:
+    """The linear algebra libraries. The order of their sums depends on their number of threads."""
+    return _find_blas(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _find_blas(_modules: int) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _fit_model(
+    analyses: Sequence[Analysis], replicates: Replicates, numbers: Ints, rule: FittingRule
+) -> dict[str, MethodRecords]:
+    """Fit one model by several methods. Each is charged for the preparation that they share."""
+    coding, assess = analyses[0].coding, analyses[0].assess
+    batch = replicates.batch(coding)
+    records = {}
+    with blas().limit(limits=1):
+        started = perf_counter()
+        fitter = Fitter(coding.model, batch, rule, assess)
+        shared = perf_counter() - started
+        for analysis in analyses:
+            assert isinstance(analysis.method, Method)
+            started = perf_counter()
+            fitted = fitter.fit(analysis.method, analysis.info.inference)
+            seconds = shared + perf_counter() - started
+            fits = analysis.report(fitted.fits, fitted.covariance)
+            records[analysis.info.name] = MethodRecords(analysis.info, numbers, fits, seconds)
+    return records

@@ -1,0 +1,152 @@
+"""Run an outside fitter over a chunk of replicates, and hold its answers to our conventions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from time import perf_counter
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.engine import Fitter
+from glmmsim.fitting.fits import Fits, Status
+from glmmsim.fitting.methods import FittingRule, Integration, Method
+from glmmsim.fitting.wald import wald_columns
+from glmmsim.model.parameters import Kind
+from glmmsim.records import MethodRecords
+from glmmsim.running.collecting import PARAMETER_FIELDS
+from glmmsim.running.outside.answers import Answer
+from glmmsim.running.outside.function import fit_by_function
+from glmmsim.running.outside.lme4 import fit_by_lme4, lme4_objection, nodes_of
+from glmmsim.running.outside.rscript import session
+from glmmsim.study.analysis import Analysis
+from glmmsim.study.replicates import Replicates
+
+_NO_MAXIMUM = (Status.SEPARATION, Status.UNBOUNDED_VARIANCE, Status.NOT_IDENTIFIED)
+
+
+def check_outside_methods(analyses: Iterable[Analysis]) -> None:
+    for analysis in analyses:
+        objection = None
+        if isinstance(analysis.method, str):
+            objection = lme4_objection(analysis.coding.model, nodes_of(analysis.method))
+        kind = analysis.info.inference.kind
+        if not isinstance(analysis.method, Method) and kind not in ("wald", "t"):
+            objection = f"an outside fitter gives no {kind!r} inference. Give it 'wald' or 't'."
+        if objection:
+            raise GlmmsimError(f"Method {analysis.info.name!r} cannot run: {objection}")
+
+
+def fit_outside(
+    analysis: Analysis, replicates: Replicates, numbers: Ints, rule: FittingRule
+) -> MethodRecords:
+    method, inference, model = analysis.method, analysis.info.inference, analysis.coding.model
+    answers, seconds = _ask(analysis, replicates, len(numbers))
+    df = np.full((len(numbers), len(model.parameters)), np.inf)
+    if inference.kind == "t" and inference.df:
+        df[:, [kind is Kind.FIXED for kind in model.kinds.values()]] = inference.df
+    if isinstance(method, str) or (inference.kind == "t" and not inference.df):
+        fitter = Fitter(model, replicates.batch(analysis.coding), rule, analysis.assess)
+        ours = fitter.fit(Method(Integration.LAPLACE), inference).fits
+        df = ours.df if inference.kind == "t" else df
+        if isinstance(method, str):
+            # lme4 seeks the same maximum as we do. Where there is none, it stops somewhere.
+            for index in np.flatnonzero(np.isin(ours.status, _NO_MAXIMUM)):
+                if answers[index].status is not Status.ERROR:
+                    answers[index] = Answer(Status(ours.status[index]), answers[index].message)
+    answers = [_judged(answer, analysis) for answer in answers]
+    messages = {int(n): one.message for n, one in zip(numbers, answers, strict=True) if one.message}
+    return MethodRecords(analysis.info, numbers, _fits(analysis, answers, df), seconds, messages)
+
+
+def _ask(analysis: Analysis, replicates: Replicates, count: int) -> tuple[list[Answer], float]:
+    method, coding = analysis.method, analysis.coding
+    assert not isinstance(method, Method)
+    if isinstance(method, str):
+        batch, nodes = replicates.batch(coding), nodes_of(method)
+        session()  # Starting R is no part of a fit's time.
+        started = perf_counter()
+        answers = [fit_by_lme4(coding.model, batch, index, nodes) for index in range(count)]
+        return answers, perf_counter() - started
+    answers, seconds = [], 0.0
+    for index in range(count):
+        frame = replicates.frame(index)
+        started = perf_counter()
+        answers.append(fit_by_function(method, frame))
+        seconds += perf_counter() - started
+    return answers, seconds
+
+
+def _judged(answer: Answer, analysis: Analysis) -> Answer:
+    """A fitter may leave parameters out, as a GEE does the SDs. Those it gives must be finite."""
+    if answer.status is not Status.CONVERGED:
+        return replace(answer, columns={}, covariance=None, llf=np.nan, boundary=False)
+    estimates, info = answer.columns["estimate"], analysis.info
+    known = analysis.coding.model.kinds | dict(zip(info.parameters, info.kinds, strict=True))
+    if known.keys().isdisjoint(estimates):
+        cause = f"the function estimated {list(estimates)}, and none of {list(known)}"
+        return Answer(Status.ERROR, "; ".join(filter(None, (cause, answer.message))))
+    for name in estimates.keys() & {*(analysis.assess or known), *info.parameters}:
+        may_be_infinite = answer.boundary and known[name] in (Kind.CORRELATION, Kind.DISPERSION)
+        if not (np.isfinite(estimates[name]) or may_be_infinite):
+            return Answer(Status.NUMERICAL_ERROR, answer.message)
+    return answer
+
+
+def _fits(analysis: Analysis, answers: Sequence[Answer], rule_df: Floats) -> Fits:
+    """What the fitter left out is filled in as for our own methods, from the estimates and SEs."""
+    info, model = analysis.info, analysis.coding.model
+    kinds = model.kinds | dict(zip(info.parameters, info.kinds, strict=True))
+    names, width = list(kinds), len(model.parameters)
+    given = {
+        column: np.array(
+            [[one.columns.get(column, {}).get(name, np.nan) for name in names] for one in answers]
+        )
+        for column in PARAMETER_FIELDS
+    }
+    covariance = np.array([_covariance(answer, names) for answer in answers])
+    diagonal = np.arange(len(names))
+    with np.errstate(invalid="ignore"):
+        se = _or_else(given["se"], np.sqrt(covariance[:, diagonal, diagonal]))
+    covariance[:, diagonal, diagonal] = se**2
+    df = np.pad(rule_df, ((0, 0), (0, len(names) - width)), constant_values=np.inf)
+    df = np.where(np.isnan(given["estimate"]), np.nan, _or_else(given["df"], df))
+    wald = wald_columns(given["estimate"], se, df, list(kinds.values()), info.inference.confidence)
+    columns = {"estimate": given["estimate"], "se": se, "df": df}
+    for column, values in zip(("lower", "upper", "p_value"), wald, strict=True):
+        columns[column] = _or_else(given[column], values)
+
+    count = len(answers)
+    of_model = Fits(
+        status=np.array([answer.status for answer in answers], dtype=np.int64),
+        boundary=np.array([answer.boundary for answer in answers]),
+        llf=np.array([answer.llf for answer in answers]),
+        integration=np.full(count, Integration.OUTSIDE, dtype=np.int64),
+        nodes=np.full(count, nodes_of(info.method) if isinstance(analysis.method, str) else 0),
+        change=np.full(count, np.nan),
+        iterations=np.array([answer.iterations for answer in answers], dtype=np.int64),
+        **{column: values[:, :width] for column, values in columns.items()},
+    )
+    reported = analysis.report(of_model, covariance[:, :width, :width])
+    # An estimand that the fitter gives by name is not worked out from the parameters.
+    shown = [names.index(name) for name in info.parameters]
+    direct = ~np.isnan(given["estimate"][:, shown])
+    final = {
+        column: np.where(direct, values[:, shown], getattr(reported, column))
+        for column, values in columns.items()
+    }
+    return replace(of_model, **final)
+
+
+def _covariance(answer: Answer, names: list[str]) -> Floats:
+    matrix = np.full((len(names), len(names)), np.nan)
+    if answer.covariance:
+        given, values = answer.covariance
+        theirs = [position for position, name in enumerate(given) if name in names]
+        ours = [names.index(given[position]) for position in theirs]
+        matrix[np.ix_(ours, ours)] = values[np.ix_(theirs, theirs)]
+    return matrix
+
+
+def _or_else(values: Floats, others: Floats) -> Floats:
+    return np.where(np.isnan(values), others, values)

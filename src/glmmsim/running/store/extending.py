@@ -1,0 +1,186 @@
+"""Fit a plan to what a store holds, by content, or refuse it for mixing unlike results."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from itertools import count
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.model.columns import Factor
+from glmmsim.running.store.chunks import Chunk
+from glmmsim.running.store.differences import differences, study_differences
+from glmmsim.running.store.manifest import Manifest, StoredScenario, plain
+from glmmsim.running.versions import NUMERICS
+from glmmsim.study.plan import Plan
+from glmmsim.study.scenario import Scenario
+
+_MOST_DIFFERENCES_LISTED = 8
+
+
+def extended_manifest(
+    earlier: Manifest | None,
+    chunks: list[Chunk],
+    plan: Plan,
+    versions: dict[str, str],
+    directory: Path,
+) -> Manifest:
+    """The plan's scenarios and methods, followed by all others that have results."""
+    held = list(_with_results(earlier.scenarios, chunks)) if earlier else []
+    matches: dict[int, StoredScenario] = {}
+    history = []
+    if earlier and held:
+        _check_settings(earlier, held, plan, versions, directory)
+        matches = _match(held, plan)
+        _check_scenarios(earlier, held, matches, plan, directory)
+        history = earlier.versions
+    new_ids = count(max((stored.id for stored in held), default=0) + 1)
+    scenarios = []
+    for scenario in plan.scenarios:
+        stored = matches.get(scenario.info.number)
+        entry = _entry(scenario, stored.id if stored else next(new_ids))
+        scenarios.append(_joined(entry, stored, directory) if stored else entry)
+    for stored in _unclaimed(held, matches):
+        info = replace(stored.info, number=len(scenarios) + 1)
+        scenarios.append(replace(stored, info=info, asked=0))
+    return Manifest(
+        store=earlier.store if earlier and held else uuid.uuid4().hex,
+        numerics=NUMERICS,
+        title=plan.title,
+        seed=plan.seed,
+        replicates=plan.replicates,
+        fitting=plan.rule,
+        study_file=plan.study_file,
+        study=plan.keys,
+        versions=history if versions in history else [*history, versions],
+        scenarios=tuple(scenarios),
+    )
+
+
+def _with_results(
+    scenarios: Iterable[StoredScenario], chunks: list[Chunk]
+) -> Iterator[StoredScenario]:
+    """What was asked for but never computed binds a later study to nothing."""
+    computed: dict[int, set[str]] = {}
+    for chunk in chunks:
+        computed.setdefault(chunk.scenario_id, set()).update(chunk.methods)
+    for stored in scenarios:
+        if stored.id in computed:
+            methods = tuple(m for m in stored.info.methods if m.name in computed[stored.id])
+            keys = {method.name: stored.method_keys[method.name] for method in methods}
+            yield replace(stored, info=replace(stored.info, methods=methods), method_keys=keys)
+
+
+def _entry(scenario: Scenario, identity: int) -> StoredScenario:
+    keys = {analysis.info.name: analysis.key for analysis in scenario.analyses}
+    columns = scenario.generate(1, 1).columns
+    values = (columns[name] for name in sorted(columns))
+    arrays = (column.codes if isinstance(column, Factor) else column for column in values)
+    # Weighted by position, so that a shuffle shows too.
+    sums = [float(np.nansum(np.abs(array * np.arange(1.0, len(array) + 1)))) for array in arrays]
+    return StoredScenario(identity, scenario.key, sums, scenario.info, keys, len(keys))
+
+
+def _joined(entry: StoredScenario, stored: StoredScenario, directory: Path) -> StoredScenario:
+    new, old = (np.array(one.fingerprint, dtype=float) for one in (entry, stored))
+    if new.shape != old.shape or not np.allclose(new, old, rtol=1e-9, atol=0):
+        cause = f"numerics: this installation generates other data for scenario {entry.info.number}"
+        _refuse(directory, [cause])
+    others = (method for method in stored.info.methods if method.name not in entry.method_keys)
+    info = replace(entry.info, methods=(*entry.info.methods, *others))
+    return replace(entry, info=info, method_keys=stored.method_keys | entry.method_keys)
+
+
+def _check_settings(
+    earlier: Manifest,
+    held: list[StoredScenario],
+    plan: Plan,
+    versions: dict[str, str],
+    directory: Path,
+) -> None:
+    before = {
+        "seed": earlier.seed,
+        "numerics": earlier.numerics,
+        "fitting": asdict(earlier.fitting),
+    }
+    after = {"seed": plan.seed, "numerics": NUMERICS, "fitting": asdict(plan.rule)}
+    methods = (method.method for stored in held for method in stored.info.methods)
+    if "lme4" in versions and any(method.startswith("lme4:") for method in methods):
+        used = [one["lme4"] for one in earlier.versions if "lme4" in one]
+        before["lme4's version"], after["lme4's version"] = used[-1], versions["lme4"]
+    if found := differences(before, after):
+        _refuse(directory, found)
+
+
+def _match(held: list[StoredScenario], plan: Plan) -> dict[int, StoredScenario]:
+    """By scenario number, the stored scenario with the same data and no method redefined."""
+    free: dict[str, list[StoredScenario]] = {}
+    for stored in held:
+        free.setdefault(stored.key, []).append(stored)
+    matches: dict[int, StoredScenario] = {}
+    # Scenarios can share their data, and then the one that has kept its label has first claim.
+    for needs_label in (True, False):
+        for scenario in plan.scenarios:
+            for stored in free.get(scenario.key, []):
+                if (
+                    scenario.info.number not in matches
+                    and (not needs_label or _same_label(stored, scenario))
+                    and not _redefined(stored, scenario)
+                ):
+                    matches[scenario.info.number] = stored
+                    free[scenario.key].remove(stored)
+                    break
+    return matches
+
+
+def _same_label(stored: StoredScenario, scenario: Scenario) -> bool:
+    info = scenario.info
+    return stored.info.name == info.name and stored.info.varied == plain(info.varied)
+
+
+def _redefined(stored: StoredScenario, scenario: Scenario) -> list[str]:
+    """The methods that have kept their names, but not their meanings or true values."""
+    truths = {method.name: plain(method.truth) for method in stored.info.methods}
+    return [
+        name
+        for analysis in scenario.analyses
+        if (name := analysis.info.name) in truths
+        and (stored.method_keys[name], truths[name]) != (analysis.key, plain(analysis.info.truth))
+    ]
+
+
+def _unclaimed(
+    held: list[StoredScenario], matches: dict[int, StoredScenario]
+) -> list[StoredScenario]:
+    claimed = {stored.id for stored in matches.values()}
+    return [stored for stored in held if stored.id not in claimed]
+
+
+def _check_scenarios(
+    earlier: Manifest,
+    held: list[StoredScenario],
+    matches: dict[int, StoredScenario],
+    plan: Plan,
+    directory: Path,
+) -> None:
+    """A scenario is changed, not added, if it takes a stored one's label or none is kept."""
+    unclaimed = _unclaimed(held, matches)
+    added = [scenario for scenario in plan.scenarios if scenario.info.number not in matches]
+    changed = [(old, new) for new in added for old in unclaimed if _same_label(old, new)]
+    if not changed and not matches:
+        changed = [(held[0], added[0])]
+    if changed:
+        stored, scenario = changed[0]
+        methods = _redefined(stored, scenario) if stored.key == scenario.key else []
+        _refuse(directory, study_differences(earlier, stored, plan, scenario, methods))
+
+
+def _refuse(directory: Path, found: list[str]) -> NoReturn:
+    listed = "".join(f"\n  {line}" for line in found[:_MOST_DIFFERENCES_LISTED])
+    raise GlmmsimError(
+        f"{directory} holds results that this run must not be mixed with:{listed}\n"
+        "Nothing was overwritten. Undo the change, or choose another folder."
+    )

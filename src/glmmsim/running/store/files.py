@@ -1,0 +1,76 @@
+"""Claim a folder, and put files into it whole or not at all."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from glmmsim.errors import GlmmsimError
+
+MANIFEST = "glmmsim.json"
+_LOCK = ".glmmsim-lock"
+_PARTIAL = ".glmmsim-partial-"
+_LEFT_BY_FILE_BROWSERS = (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+@contextmanager
+def claimed(directory: Path) -> Iterator[None]:
+    """Be the only writer of a store or an empty folder. The system frees a dead process's claim."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(directory / _LOCK)
+    try:
+        _refuse_foreign_files(directory)
+        directory.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise GlmmsimError(
+            f"Another run is writing to {directory}. Wait for it, or choose another folder."
+        ) from error
+    except OSError as error:
+        raise GlmmsimError(f"Cannot use {directory} for results: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _refuse_foreign_files(directory: Path) -> None:
+    names = sorted(path.name for path in directory.iterdir()) if directory.exists() else []
+    foreign = [name for name in names if not name.startswith((_LOCK, _PARTIAL))]
+    foreign = [name for name in foreign if name not in _LEFT_BY_FILE_BROWSERS]
+    if foreign and MANIFEST not in names:
+        raise GlmmsimError(
+            f"{directory} holds other files, such as {foreign[0]!r}, and no {MANIFEST}. "
+            "Choose a new or empty folder."
+        )
+
+
+def write_whole(directory: Path, contents: Mapping[str, bytes], durable: bool = False) -> None:
+    """Write every file under a hidden name, and then rename each in turn.
+
+    A `durable` file survives a power cut. Chunks need not: their checksums would show the harm.
+    """
+    partial = {name: directory / f"{_PARTIAL}{index}" for index, name in enumerate(contents)}
+    try:
+        for name, content in contents.items():
+            with partial[name].open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+        for name, path in partial.items():
+            (directory / name).parent.mkdir(exist_ok=True)
+            path.replace(directory / name)
+    except OSError as error:
+        for path in partial.values():
+            with suppress(OSError):
+                path.unlink()
+        raise cannot_write(directory, error) from error
+
+
+def cannot_write(directory: Path, error: OSError) -> GlmmsimError:
+    return GlmmsimError(
+        f"Cannot write to {directory}: {error.strerror}. The replicates stored so far are safe. "
+        "Put that right, and the same command will go on from them."
+    )

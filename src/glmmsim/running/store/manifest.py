@@ -1,0 +1,125 @@
+"""The manifest: what a store's chunks are results of."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.methods import FittingRule, Inference
+from glmmsim.model.parameters import Kind
+from glmmsim.records import MethodInfo, ScenarioInfo, StudyInfo
+from glmmsim.running.store.files import MANIFEST, write_whole
+
+FORMAT = 1
+SCENARIOS = "scenarios.json"
+
+
+@dataclass(frozen=True)
+class StoredScenario:
+    id: int
+    """What the chunks call it. Unlike its number, this stays when a study is reordered."""
+    key: str
+    fingerprint: list[float]
+    """Sums over replicate 1's data, to notice if new libraries draw other random numbers."""
+    info: ScenarioInfo
+    """With every method that was ever asked for, those of the latest study first."""
+    method_keys: dict[str, str]
+    asked: int
+    """How many of those methods the latest study has. 0 if it has dropped this scenario."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    store: str
+    """A random name that each of its chunks repeats."""
+    numerics: int
+    title: str
+    seed: int
+    replicates: int
+    fitting: FittingRule
+    study_file: str | None
+    study: dict[str, Any]
+    versions: list[dict[str, str]]
+    """Each set of library versions that has written to the store."""
+    scenarios: tuple[StoredScenario, ...]
+    """Those of the latest study first, in its order."""
+
+    def study_info(self, scenarios: tuple[ScenarioInfo, ...], replicates: int) -> StudyInfo:
+        used: dict[str, dict[str, None]] = {}
+        for versions in self.versions:
+            for library, version in versions.items():
+                used.setdefault(library, {})[version] = None
+        joined = {library: " and ".join(versions) for library, versions in used.items()}
+        return StudyInfo(
+            self.title, self.seed, replicates, self.fitting, scenarios, joined, self.study_file
+        )
+
+
+def plain(value: Any) -> Any:
+    """As strict JSON holds it: lists for tuples, and text for numbers that are not finite."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_manifest(directory: Path, manifest: Manifest) -> None:
+    listing = [
+        {"scenario_id": one.id, "scenario": one.info.number, "name": one.info.name}
+        | one.info.varied
+        for one in manifest.scenarios
+    ]
+    documents = {MANIFEST: {"format": FORMAT, **asdict(manifest)}, SCENARIOS: listing}
+    encoded = {name: json.dumps(plain(data), indent=1).encode() for name, data in documents.items()}
+    write_whole(directory, encoded, durable=True)
+
+
+def read_manifest(directory: Path) -> Manifest:
+    path = directory / MANIFEST
+    try:
+        document = json.loads(path.read_bytes())
+        number = int(document.pop("format"))
+        if number == FORMAT:
+            return _manifest(document)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        cause = f"it has no {MANIFEST}" if directory.is_dir() else "there is no such folder"
+        raise GlmmsimError(f"{directory} holds no stored run: {cause}.") from error
+    except OSError as error:
+        raise GlmmsimError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise GlmmsimError(
+            f"{path} is damaged ({error}). Restore it from a copy, or choose another folder."
+        ) from error
+    raise GlmmsimError(
+        f"{directory} is in store format {number}, and this glmmsim reads format {FORMAT}. "
+        "Upgrade glmmsim to open a newer store."
+    )
+
+
+def _manifest(document: dict[str, Any]) -> Manifest:
+    scenarios = tuple(
+        StoredScenario(**one | {"info": _scenario_info(one["info"])})
+        for one in document["scenarios"]
+    )
+    return Manifest(
+        **document | {"fitting": FittingRule(**document["fitting"]), "scenarios": scenarios}
+    )
+
+
+def _scenario_info(entry: dict[str, Any]) -> ScenarioInfo:
+    return ScenarioInfo(**entry | {"methods": tuple(map(_method_info, entry["methods"]))})
+
+
+def _method_info(entry: dict[str, Any]) -> MethodInfo:
+    inference = Inference(**entry["inference"])
+    typed = {
+        "inference": replace(inference, df=inference.df and float(inference.df)),
+        "parameters": tuple(entry["parameters"]),
+        "kinds": tuple(map(Kind, entry["kinds"])),
+        "truth": tuple(map(float, entry["truth"])),
+    }
+    return MethodInfo(**entry | typed)

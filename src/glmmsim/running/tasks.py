@@ -1,0 +1,99 @@
+"""Cut the missing replicates into tasks that each take a fraction of a second."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from time import perf_counter
+
+from glmmsim.fitting.methods import FittingRule
+from glmmsim.records import ScenarioRecords
+from glmmsim.running.loop import loaded, run_chunk
+from glmmsim.study.analysis import Analysis
+from glmmsim.study.scenario import Scenario
+
+# Enough to spread the cost of a call, and few enough to stay in the processor's cache.
+_ROWS_PER_CALL = 200_000
+# A first replicate can fail at once, and so make all the others look cheap.
+_MOST_GROWTH = 32
+
+
+@dataclass(frozen=True)
+class Task:
+    scenario: Scenario
+    analyses: tuple[Analysis, ...]
+    replicates: range
+    keeps_features: bool = True
+    """False where a store already holds these replicates' features."""
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Equal for tasks whose replicates cost the same."""
+        return self.scenario.info.number, *(analysis.info.name for analysis in self.analyses)
+
+    @property
+    def work(self) -> int:
+        """A rough measure of its cost."""
+        return len(self.replicates) * max(1, self.scenario.rows) * max(1, len(self.analyses))
+
+    def over(self, replicates: range) -> "Task":
+        return Task(self.scenario, self.analyses, replicates, self.keeps_features)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    chunks: list[ScenarioRecords]
+    seconds: float
+    typical: bool
+    """False if the time included compiling or importing."""
+
+
+def run_task(task: Task, rule: FittingRule) -> Outcome:
+    before, started = loaded(), perf_counter()
+    count = len(task.replicates)
+    calls = -(-count // max(1, _ROWS_PER_CALL // max(1, task.scenario.rows)))
+    chunks = []
+    for call in range(calls):
+        part = task.replicates[count * call // calls : count * (call + 1) // calls]
+        chunks.append(run_chunk(task.scenario, part.start, len(part), rule, task.analyses))
+    return Outcome(chunks, perf_counter() - started, loaded() == before)
+
+
+class Agenda:
+    """The work that is left. Each task is sized by the time that the last of its kind took."""
+
+    def __init__(self, missing: Iterable[Task]) -> None:
+        self.waiting = deque(missing)
+        self.total = sum(len(task.replicates) for task in self.waiting)
+        self.done = 0
+        self._work_left = sum(task.work for task in self.waiting)
+        self._work_timed, self._seconds_timed = 0, 0.0
+        self._last: dict[object, tuple[int, float]] = {}
+
+    def take(self, seconds: float) -> Task:
+        """The next task, which should take about this long."""
+        whole = self.waiting.popleft()
+        size = 1
+        if whole.kind in self._last:
+            count, taken = self._last[whole.kind]
+            size = max(1, int(count * seconds / max(taken, seconds / _MOST_GROWTH)))
+        if size < len(whole.replicates):
+            self.waiting.appendleft(whole.over(whole.replicates[size:]))
+        return whole.over(whole.replicates[:size])
+
+    def finish(self, task: Task, outcome: Outcome) -> None:
+        self.done += len(task.replicates)
+        self._work_left -= task.work
+        self._last[task.kind] = len(task.replicates), outcome.seconds
+        if outcome.typical:
+            self._work_timed += task.work
+            self._seconds_timed += outcome.seconds
+
+    def start_small(self) -> None:
+        """New workers do their first task twice, so let it be short."""
+        self._last.clear()
+
+    def seconds_left(self, evidence: float) -> float:
+        """On one core; 0 until `evidence` seconds of work have been timed."""
+        if self._seconds_timed < evidence:
+            return 0.0
+        return self._work_left * self._seconds_timed / self._work_timed

@@ -1,0 +1,132 @@
+"""Worker processes on this machine.
+
+Each of joblib's processes gets a pipe of its own. In joblib's pool they share one, so a worker
+that is killed while it sends a large result leaves the parent waiting for ever.
+"""
+
+import os
+import pickle
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+from joblib.externals.loky.backend import get_context
+
+from glmmsim.errors import GlmmsimError
+
+_ATTEMPTS = 4
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class LocalWorkers:
+    """Up to `size` processes, each minded by a thread that replaces it if it dies."""
+
+    task_seconds = 0.25
+
+    def __init__(self, size: int, note: Callable[[str], None]) -> None:
+        self._size, self._note = size, note
+        self._threads = ThreadPoolExecutor(size)
+        self._workers: dict[int, tuple[Any, Connection]] = {}
+        self._starting = threading.Lock()
+        self._closed = False
+
+    def size(self) -> int:
+        return self._size
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self._threads.submit(self._call, pack(function, arguments))
+
+    def close(self) -> None:
+        with self._starting:
+            self._closed = True
+            for process, _ in self._workers.values():
+                process.terminate()
+        self._threads.shutdown(cancel_futures=True)
+        for process, pipe in self._workers.values():
+            pipe.close()
+            process.join()
+
+    def _call(self, request: bytes) -> Any:
+        for attempt in range(_ATTEMPTS):
+            process, pipe = self._own_worker(replace=attempt > 0)
+            try:
+                pipe.send_bytes(request)
+                result, error = pipe.recv()
+            except (EOFError, OSError):
+                pipe.close()
+                process.join()
+                continue
+            if error is not None:
+                raise error
+            return result
+        raise GlmmsimError(
+            f"A worker process died {_ATTEMPTS} times on the same replicates (exit code "
+            f"{process.exitcode}). If memory ran out, use fewer jobs."
+        )
+
+    def _own_worker(self, replace: bool) -> tuple[Any, Connection]:
+        thread = threading.get_ident()
+        with self._starting:
+            if self._closed:
+                raise RuntimeError("The workers have been stopped.")
+            if replace:
+                self._note("A worker process died. Its replicates go to a new one.")
+            if replace or thread not in self._workers:
+                ours, theirs = Pipe()
+                arguments = (theirs, os.getpid())
+                process = get_context("loky").Process(None, _serve, args=arguments, env=_ONE_THREAD)
+                process.start()
+                theirs.close()
+                self._workers[thread] = process, ours
+            return self._workers[thread]
+
+
+def pack(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
+    """A call as bytes. Functions from a script or notebook travel whole."""
+    try:
+        return cloudpickle.dumps((function, arguments))
+    except (TypeError, pickle.PicklingError) as error:
+        raise GlmmsimError(
+            f"A method's function cannot be sent to other processes ({error}). Run with jobs=1."
+        ) from error
+
+
+def unpack_and_call(request: bytes) -> Any:
+    try:
+        function, arguments = pickle.loads(request)
+    except (ImportError, AttributeError) as error:
+        raise GlmmsimError(f"A worker cannot load the code that it was sent: {error}") from error
+    return function(*arguments)
+
+
+def _serve(pipe: Connection, parent: int) -> None:
+    # Ctrl-C reaches every process of the terminal's job. The parent decides what happens next.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_if_orphaned, args=(parent,), daemon=True).start()
+    try:
+        while True:
+            pipe.send(_answer(pipe.recv_bytes()))
+    except (EOFError, OSError):
+        return
+
+
+def _answer(request: bytes) -> tuple[Any, Exception | None]:
+    try:
+        return unpack_and_call(request), None
+    except GlmmsimError as error:
+        return None, error
+    except Exception:
+        return None, RuntimeError(f"A worker failed:\n{traceback.format_exc()}")
+
+
+def _exit_if_orphaned(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
