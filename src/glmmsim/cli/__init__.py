@@ -11,7 +11,7 @@ import typer
 from glmmsim import __version__
 from glmmsim.cli import dataset, fit, report, run
 from glmmsim.errors import GlmmsimError
-from glmmsim.running.progress import tell
+from glmmsim.notices import tell
 
 _BAD_INPUT = 2
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from glmmsim.running.progress import tell
+from glmmsim.notices import tell
 
 
 class Format(StrEnum):

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from glmmsim.running.progress import TerminalProgress, tell
+from glmmsim.notices import tell
+from glmmsim.running.progress import TerminalProgress
 
 if TYPE_CHECKING:
     from glmmsim.records import ScenarioInfo
@@ -54,18 +55,23 @@ def run(
 
 def _describe(scenarios: Sequence["ScenarioInfo"]) -> None:
     """The first scenario in full, and what the truth implies for the next few."""
-    from glmmsim.report.terminal import printable
+    from glmmsim.report.escaping import one_line
 
     width = min(get_terminal_size().columns, 100)
     for info in scenarios[:_MOST_SCENARIOS_DESCRIBED]:
-        lines = [f"Scenario {info.number}: {info.name}"] if len(scenarios) > 1 else []
+        lines = [one_line(f"Scenario {info.number}: {info.name}")] if len(scenarios) > 1 else []
         for heading, text in info.description.items():
             differs = text != scenarios[0].description.get(heading)
             if info.number == 1 or (differs and heading.startswith(("ICC", "Marginal"))):
                 indent = "  " if len(scenarios) > 1 else ""
-                lines += textwrap.wrap(f"{heading}: {text}", width, indent, indent + "  ")
+                lines += textwrap.wrap(
+                    one_line(f"{heading}: {text}"),
+                    width,
+                    initial_indent=indent,
+                    subsequent_indent=indent + "  ",
+                )
         for line in lines:
-            print(printable(line))
+            print(line)
     if len(scenarios) > _MOST_SCENARIOS_DESCRIBED:
         print(f"The report describes all {len(scenarios)} scenarios.")
     print(flush=True)

@@ -1,19 +1,14 @@
 """What a run says on standard error while it works."""
 
-import re
 import sys
 from time import monotonic
 
-# A name from a user's file must not be able to send the terminal a command.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from glmmsim.notices import tell
+
 _BAR_WIDTH = 20
 
 
-def tell(message: str) -> None:
-    print(_CONTROL.sub(lambda found: repr(found[0])[1:-1], message), file=sys.stderr, flush=True)
-
-
-def duration(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     if seconds < 10:
         return f"{seconds:.2g} s"
     if seconds < 120:
@@ -66,7 +61,7 @@ class TerminalProgress(Progress):
         self._shown = True
         line = f"{done:,} of {total:,} replicates"
         if working > 2:
-            line += f", about {duration(max(1, round(working * (total - done) / done)))} left"
+            line += f", about {_duration(max(1, round(working * (total - done) / done)))} left"
         if self._redraws:
             filled = _BAR_WIDTH * done // total
             self._draw(f"[{'#' * filled:<{_BAR_WIDTH}}] {line}")
@@ -77,7 +72,7 @@ class TerminalProgress(Progress):
     def close(self) -> None:
         self._draw("")
         if self._shown and self._total:
-            taken = duration(monotonic() - self._started)
+            taken = _duration(monotonic() - self._started)
             tell(f"Fitted {self._done:,} of {self._total:,} replicates in {taken}.")
 
     def _draw(self, line: str) -> None:
