@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from glmmsim.reading.options import MISSING, FileOptions
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -22,7 +24,9 @@ MethodName = Annotated[str, typer.Option(help="auto, laplace, gh:K, agq:K, bench
 Separator = Annotated[
     str | None, typer.Option(help="The character between cells, or 'tab'. Found if not given.")
 ]
-Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , Found if not given.")]
+Decimal = Annotated[
+    str | None, typer.Option(help="The decimal mark, '.' or ','. Found if not given.")
+]
 HeaderRow = Annotated[
     int | None, typer.Option(help="The row of column names, from 1. Found if not given.")
 ]
@@ -37,6 +41,24 @@ Missing = Annotated[
 Order = Annotated[
     str | None, typer.Option(help="An ordinal outcome's values from low to high, with commas.")
 ]
+
+
+def file_options(
+    separator: str | None,
+    decimal: str | None,
+    header_row: int | None,
+    sheet: str | None,
+    encoding: str | None,
+    missing: list[str] | None,
+) -> FileOptions:
+    return FileOptions(
+        "\t" if separator in ("tab", "\\t") else separator,
+        decimal,
+        header_row,
+        sheet,
+        encoding or FileOptions.encoding,
+        tuple(missing or MISSING),
+    )
 
 
 def read_data(
@@ -56,16 +78,8 @@ def read_data(
 
     parsed = parse_formula(formula)
 
-    from glmmsim.reading.options import MISSING, FileOptions
     from glmmsim.reading.tables import read_table, with_ordered_outcome
 
-    options = FileOptions(
-        "\t" if separator in ("tab", "\\t") else separator,
-        decimal,
-        header_row,
-        sheet,
-        encoding or FileOptions.encoding,
-        tuple(missing or MISSING),
-    )
+    options = file_options(separator, decimal, header_row, sheet, encoding, missing)
     table = read_table(data, options, parsed)
     return table if order is None else with_ordered_outcome(table, parsed, order.split(","))

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from glmmsim.formula.values import as_factor, label_of
 from glmmsim.model.batch import Batch
 from glmmsim.model.columns import Column, Columns, Factor, row_error
 from glmmsim.model.families import Family, Support
-from glmmsim.model.groups import cluster_ranks, serves_as_codes
+from glmmsim.model.groups import cluster_ranks, codes_of, serves_as_codes
 from glmmsim.model.matrices import Regressor, fill_matrix, regressors_of
 from glmmsim.model.parameters import Model, RandomTerm
 
@@ -27,7 +27,10 @@ Levels = tuple[str, ...] | None
 
 
 class Design(NamedTuple):
-    """All of a `Batch` that is known before the response."""
+    """All of a `Batch` that is known before the response.
+
+    The arrays may share memory with each other and with the columns, so nothing writes to them.
+    """
 
     trials: Floats
     offset: Floats
@@ -65,16 +68,19 @@ class Coding:
             columns = {name: _repeated(columns[name], rows) for name in used}
         if starts is not None and starts[-1] != rows:
             starts = None
-        trials = np.empty(rows)
-        trials[:] = _finite(formula.trials, columns) if formula.trials else 1.0
-        groups = np.empty((len(formula.random), rows), dtype=np.int64)
-        for out, part, direct in zip(groups, formula.random, self.ids_are_codes, strict=True):
-            ids = [evaluate(variable.expression, columns) for variable in part.group]
-            if direct and serves_as_codes(ids[0]):
-                out[:] = ids[0].codes if isinstance(ids[0], Factor) else ids[0]
-            else:
-                out[:] = cluster_ranks(ids, starts)
-        return Design(trials, *self.predictors(columns, rows), groups)
+        offset, fixed, effects = self.predictors(columns, rows)
+        if formula.trials:
+            trials = np.empty(rows)
+            trials[:] = _finite(formula.trials, columns)
+        else:
+            trials = fixed[0] if self.fixed and not self.fixed[0].pieces else np.ones(rows)
+        terms = []
+        for part, direct in zip(formula.random, self.ids_are_codes, strict=True):
+            ids = [_cluster_ids(variable.expression, columns) for variable in part.group]
+            as_given = direct and serves_as_codes(ids[0])
+            terms.append(codes_of(ids[0]) if as_given else cluster_ranks(ids, starts))
+        groups = terms[0][None] if len(terms) == 1 else np.reshape(terms, (len(terms), rows))
+        return Design(trials, offset, fixed, effects, np.require(groups, np.int64, ["C", "W"]))
 
     def predictors(self, columns: Columns, rows: int) -> tuple[Floats, Floats, Floats]:
         """The offset, and the fixed and random effects' columns."""
@@ -87,11 +93,10 @@ class Coding:
             else _level_codes(variable.expression, columns, levels)
             for variable, levels in zip(self.formula.covariates, self.levels, strict=True)
         ]
-        return (
-            offset,
-            fill_matrix(self.fixed, values, rows),
-            fill_matrix(self.effects, values, rows),
-        )
+        fixed = fill_matrix(self.fixed, values, rows)
+        if self.effects == self.fixed[: len(self.effects)]:
+            return offset, fixed, fixed[: len(self.effects)]
+        return offset, fixed, fill_matrix(self.effects, values, rows)
 
     def response(self, columns: Columns) -> Floats:
         if self.model.family.support is Support.CATEGORIES:
@@ -196,7 +201,7 @@ def _repeated(column: Column, rows: int) -> Column:
         return column
     if isinstance(column, Factor):
         return Factor(np.tile(column.codes, rows // len(column)), column.levels)
-    return np.tile(column, rows // len(column))
+    return cast(Column, np.tile(column, rows // len(column)))
 
 
 def _finite(expression: Expression, columns: Columns) -> np.ndarray:
@@ -215,6 +220,11 @@ def _finite(expression: Expression, columns: Columns) -> np.ndarray:
         where = f" where {' and '.join(inputs)}" if inputs else ""
         raise row_error(f"{expression.label!r} is {state}{where}", row)
     return values
+
+
+def _cluster_ids(expression: Expression, columns: Columns) -> Column:
+    ids = evaluate(expression, columns)
+    return ids if isinstance(ids, Factor) or ids.dtype.kind != "f" else _finite(expression, columns)
 
 
 def _level_codes(expression: Expression, columns: Columns, levels: tuple[str, ...]) -> Ints:

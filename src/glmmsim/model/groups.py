@@ -8,9 +8,13 @@ from glmmsim.arrays import Ints
 from glmmsim.formula.values import Column, Factor, distinct
 
 
+def codes_of(ids: Column) -> np.ndarray:
+    return ids.codes if isinstance(ids, Factor) else ids
+
+
 def serves_as_codes(ids: Column) -> bool:
     """Whether ids are small enough to index the clusters as they stand."""
-    codes = ids.codes if isinstance(ids, Factor) else ids
+    codes = codes_of(ids)
     if codes.dtype.kind == "f":
         return False
     return not len(codes) or bool(codes.min() >= 0 and codes.max() <= 4 * len(codes) + 1024)
@@ -18,26 +22,33 @@ def serves_as_codes(ids: Column) -> bool:
 
 def cluster_ranks(ids: Sequence[Column], starts: Ints | None = None) -> Ints:
     """Number each data set's combinations of ids from 0, in sorted order, without gaps."""
-    columns = [column.codes if isinstance(column, Factor) else column for column in ids]
-    if not len(columns[0]):
+    columns = [codes_of(column) for column in ids]
+    rows = len(columns[0])
+    if not rows:
         return np.zeros(0, dtype=np.int64)
-    if starts is None or len(starts) == 2:
-        ranks = distinct(columns[0])[1]
-        for column in columns[1:]:
-            ranks = _refine(ranks, column)
+    if len(columns) == 1 and (starts is None or len(starts) == 2):
+        return distinct(columns[0])[1]
+    firsts = np.zeros(1, dtype=np.int64) if starts is None else starts[:-1][np.diff(starts) > 0]
+    if (ranks := _ranks_if_sorted(columns, firsts)) is not None:
         return ranks
-    sizes = np.diff(starts)
+    sizes = np.diff(firsts, append=rows)
     ranks = np.repeat(np.arange(len(sizes)), sizes)
     for column in columns:
-        ranks = _refine(ranks, column)
-    lowest = np.minimum.reduceat(ranks, starts[:-1][sizes > 0])
-    return ranks - np.repeat(lowest, sizes[sizes > 0])
+        values, codes = distinct(column)
+        ranks = distinct(ranks * len(values) + codes)[1]
+    return ranks - np.repeat(np.minimum.reduceat(ranks, firsts), sizes)
 
 
-def _refine(ranks: Ints, column: np.ndarray) -> Ints:
-    """Ranks of the pairs (rank, value)."""
-    codes = column if serves_as_codes(column) else distinct(column)[1]
-    pairs = ranks * (int(codes.max()) + 1) + codes
-    steps = np.diff(pairs, prepend=pairs[0])
-    # Generated designs come in order, which spares a sort.
-    return np.cumsum(steps > 0) if steps.min() >= 0 else distinct(pairs)[1]
+def _ranks_if_sorted(columns: Sequence[np.ndarray], firsts: Ints) -> Ints | None:
+    """Generated designs come in order, so a rank is the count of changes so far."""
+    rises = np.zeros(len(columns[0]), dtype=bool)
+    tied = ~rises
+    for column in columns:
+        rises[1:] |= tied[1:] & (column[1:] > column[:-1])
+        tied[1:] &= column[1:] == column[:-1]
+    rises[firsts], tied[firsts] = False, True
+    if not (rises | tied).all():
+        return None
+    steps = rises.astype(np.int64)
+    steps[firsts[1:]] = -np.add.reduceat(steps, firsts)[:-1]
+    return np.cumsum(steps, out=steps)

@@ -13,6 +13,7 @@ from glmmsim.formula.terms import Term, Terms, Variable, term_label
 from glmmsim.model.parameters import INTERCEPT
 
 MOST_COLUMNS = 2000
+MOST_CELLS = 1_000_000_000
 
 
 class Piece(NamedTuple):
@@ -76,6 +77,11 @@ def regressors_of(
 
 def fill_matrix(regressors: Sequence[Regressor], values: Sequence[np.ndarray], rows: int) -> Floats:
     """Shape (regressors, rows), from each covariate's numbers or level codes."""
+    if len(regressors) * rows > MOST_CELLS:
+        raise GlmmsimError(
+            f"{len(regressors):,} coefficients by {rows:,} rows is past the limit of "
+            f"{MOST_CELLS:,} numbers in a model matrix."
+        )
     matrix = np.empty((len(regressors), rows))
     for out, (_, pieces, _) in zip(matrix, regressors, strict=True):
         parts = (values[i] if level is None else values[i] == level for i, level in pieces)

@@ -1,6 +1,7 @@
 """A column of cells, as text, to numbers, flags or labels."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from glmmsim.reading.layout import NUMBER, THOUSANDS
 
-Cells = pa.ChunkedArray
+Cells: TypeAlias = pa.ChunkedArray
 
 # Floats would merge whole numbers of this length, which are ids in any case.
 _LONG_ID = "^[0-9]{16,}$"
@@ -30,11 +31,19 @@ def typed_column(
         numbers = cells.cast(pa.int64())
     elif _all_match(cells, "(?i:true|false)"):
         return pc.equal(pc.utf8_lower(cells), "true").to_pandas()
+    elif _all_match(cells, "(?i:yes|no|y|n)"):
+        return _in_one_case(cells).to_pandas()
     else:
         numbers = _decimals(cells, marks, settle)
     if numbers is None or (holds_ids and _merges_ids(cells, numbers)):
         return cells.to_pandas()
     return numbers.to_pandas()
+
+
+def _in_one_case(cells: Cells) -> Cells:
+    """Each word as it is first spelt."""
+    spellings = pc.unique(cells)
+    return spellings.take(pc.index_in(pc.utf8_lower(cells), pc.utf8_lower(spellings)))
 
 
 def _decimals(cells: Cells, marks: str, settle: Callable[[str], str | None]) -> Cells | None:

@@ -32,23 +32,19 @@ class Times(Factor):
 
 def columns_of(data: Any, names: Iterable[str] | None = None) -> dict[str, Column]:
     """The named columns, or all. A missing number is NaN, and a missing level has the code -1."""
-    if isinstance(data, pd.DataFrame):
-        keys = data.columns.tolist()
-    elif isinstance(data, Mapping):
-        keys = list(data)
-    elif _is_polars(data) and hasattr(data, "get_column"):
-        keys = data.columns
-    else:
+    is_polars = _is_polars(data) and hasattr(data, "get_column")
+    if not (is_polars or isinstance(data, pd.DataFrame | Mapping)):
         kind = type(data).__name__
         raise GlmmsimError(f"The data must be a pandas or polars DataFrame or a dict, not {kind}.")
-    key_of = {str(key): key for key in keys}
+    keys = data.columns if is_polars else data.keys()
     columns = {}
-    for name in key_of if names is None else names:
-        if name not in key_of:
-            raise GlmmsimError(f"Unknown column {name!r}. {suggestion(name, key_of)}")
-        if len(key_of) < len(keys) and keys.count(key_of[name]) > 1:
+    for name in keys if names is None else names:
+        if name not in keys:
+            raise GlmmsimError(f"Unknown column {name!r}. {suggestion(name, map(str, keys))}")
+        values = data[name]
+        if isinstance(values, pd.DataFrame):
             raise GlmmsimError(f"More than one column is named {name!r}.")
-        columns[name] = _column(data[key_of[name]], name)
+        columns[str(name)] = _column(values, name)
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{name!r} has {len(column):,}" for name, column in columns.items())
         raise GlmmsimError(f"The columns differ in their numbers of rows: {lengths}.")
@@ -102,7 +98,7 @@ def _column(values: Any, name: str) -> Column:
         codes, uniques = pd.factorize(values.array if isinstance(values, pd.Series) else values)
     except (TypeError, NotImplementedError):
         raise GlmmsimError(f"Column {name!r} must hold numbers, text or categories.") from None
-    return _from_distinct(codes, uniques.tolist() if dtype.kind not in "mM" else list(uniques))
+    return _from_distinct(codes, list(uniques) if dtype.kind in "mM" else uniques.tolist())
 
 
 def _from_polars(series: Any) -> Any:
@@ -122,7 +118,9 @@ def _numbers(values: np.ndarray) -> Column:
         return values
     if values.dtype == np.uint64 and values.max(initial=0) >= 2**63:
         return as_factor(values)
-    return values.astype(np.float64 if values.dtype.kind == "f" else np.int64, copy=False)
+    if values.dtype.kind == "f":
+        return values.astype(np.float64, copy=False)
+    return values.astype(np.int64, copy=False)
 
 
 def _from_distinct(codes: Ints, values: list[Any]) -> Column:

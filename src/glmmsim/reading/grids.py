@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from python_calamine import CalamineWorkbook
 
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula import Formula
@@ -47,8 +48,6 @@ def read_text(path: Path, options: FileOptions, formula: Formula | None) -> pd.D
 
 def read_spreadsheet(path: Path, options: FileOptions, formula: Formula | None) -> pd.DataFrame:
     """The named sheet, or else the first that has the formula's columns."""
-    from python_calamine import CalamineWorkbook
-
     with CalamineWorkbook.from_path(path) as book:
         names = book.sheet_names
         if options.sheet is not None and options.sheet not in names:
@@ -57,8 +56,7 @@ def read_spreadsheet(path: Path, options: FileOptions, formula: Formula | None) 
             )
         faults = []
         for name in names if options.sheet is None else [options.sheet]:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            grid = [[_cell_text(cell) for cell in row] for row in rows]
+            grid = _sheet_cells(book, name, has_merges=path.suffix.lower() != ".ods")
             try:
                 sample = grid[: layout.SAMPLE_ROWS + (options.header_row or 0)]
                 at = _header_position(sample, options, formula)
@@ -103,6 +101,16 @@ def column_positions(header: Sequence[str], formula: Formula | None) -> dict[str
             raise GlmmsimError(f"More than one column is named {wanted!r}.")
         positions[wanted] = found[0]
     return positions
+
+
+def _sheet_cells(book: CalamineWorkbook, name: str, has_merges: bool) -> list[list[str]]:
+    """A cell that is merged down several rows gives its value to each of them."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=has_merges)
+    grid = [[_cell_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in (sheet.merged_cell_ranges or ()) if has_merges else ():
+        for row in grid[top + 1 : bottom + 1]:
+            row[left : left + 1] = grid[top][left : left + 1]
+    return grid
 
 
 def _point_or_open(example: str) -> str | None:

@@ -30,7 +30,7 @@ def stray_word(name: str, factor: Factor, advice: str) -> RowError:
 
 
 def check_meant_as_factor(name: str, factor: Factor, from_file: bool) -> None:
-    """Refuse a bare term that is text only by accident. `factor` has no unused levels."""
+    """Refuse a bare term that is text only by accident."""
     escape = f"If it is categorical, write factor({quote_name(name)})."
     if isinstance(factor, Times):
         raise GlmmsimError(f"Column {name!r} holds dates or times. Convert it to numbers. {escape}")
@@ -48,8 +48,8 @@ def check_meant_as_factor(name: str, factor: Factor, from_file: bool) -> None:
             raise _numbers_as_text(name, factor, from_file, escape)
         return
     is_coded_count = few and whole and all(map(_CLASS.fullmatch, words))
-    numeric_rows = np.bincount(factor.codes)[list(numbers)].sum()
-    is_mostly_words = len(numbers) <= len(words) and 2 * numeric_rows <= len(factor)
+    counts = np.bincount(factor.codes[factor.codes >= 0], minlength=len(factor.levels))
+    is_mostly_words = len(numbers) <= len(words) and 2 * counts[list(numbers)].sum() <= counts.sum()
     if not (is_coded_count or is_mostly_words):
         blank = "empty the cell, or name it with --missing" if from_file else "make it missing"
         raise stray_word(name, factor, f"Correct it, {blank}. {escape}")

@@ -77,9 +77,7 @@ def marks_shown(rows: Rows, missing: Collection[str]) -> set[str]:
 
 def settle_mark(example: str, separator: str, shown: set[str]) -> str | None:
     """The decimal mark for a column like 1.234 or 1,234, or None if the file leaves it open."""
-    if separator == "," and "." in example:
-        return "."
-    if len(shown) == 1:
-        return next(iter(shown))
     usual = "," if separator == ";" else "."
-    return usual if usual in example and not shown else None
+    if usual in example:
+        return usual if usual in shown or not shown else None
+    return next(iter(shown)) if len(shown) == 1 else None

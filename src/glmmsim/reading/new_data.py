@@ -52,7 +52,7 @@ def code_new_data(observed: Observed, data: Any, clusters: bool = True) -> NewDa
     if kept is None:
         return NewData(offset, fixed, effects, groups)
     new = NewData(
-        np.full(rows, np.nan), *(np.zeros((len(m), rows)) for m in (fixed, effects)), groups
+        np.full(rows, np.nan), np.zeros((len(fixed), rows)), np.zeros((len(effects), rows)), groups
     )
     new.offset[kept], new.fixed[:, kept], new.effects[:, kept] = offset, fixed, effects
     return new

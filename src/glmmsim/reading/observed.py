@@ -78,6 +78,12 @@ def prepare_data(formula: str, data: Any, family: Family) -> Observed:
     kept, missing = complete_rows(columns)
     if rows == 0:
         raise GlmmsimError("The data have no rows.")
+    # Before any row goes: a word in a row that is left out has still made its column text.
+    for variable in parsed.covariates:
+        name = variable.expression.name
+        if name and not variable.categorical and isinstance(column := columns[name], Factor):
+            with naming_rows(data, None):
+                check_meant_as_factor(name, column, is_from_file(data))
     if kept is not None:
         if not len(kept):
             counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
@@ -135,8 +141,6 @@ def _interpret_text(
         if name is None or not isinstance(column := columns[name], Factor):
             continue
         columns[name] = factor = column.without_unused_levels()
-        if not variable.categorical and variable in formula.covariates:
-            check_meant_as_factor(name, factor, from_file)
         if not variable.categorical and from_file and isinstance(factor, Text):
             check_spellings(name, factor)
     for name in formula.numeric_variables:

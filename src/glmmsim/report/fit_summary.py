@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from textwrap import fill
 
 import numpy as np
@@ -11,6 +12,7 @@ from glmmsim.fitting.methods import Inference, Integration, Method
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Kind, Model
 from glmmsim.reading.observed import Observed
+from glmmsim.study.marginal import Population, Unavailable
 
 _WIDTH = 96
 _FEW_CLUSTERS = 30
@@ -32,7 +34,7 @@ def summary_text(
         blocks += [
             _likelihood(observed, fits),
             _variation(model, fits, inference),
-            _correlations_within_clusters(observed, fits),
+            _intraclass_correlations(observed, fits),
             _coefficients(model, fits, inference),
             _ratios(model, fits, inference),
             _plain_table("Thresholds", [Kind.THRESHOLD], model, fits, inference),
@@ -64,7 +66,7 @@ def _heading(observed: Observed, fits: Fits, method: Method) -> list[str]:
         "Event": event,
         "Order": " < ".join(model.categories),
         "Data": rows,
-        "Clusters": "; ".join(f"{group}, {count:,}" for group, count in clusters.items()),
+        "Clusters": "; ".join(f"{count:,} ({group})" for group, count in clusters.items()),
     }
     lines = [f"{kind}: {model.family.name.replace('_', ' ')}, {model.family.link} link"]
     lines += [f"{label + ':':<10}{fact}" for label, fact in facts.items() if fact]
@@ -138,39 +140,28 @@ def _ratios(model: Model, fits: Fits, inference: Inference) -> list[str]:
     return _table(model.family.ratio.capitalize(), names, ratios)
 
 
-def _correlations_within_clusters(observed: Observed, fits: Fits) -> list[str]:
-    """Each random intercept's share of the variance.
-
-    With a log link, and σ² the sum of the intercepts' variances, an outcome of mean μ has variance
-    μ²(e^σ² (1 + 1/k) − 1), plus μ for counts, where k is the size or shape.
-    """
+def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
+    """Each random intercept's share of the variance, defined as in a study file."""
     model = observed.coding.model
-    family, estimate = model.family, dict(zip(model.parameters, fits.estimate[0], strict=True))
-    variances = {
-        term.group: estimate[term.sd_names[0]] ** 2
-        for term in model.terms
-        if term.effects[0] == INTERCEPT
-    }
-    if not variances:
+    estimates = dict(zip(model.parameters, fits.estimate[0].tolist(), strict=True))
+    population = Population(model, estimates, "normal", extra_zeros=0.0)
+    sds = population.intercept_sds
+    if not sds:
         return []
-    total, shares = sum(variances.values()), np.array(list(variances.values()))
-    dispersion = estimate[family.dispersion] if family.dispersion else np.inf
-    if family.latent_variance is not None:
-        shares, scale = shares / (total + family.latent_variance), " on the latent scale"
-    elif family.support is Support.REAL:
-        shares, scale = shares / (total + dispersion**2), ""
-    else:
-        counted = family.support is Support.COUNTS
-        noise = 1 / observed.batch.response.mean() if counted else 0.0
-        with np.errstate(all="ignore"):
-            shares = np.expm1(shares) / (np.exp(total) * (1 + 1 / dispersion) - 1 + noise)
-        scale = " of counts, at the mean count" if counted else " of the outcome"
+    icc, scale = population.icc, " on the latent scale"
+    if model.family.support is Support.REAL:
+        scale = ""
+    elif model.family.support is Support.COUNTS:
+        # The intercept that gives the data's mean count: the fitted one may lie far from the data.
+        typical = math.log(observed.batch.response.mean()) - sum(sd**2 for sd in sds.values()) / 2
+        icc = replace(population, truth=estimates | {INTERCEPT: typical}).icc_observed
+        scale = " of the counts, at their mean"
     if any(term.effects != (INTERCEPT,) for term in model.terms):
         scale += ", where the covariates with random slopes are 0"
-    values = "; ".join(
-        f"{group}, {share:.3f}" for group, share in zip(variances, shares, strict=True)
-    )
-    return [f"ICC{scale}: {values}"]
+    try:
+        return [f"ICC{scale}: " + "; ".join(f"{icc(group):.3f} ({group})" for group in sds)]
+    except Unavailable as reason:
+        return [f"No ICC: {reason}."]
 
 
 def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
