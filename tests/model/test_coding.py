@@ -131,6 +131,7 @@ def test_arrays_have_the_one_type_that_compiled_code_takes(formula):
         ("y ~ factor(x > 0)", "only the level 'TRUE'"),
         ("y ~ factor(x):factor(y + 1):factor(x + 1):a", "2,000 coefficients"),
         ("y ~ log(x - 1)", r"'log\(x - 1\)' is infinite where 'x' is 1"),
+        ("y ~ x:I(x * 1e306)", "overflows"),
         ("y ~ (1 | sqrt(x - 2))", "undefined"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -42,7 +43,10 @@ def fit(
     result = fit_model(
         formula, table, family, link, method, inference=inference, confidence=confidence
     )
-    print(json.dumps(_as_data(result), indent=2, allow_nan=False) if as_json else result.summary())
+    text = json.dumps(_as_data(result), indent=2, allow_nan=False) if as_json else result.summary()
+    # A label that the terminal's encoding lacks must not cost the user their fit.
+    charset = sys.stdout.encoding or "utf-8"
+    print(text.encode(charset, "backslashreplace").decode(charset))
     if not result.converged:
         raise typer.Exit(_NO_CONVERGED_FIT)
 

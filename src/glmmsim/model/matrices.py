@@ -83,9 +83,15 @@ def fill_matrix(regressors: Sequence[Regressor], values: Sequence[np.ndarray], r
             f"{MOST_CELLS:,} numbers in a model matrix."
         )
     matrix = np.empty((len(regressors), rows))
-    for out, (_, pieces, _) in zip(matrix, regressors, strict=True):
+    for out, (name, pieces, _) in zip(matrix, regressors, strict=True):
         parts = (values[i] if level is None else values[i] == level for i, level in pieces)
         out[:] = next(parts, 1.0)
         for part in parts:
-            out *= part
+            try:
+                with np.errstate(over="raise"):
+                    out *= part
+            except FloatingPointError:
+                raise GlmmsimError(
+                    f"The product {name!r} overflows. Rescale its columns."
+                ) from None
     return matrix
