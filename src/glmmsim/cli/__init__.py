@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from glmmsim import __version__
-from glmmsim.cli import dataset, fit, report, run
+from glmmsim.cli import dataset, fit, report, run, summarize
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import tell
 
@@ -26,6 +26,7 @@ app.command()(run.run)
 app.command()(report.report)
 app.command()(dataset.dataset)
 app.command()(fit.fit)
+app.command()(summarize.summarize)
 
 
 def _show_version(wanted: bool) -> None:

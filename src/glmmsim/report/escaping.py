@@ -2,8 +2,8 @@
 
 import re
 
-# Control characters, and the marks that reverse the direction of the text after them.
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from glmmsim.notices import printable
+
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _MARKDOWN = str.maketrans(
@@ -24,11 +24,6 @@ _LATEX = str.maketrans(
         "*": "{*}",
     }
 )
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, so that they cannot command a terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:

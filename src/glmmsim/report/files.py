@@ -7,9 +7,23 @@ import pandas as pd
 
 from glmmsim.analysis import tables
 from glmmsim.analysis.summary import Summary
+from glmmsim.errors import GlmmsimError
 from glmmsim.report.escaping import for_spreadsheet
 
 TABLE_FILES = ("performance.csv", "discrepancy.csv", "convergence.csv", "scenarios.csv")
+PAGE_FILE = "report.html"
+_SIGNATURE = b'<meta name="generator" content="glmmsim">'
+
+
+def check_replaceable(directory: Path) -> None:
+    """Tables and a page may replace only those that glmmsim wrote."""
+    page = directory / PAGE_FILE
+    taken = [name for name in (PAGE_FILE, *TABLE_FILES) if (directory / name).exists()]
+    if taken and not (page.is_file() and _SIGNATURE in page.read_bytes()):
+        raise GlmmsimError(
+            f"{directory / taken[0]} exists, and is not part of a glmmsim report. Choose another "
+            "folder."
+        )
 
 
 def write_csv(frame: pd.DataFrame, target: Path | TextIO) -> None:

@@ -1,7 +1,7 @@
 """A table laid out for a reader, which the terminal, the page, Markdown and LaTeX all render."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 Row = TypeVar("Row")
@@ -21,6 +21,7 @@ class Column(Generic[Row]):
     cell: Callable[[Row], str]
     is_text: bool = False
     """Text is aligned left, and figures right."""
+    is_code: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Table:
 
     def __bool__(self) -> bool:
         return bool(self.groups)
+
+    def unannotated(self) -> "Table":
+        return replace(self, note="")
 
     def without(self, *headers: str) -> "Table":
         kept = [at for at, column in enumerate(self.columns) if column.header not in headers]

@@ -7,7 +7,6 @@ from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.failures import OUTSIDE_FAILURE
 from glmmsim.analysis.wording import counted, figure, level, listed, stated
 from glmmsim.fitting.methods import Inference, Integration
-from glmmsim.records import MethodInfo
 from glmmsim.report.layout import grouped
 
 SCOPE = "These findings hold for the simulated designs and true values only."
@@ -115,14 +114,18 @@ def _rule(evidence: Evidence, name: str, nodes: str, efforts: list[Effort]) -> s
     return "Estimates made by other software."
 
 
-def construction(evidence: Evidence, info: MethodInfo) -> str:
-    """How a method integrates, and for the benchmark the accuracy that it reached."""
-    efforts = [effort for effort in evidence.efforts if effort.method == info.name]
-    name, _, nodes = info.method.partition(":")
-    if name != "auto":
-        return _rule(evidence, name, nodes, efforts)
-    chosen = sorted(
-        {used for effort in efforts for used in effort.integrations} - {Integration.AUTO}
-    )
-    names = [integration.name.lower() for integration in chosen]
-    return " ".join(f"Chose {name}. {_rule(evidence, name, nodes, efforts)}" for name in names)
+def account_of(evidence: Evidence, method: str) -> str:
+    """What a method fits, how it integrates, and for the benchmark the accuracy that it reached."""
+    infos = [i for s in evidence.study.scenarios for i in s.methods if i.name == method]
+    efforts = [effort for effort in evidence.efforts if effort.method == method]
+    chosen = {used for effort in efforts for used in effort.integrations} - {Integration.AUTO}
+    sentences = [
+        f"Fits {info.formula} ({info.family}, {info.link} link)."
+        for info in infos
+        if info.method not in ("python", "outside")
+    ]
+    for name, _, nodes in dict.fromkeys(info.method.partition(":") for info in infos):
+        for used in [one.name.lower() for one in sorted(chosen)] if name == "auto" else [name]:
+            rule = _rule(evidence, used, nodes, efforts)
+            sentences.append(f"Chose {used}. {rule}" if name == "auto" else rule)
+    return " ".join(dict.fromkeys(sentences))

@@ -1,0 +1,90 @@
+"""`glmmsim summarize`: the measures and report for estimates made by other software."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from glmmsim.cli import data_options as given
+from glmmsim.errors import GlmmsimError
+from glmmsim.notices import tell
+
+
+def summarize(
+    estimates: Annotated[
+        Path,
+        typer.Argument(
+            metavar="ESTIMATES",
+            help="A table with the column estimate, and any of replicate, method, parameter, "
+            "scenario, se, df, lower, upper, p_value, truth, converged and boundary.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables and report.")],
+    truth: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]VALUE", help="The true value. Repeat it for each parameter."),
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="The method to compare the others with.")
+    ] = None,
+    confidence: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.95,
+    title: Annotated[str | None, typer.Option(help="The report's title.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROLE=NAME", help="A column's name, as in estimate=b. Can be repeated."
+        ),
+    ] = None,
+    separator: given.Separator = None,
+    decimal: given.Decimal = None,
+    header_row: given.HeaderRow = None,
+    sheet: given.Sheet = None,
+    encoding: given.Encoding = None,
+    missing: given.Missing = None,
+) -> None:
+    """Summarise a table of estimates from other software."""
+    from glmmsim.api.results import summarize as summarize_table
+    from glmmsim.reading.frames import NOTES
+    from glmmsim.reading.tables import read_table
+    from glmmsim.report.files import check_replaceable
+    from glmmsim.running.store.files import MANIFEST
+
+    true_values, columns = _true_values(truth or []), _columns(column or [])
+    if (out / MANIFEST).exists():
+        raise GlmmsimError(f"{out} holds a study's run. Choose another folder.")
+    check_replaceable(out)
+    options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
+    table = read_table(estimates, options)
+    for note in table.attrs.get(NOTES, ()):
+        tell(note)
+    results = summarize_table(
+        table,
+        true_values,
+        reference,
+        confidence=confidence,
+        title=title or f"Estimates in {estimates.name}",
+        columns=columns,
+    )
+    page = results.write(out)
+    results.print()
+    tell(f"The report is {page}")
+
+
+def _true_values(texts: list[str]) -> float | dict[str, float] | None:
+    values = {}
+    for text in texts:
+        name, _, number = text.rpartition("=")
+        if name in values or (len(texts) > 1 and not name):
+            raise GlmmsimError("Give each parameter one true value, as in --truth x=0.5.")
+        try:
+            values[name] = float(number)
+        except ValueError:
+            raise GlmmsimError(f"--truth needs a number such as 0.5, not {number!r}.") from None
+    return values.get("", values or None)
+
+
+def _columns(texts: list[str]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise GlmmsimError(f"--column takes a role and a name, as in estimate=b, not {text!r}.")
+    return dict(text.split("=", 1) for text in texts)

@@ -1,0 +1,189 @@
+"""Panels, and their two forms: one Matplotlib figure, or an SVG each so that a page can reflow."""
+
+import math
+import re
+import textwrap
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from io import StringIO
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from glmmsim.analysis.wording import stated
+from glmmsim.report.escaping import one_line
+
+INK = "#24292f"
+GREY = "#8b949e"
+# Okabe and Ito's colours without their yellow, then three of Paul Tol's.
+_COLOURS = (
+    "#d55e00",
+    "#0072b2",
+    "#009e73",
+    "#e69f00",
+    "#cc79a7",
+    "#56b4e9",
+    "#332288",
+    "#999933",
+    "#882255",
+)
+_MARKERS = (("o", "●"), ("s", "■"), ("^", "▲"), ("D", "◆"), ("v", "▼"))
+_STYLE: dict[Any, Any] = {
+    "font.size": 8.5,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4.5,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "glmmsim",
+    "text.usetex": False,
+}
+_DIGIT_INCHES = 0.072
+
+
+@dataclass(frozen=True)
+class Pen:
+    colour: str
+    marker: str
+    glyph: str
+    """The marker as a character, for a page's legend."""
+
+    def points(self, **changes: Any) -> dict[str, Any]:
+        """The style of a line that has markers only."""
+        style = {"color": self.colour, "marker": self.marker, "linestyle": "", "markeredgewidth": 0}
+        return style | changes
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    draw: Callable[[Axes], None]
+    height: float = 2.2
+    """In inches."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    panels: Sequence[Panel]
+    legend: dict[str, Pen] = field(default_factory=dict)
+    columns: int = 3
+    width: float = 3.3
+    """Of a panel, in inches."""
+
+    def __bool__(self) -> bool:
+        return bool(self.panels)
+
+
+def pens(names: Iterable[str], reference: str | None = None) -> dict[str, Pen]:
+    """A colour and a marker for each name. The reference is black."""
+    names = list(names)
+    others = [name for name in names if name != reference]
+    colours = {name: _COLOURS[at % len(_COLOURS)] for at, name in enumerate(others)}
+    return {
+        name: Pen(colours.get(name, INK), *_MARKERS[at % len(_MARKERS)])
+        for at, name in enumerate(names)
+    }
+
+
+def shortened(text: str, most: int) -> str:
+    text = one_line(text)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def write(axes: Axes, x: float, y: float, text: str, most: int = 34, **style: Any) -> None:
+    """Text with `x` as a fraction of the width. Dollar signs in it do not start maths."""
+    transform = axes.get_yaxis_transform()
+    axes.text(x, y, shortened(text, most), transform=transform, parse_math=False, **style)
+
+
+def label_axis(axis: Axis, label: str, scale: str = "linear") -> None:
+    """`scale` is linear, percent or log. Plain labels spare Matplotlib's slow maths parser."""
+    if scale == "log":
+        axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+        axis.set_major_locator(LogLocator(numticks=6))
+        axis.set_minor_locator(NullLocator())
+    else:
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
+    factor, sign = (100, "%") if scale == "percent" else (1, "")
+    axis.set_major_formatter(
+        FuncFormatter(lambda value, _: stated(factor * value + 0.0).replace("-", "−") + sign)
+    )
+    axis.set_label_text(shortened(label, 28), parse_math=False)
+
+
+def as_rows(axes: Axes, rows: float) -> None:
+    """A vertical axis that only stacks rows, from 0 at the top."""
+    axes.set_ylim(-rows, 0)
+    axes.yaxis.set_visible(False)
+    axes.spines["left"].set_visible(False)
+
+
+def figure_of(chart: Chart) -> Figure:
+    columns = min(chart.columns, len(chart.panels))
+    rows = math.ceil(len(chart.panels) / columns)
+    height = rows * (max(panel.height for panel in chart.panels) + 0.3) + 0.4 * bool(chart.legend)
+    with mpl.rc_context(_STYLE):
+        figure = Figure((columns * chart.width, height), dpi=150, layout="constrained")
+        for position, panel in enumerate(chart.panels, start=1):
+            axes = figure.add_subplot(rows, columns, position)
+            panel.draw(axes)
+            axes.tick_params(labelsize=_STYLE["font.size"])
+            title = textwrap.fill(one_line(panel.title), round(12 * chart.width))
+            axes.set_title(title, loc="left", parse_math=False)
+        if chart.legend:
+            handles = [Line2D([], [], **pen.points()) for pen in chart.legend.values()]
+            names = [shortened(name, 30) for name in chart.legend]
+            legend = figure.legend(
+                handles, names, loc="outside lower center", ncols=2 * columns, frameon=False
+            )
+            for text in legend.get_texts():
+                text.set_parse_math(False)
+    return figure
+
+
+def svg_of(panel: Panel, width: float) -> str:
+    """An element to put in a page, with its text as text. One pass draws it: margins are fixed."""
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        # The browser draws the text, so Matplotlib's font need not have every character.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        warnings.filterwarnings("ignore", "Matplotlib currently does not support")
+        figure = Figure((width, panel.height), frameon=False)
+        axes = figure.add_axes((0, 0, 1, 1), facecolor="none")
+        panel.draw(axes)
+        _place(axes, width, panel.height)
+        text = StringIO()
+        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        FigureCanvasSVG(figure).print_svg(text, metadata=unsigned)
+    drawing = text.getvalue().partition('version="1.1">')[2]
+    # Every figure numbers its groups from 1, and a page's ids must differ.
+    drawing = re.sub(r'<g id="[^"]*"|<style.*?</style>', lambda m: "<g" * (m[0][1] == "g"), drawing)
+    drawing = re.sub(r"\s*\n\s*", " ", drawing)
+    return f'<svg viewBox="0 0 {72 * width:g} {72 * panel.height:g}" aria-hidden="true">{drawing}'
+
+
+def _place(axes: Axes, width: float, height: float) -> None:
+    left, right, bottom, top = 0.2, 0.2, 0.46, 0.08
+    if axes.yaxis.get_visible():
+        axis = axes.yaxis
+        labels = axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs()))
+        left = 0.34 + _DIGIT_INCHES * max(map(len, labels), default=0)
+    wide, tall = width - left - right, height - bottom - top
+    axes.set_position((left / width, bottom / height, wide / width, tall / height))
+    axes.xaxis.set_label_coords(0.5, -0.28 / tall)
+    axes.yaxis.set_label_coords((0.17 - left) / wide, 0.5)
+    # A set position spares a search for room above the axes, for a title that the page supplies.
+    axes.set_title("", y=1)

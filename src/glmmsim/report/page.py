@@ -1,0 +1,162 @@
+"""What a study's page says, in order."""
+
+from pathlib import Path
+
+from glmmsim.analysis.findings import Topic
+from glmmsim.analysis.findings.statistical import LEAST_RATE_GAP
+from glmmsim.analysis.summary import Summary
+from glmmsim.analysis.verdicts import FEWEST_JUDGED, NEGLIGIBLE
+from glmmsim.analysis.wording import listed, stated
+from glmmsim.report import overview, problems, statements
+from glmmsim.report.details import Details
+from glmmsim.report.document import Block, Facts, Findings, Section, render
+from glmmsim.report.plots import hardest_scenario, plotted_parameters
+from glmmsim.report.scenario_plots import ScenarioPlots
+from glmmsim.report.trends import trends
+
+_MOST_DETAILED = 64
+_MOST_LISTED = 500
+
+
+def write_page(summary: Summary, path: str | Path) -> None:
+    Path(path).write_text(page_html(summary), encoding="utf-8")
+
+
+def page_html(summary: Summary) -> str:
+    details, scenario = Details(summary), hardest_scenario(summary)
+    sections = [
+        _findings(summary),
+        *([_grid(details)] if summary.is_grid else []),
+        *_results(details, scenario),
+        _problems(summary, scenario),
+        *([_each_scenario(details)] if summary.is_grid else []),
+        _methods(summary),
+    ]
+    return render(summary.study.title, statements.extent(summary), sections)
+
+
+def notebook_html(summary: Summary) -> str:
+    """The findings and the three main tables."""
+    sections = [_findings(summary), Section("Tables", list(overview.main_tables(summary).values()))]
+    return render(summary.study.title, statements.extent(summary), sections, whole_page=False)
+
+
+def _findings(summary: Summary) -> Section:
+    key = "Monte Carlo (MC) SEs, or 95% Wilson limits for a rate, are in brackets."
+    return Section("Findings", [Findings(summary.findings), f"{statements.SCOPE} {key}"])
+
+
+def _only_first(summary: Summary, most: int) -> str:
+    if len(summary.scenarios) <= most:
+        return ""
+    return (
+        f"These are the first {most} scenarios. The CSV tables hold all {len(summary.scenarios):,}."
+    )
+
+
+def _grid(details: Details) -> Section:
+    summary = details.summary
+    table = overview.scenario_overview(details, summary.study.scenarios[:_MOST_LISTED])
+    return Section("The grid", [trends(summary), table, _only_first(summary, _MOST_LISTED)])
+
+
+def _results(details: Details, scenario: int) -> list[Section]:
+    """A grid has its condensed tables here, and then its hardest scenario in full."""
+    summary, one = details.summary, [scenario]
+    parameters = plotted_parameters(summary, scenario)
+    plots = ScenarioPlots(summary, scenario, parameters)
+    condensed = overview.overviews(details) if summary.is_grid else {}
+    lead = f"Below, the hardest case in full: {summary.where(scenario).removeprefix(' in ')}."
+
+    def opening(name: str) -> list[Block]:
+        return [condensed[name], lead] if condensed.get(name) else []
+
+    every = {cell.parameter for cell in summary.performance if cell.scenario == scenario}
+    some = f"The plots show {listed(parameters)}; results.plot draws any other parameter."
+    numerical: list[Block] = [details.discrepancy(one), plots.differences(), plots.time()]
+    performance: list[Block] = [
+        details.estimates(one),
+        details.attribution(one),
+        some if len(parameters) < len(every) else "",
+        plots.estimates(),
+        details.intervals(one),
+        plots.measures(),
+        plots.zip(),
+    ]
+    convergence: list[Block] = [
+        condensed.get("convergence") or details.convergence(one),
+        problems.causes_table(summary),
+        problems.messages_table(summary),
+    ]
+    topic = Topic.AGREEMENT if summary.is_outside else Topic.NUMERICAL
+    return [
+        Section(topic, [*opening("discrepancy"), *numerical]),
+        Section(Topic.PERFORMANCE, [*opening("performance"), *performance]),
+        Section(Topic.CONVERGENCE, convergence),
+    ]
+
+
+def _problems(summary: Summary, hardest: int) -> Section:
+    """The features of the scenario with most failures, if any fit failed."""
+    worst = max(summary.convergence, key=lambda one: min(one.failed, one.converged), default=None)
+    scenario = worst.scenario if worst and worst.failed else hardest
+    features = problems.features_table(summary, scenario)
+    lead = f"The features are those{summary.where(scenario)}." if summary.is_grid else ""
+    blocks: list[Block] = [problems.cases_table(summary, summary.scenarios)]
+    return Section("Where it goes wrong", [lead, features, *blocks] if features else blocks)
+
+
+def _shared_description(summary: Summary) -> dict[str, str]:
+    first, *others = (scenario.description for scenario in summary.study.scenarios)
+    return {k: text for k, text in first.items() if all(other.get(k) == text for other in others)}
+
+
+def _each_scenario(details: Details) -> Section:
+    summary = details.summary
+    shared = _shared_description(summary)
+    blocks: list[Block] = [_only_first(summary, _MOST_DETAILED)]
+    for info in summary.study.scenarios[:_MOST_DETAILED]:
+        one = [info.number]
+        own: list[Block] = [
+            Facts("", {key: text for key, text in info.description.items() if key not in shared}),
+            *(
+                table.unannotated()
+                for table in (
+                    details.discrepancy(one),
+                    details.estimates(one),
+                    details.intervals(one),
+                    details.convergence(one),
+                    problems.features_table(summary, info.number),
+                )
+            ),
+        ]
+        title = ": ".join(filter(None, (f"Scenario {info.number}", summary.label(info.number))))
+        blocks.append(Section(title, own))
+    return Section("Each scenario", blocks)
+
+
+def _methods(summary: Summary) -> Section:
+    study = summary.study
+    design = _shared_description(summary)
+    if any(scenario.description != design for scenario in study.scenarios):
+        design["By scenario"] = 'What differs between scenarios is given under "Each scenario".'
+    design["Replicates"] = f"{study.replicates:,}{' in each scenario' if summary.is_grid else ''}."
+    if study.seed is not None:
+        design["Replicates"] += (
+            f" The seed is {study.seed}. Every method is fitted to the same data sets."
+        )
+    rules = {
+        "Convergence": statements.failure_rule(summary),
+        "Intervals": statements.intervals(summary).removeprefix("Intervals: "),
+        "Measures": "As in Morris, White and Crowther (2019), and conditional on convergence. Each "
+        "has its own denominator. A largest difference has no Monte Carlo SE.",
+        "Findings": f"A numerical error or a bias matters from {NEGLIGIBLE} standard errors, and a "
+        f"coverage or type I error from {stated(100 * LEAST_RATE_GAP)} percentage point off its "
+        "level. An alarm is raised only beyond Monte Carlo error, with Bonferroni's allowance for "
+        f"the number of comparisons of its kind. Nothing is judged on fewer than {FEWEST_JUDGED} "
+        "converged fits, or where most fits failed.",
+        "Software": ", ".join(f"{name} {version}" for name, version in study.versions.items()),
+    }
+    methods = {name: statements.account_of(summary, name) for name in summary.methods}
+    blocks = [Facts("The data", design), Facts("The methods", methods), Facts("The rules", rules)]
+    return Section("How the study was run", blocks)

@@ -1,0 +1,74 @@
+"""The report's plots, one at a time, as Matplotlib figures."""
+
+from matplotlib.figure import Figure
+
+from glmmsim.analysis.summary import Summary
+from glmmsim.analysis.verdicts import Grade, can_judge, size
+from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.model.parameters import Kind
+from glmmsim.report.figures import figure_of
+from glmmsim.report.scenario_plots import ScenarioPlots
+from glmmsim.report.trends import trends
+
+_NEEDS = {
+    "estimates": "converged fits",
+    "differences": "a method that differs from a benchmark or reference of the same model",
+    "measures": "converged fits that have this measure",
+    "zip": "converged fits with intervals",
+    "time": "timed methods, and a benchmark of the same model",
+    "trends": "several scenarios with enough converged fits",
+}
+_MOST_PARAMETERS = 6
+
+
+def plot(
+    summary: Summary,
+    kind: str,
+    *,
+    scenario: int | None = None,
+    parameter: str | None = None,
+    measure: str | None = None,
+) -> Figure:
+    """`scenario` defaults to the hardest one. `measure` is for `measures` and `trends`."""
+    _check("plot", kind, list(_NEEDS))
+    _check("parameter", parameter, [one.parameter for one in summary.performance])
+    _check("measure", measure, [name for one in summary.performance[:1] for name in one.measures])
+    if scenario is not None and scenario not in summary.scenarios:
+        raise GlmmsimError(f"The scenario is from 1 to {len(summary.scenarios)}, not {scenario!r}.")
+    if measure is not None and kind not in ("measures", "trends"):
+        raise GlmmsimError(f"The plot {kind!r} takes no measure; 'measures' and 'trends' do.")
+    if kind == "trends":
+        chart = trends(summary, parameter, measure)
+    else:
+        scenario = scenario or hardest_scenario(summary)
+        parameters = [parameter] if parameter else plotted_parameters(summary, scenario)
+        plots = ScenarioPlots(summary, scenario, parameters)
+        chart = plots.measures(measure) if kind == "measures" else getattr(plots, kind)()
+    if not chart:
+        raise GlmmsimError(f"The plot {kind!r} needs {_NEEDS[kind]}.")
+    return figure_of(chart)
+
+
+def _check(what: str, name: str | None, choices: list[str]) -> None:
+    if name is not None and name not in choices:
+        raise GlmmsimError(f"There is no {what} {name!r}. {suggestion(str(name), choices)}")
+
+
+def hardest_scenario(summary: Summary) -> int:
+    """The one with the largest numerical error, or else the lowest coverage, or else the first."""
+    errors = [v.worst for v in summary.verdicts.values() if v.grade is not Grade.TOO_FEW]
+    if errors:
+        return max(errors, key=size).scenario
+    cells = [one for one in summary.performance if can_judge(one["coverage"].n, one.attempted)]
+    if cells:
+        return min(cells, key=lambda one: one["coverage"].value - one.confidence).scenario
+    return summary.study.scenarios[0].number
+
+
+def plotted_parameters(summary: Summary, scenario: int) -> list[str]:
+    """All of a few. Of many, the first effects and the first variance parameters."""
+    kinds = {one.parameter: one.kind for one in summary.performance if one.scenario == scenario}
+    others = [name for name, kind in kinds.items() if kind is not Kind.FIXED]
+    fixed = [name for name in kinds if name not in others]
+    kept = fixed[: max(_MOST_PARAMETERS // 2, _MOST_PARAMETERS - len(others))]
+    return [*kept, *others][:_MOST_PARAMETERS]

@@ -1,0 +1,171 @@
+"""How the figures change over a grid of scenarios."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from glmmsim.analysis.evidence import setting, short_key
+from glmmsim.analysis.performance import Performance
+from glmmsim.analysis.summary import Summary
+from glmmsim.analysis.uncertainty import Measure
+from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, can_judge
+from glmmsim.model.parameters import INTERCEPT
+from glmmsim.report.figures import Chart, Panel, Pen, label_axis, shortened
+from glmmsim.report.layout import grouped
+from glmmsim.report.scenario_plots import (
+    BIAS_IN_SE,
+    mark_target,
+    measure_of,
+    measure_scale,
+    measure_title,
+    pens_of,
+    segments,
+    target_of,
+)
+
+_MOST_KEYS = 4
+_MOST_TICKS = 6
+_LABEL_ROOM = 30
+
+
+@dataclass(frozen=True)
+class _Series:
+    """One figure, by scenario and method."""
+
+    title: str
+    label: str
+    scale: str
+    targets: Sequence[float]
+    points: dict[tuple[int, str], Measure]
+
+
+@dataclass(frozen=True)
+class _Key:
+    name: str
+    levels: list[str]
+    position: dict[int, int]
+    """Of each scenario, among the levels."""
+
+
+def trends(summary: Summary, parameter: str | None = None, measure: str | None = None) -> Chart:
+    keys, pens = _keys(summary), pens_of(summary)
+    series = [one for one in _series(summary, parameter, measure) if one.points]
+    panels = [Panel(s.title, partial(_draw, s, key, pens), 2.1) for s in series for key in keys]
+    if len(keys) == 1 and len(keys[0].levels) == len(summary.scenarios):
+        caption = "With 95% Monte Carlo limits."
+    else:
+        caption = (
+            "Each small point is a scenario, and a line joins the medians over the other keys."
+        )
+    caption += (
+        " Scenarios with too few converged fits to judge appear only in the convergence plot."
+    )
+    columns = len(keys) if len(keys) in (2, 4) else 3
+    width = 2.45 if columns == 4 else 3.3
+    return Chart("Trends over the grid", caption, panels, pens, columns, width)
+
+
+def _keys(summary: Summary) -> list[_Key]:
+    scenarios = summary.study.scenarios
+    keys = []
+    for key in dict.fromkeys(key for info in scenarios for key in info.varied):
+        values = [info.varied.get(key, "") for info in scenarios]
+        numeric = all(isinstance(value, int | float) for value in values)
+        levels = list(dict.fromkeys(map(setting, sorted(values) if numeric else values)))
+        position = {
+            s.number: levels.index(setting(v)) for s, v in zip(scenarios, values, strict=True)
+        }
+        if len(levels) > 1:
+            keys.append(_Key(short_key(key), levels, position))
+    # Named scenarios differ in ways that no varied key shows.
+    alike = grouped(scenarios, lambda info: tuple(key.position[info.number] for key in keys))
+    if len(alike) < len(scenarios):
+        position = {info.number: at for group in alike.values() for at, info in enumerate(group)}
+        longest = max(alike.values(), key=len)
+        keys.insert(
+            0, _Key("Scenario", [info.name or str(info.number) for info in longest], position)
+        )
+    return keys[:_MOST_KEYS]
+
+
+def _series(summary: Summary, parameter: str | None, measure: str | None) -> list[_Series]:
+    judged = [one for one in summary.performance if can_judge(one["mean"].n, one.attempted)]
+    cells = [one for one in judged if parameter in (None, one.parameter)]
+    by_parameter = grouped(cells, lambda one: one.parameter)
+    if measure is not None:
+        return [_performance(measure, own) for own in by_parameter.values()]
+    series = [_numerical_error(summary)]
+    for name in (BIAS_IN_SE, "coverage"):
+        series += [_performance(name, by_parameter[shown]) for shown in _telling(cells, name)]
+    if any(one.failed for one in summary.convergence):
+        rates = {
+            (one.scenario, one.method): one.rate for one in summary.convergence if one.attempted
+        }
+        series.append(_Series("Convergence", "Converged", "percent", (), rates))
+    return series
+
+
+def _telling(cells: list[Performance], name: str) -> list[str]:
+    """The first effect, and the parameter that is furthest from its target."""
+    known = [one for one in cells if not math.isnan(measure_of(one, name).value)]
+    if not known:
+        return []
+    first = next((one for one in known if one.parameter != INTERCEPT), known[0])
+    worst = max(known, key=lambda one: abs(measure_of(one, name).value - target_of(one, name)))
+    return list(dict.fromkeys((first.parameter, worst.parameter)))
+
+
+def _performance(name: str, cells: list[Performance]) -> _Series:
+    points = {(one.scenario, one.method): measure_of(one, name) for one in cells}
+    return _Series(
+        title=f"{measure_title(name)}: {cells[0].parameter}",
+        label=measure_title(name),
+        scale=measure_scale(name),
+        targets=[target_of(one, name) for one in cells],
+        points={key: point for key, point in points.items() if math.isfinite(point.value)},
+    )
+
+
+def _numerical_error(summary: Summary) -> _Series:
+    points = {
+        key: verdict.worst.in_se
+        for key, verdict in summary.verdicts.items()
+        if verdict.grade is not Grade.TOO_FEW
+        and not verdict.worst.below_resolution
+        and 0 < verdict.worst.in_se.value < math.inf
+    }
+    title = "Difference from the reference" if summary.is_outside else "Numerical error"
+    return _Series(
+        f"{title}: the worst parameter", "Discrepancy, in SEs", "log", [NEGLIGIBLE], points
+    )
+
+
+def _draw(series: _Series, key: _Key, pens: dict[str, Pen], axes: Axes) -> None:
+    by_method = grouped(series.points, lambda cell: cell[1])
+    for rank, (method, cells) in enumerate(by_method.items()):
+        pen, shift = pens[method], 0.4 * ((rank + 0.5) / len(by_method) - 0.5)
+        x = np.array([key.position[scenario] + shift for scenario, _ in cells])
+        value, _, _, lower, upper = np.array([series.points[cell] for cell in cells]).T
+        places = np.unique(x)
+        if len(places) < len(x):
+            axes.plot(x, value, **pen.points(markersize=2.5, alpha=0.4))
+        else:
+            lower = np.maximum(lower, value / 10) if series.scale == "log" else lower
+            axes.plot(segments(x, x), segments(lower, upper), color=pen.colour, linewidth=0.9)
+        medians = [median(value[x == place]) for place in places]
+        axes.plot(places, medians, **pen.points(linestyle="-"))
+    label_axis(axes.yaxis, series.label, series.scale)
+    mark_target(axes.axhline, series.targets)
+    if series.scale == "log":
+        values = [*(point.value for point in series.points.values()), *series.targets]
+        axes.set_ylim(min(values) / 4, 4 * max(values))
+    label_axis(axes.xaxis, key.name)
+    ticks = range(0, len(key.levels), math.ceil(len(key.levels) / _MOST_TICKS))
+    labels = [shortened(key.levels[at], _LABEL_ROOM // len(ticks)) for at in ticks]
+    axes.set_xticks(ticks, labels, parse_math=False)
+    axes.set_xlim(-0.5, len(key.levels) - 0.5)

@@ -1,0 +1,166 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import glmmsim
+from glmmsim.cli import main
+
+REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
+RSIMSUM = {
+    "thetamean": ("mean", 1),
+    "thetamedian": ("median", 1),
+    "bias": ("bias", 1),
+    "rbias": ("relative_bias", 1),
+    "empse": ("empirical_se", 1),
+    "mse": ("mse", 1),
+    "relprec": ("relative_precision", 100),
+    "modelse": ("model_se", 1),
+    "relerror": ("se_relative_error", 100),
+    "cover": ("coverage", 1),
+    "becover": ("coverage_bias_eliminated", 1),
+    "power": ("rejection_rate", 1),
+}
+
+
+def small(**changes):
+    columns = {
+        "replicate": [1, 2, 3, 1, 2, 3],
+        "method": list("AAABBB"),
+        "estimate": [0.4, 0.5, 0.9, 0.5, 0.6, 1.0],
+        "se": [0.1] * 6,
+    }
+    return pd.DataFrame({k: v for k, v in (columns | changes).items() if v is not None})
+
+
+def measures(table, method="A", **options):
+    performance = glmmsim.summarize(table, **({"truth": 0.5} | options)).performance()
+    return performance[performance.method == method].set_index("measure")
+
+
+@pytest.mark.skipif(not REFERENCE.exists(), reason="needs rsimsum's MIsim table")
+@pytest.mark.parametrize(("seed", "reference"), [(1, "CC"), (2, None)])
+def test_rsimsums_measures_in_any_row_order(seed, reference):
+    expected = json.loads((REFERENCE / "performance.json").read_text())
+    table = pd.read_csv(REFERENCE / "estimates.csv").sample(frac=1, random_state=seed)
+    for method, theirs in expected["measures"].items():
+        ours = measures(table, method, reference=reference)
+        assert (ours.n == theirs["nsim"]["estimate"]).all()
+        assert ours.value["model_se"] ** 2 == pytest.approx(theirs["se2mean"]["estimate"], abs=1e-9)
+        for name, (measure, scale) in RSIMSUM.items():
+            assert scale * ours.value[measure] == pytest.approx(theirs[name]["estimate"], abs=1e-9)
+            if theirs[name]["mcse"] is not None:
+                assert scale * ours.mcse[measure] == pytest.approx(theirs[name]["mcse"], abs=1e-9)
+
+
+def test_a_missing_se_keeps_its_estimate_in_the_bias():
+    table = measures(small(se=[0.1, 0.1, None] * 2))
+    assert table.value["bias"] == pytest.approx(0.1)
+    assert table.n[["bias", "model_se", "coverage", "coverage_available"]].tolist() == [3, 2, 3, 2]
+
+
+def test_limits_without_an_se_give_coverage_and_a_test():
+    table = measures(small(se=None, lower=[0.3, -0.1, 0.6] * 2, upper=[1.1] * 6))
+    assert table.value[["coverage", "rejection_rate"]].tolist() == [2 / 3, 2 / 3]
+    assert math.isnan(table.value["model_se"])
+
+
+def test_degrees_of_freedom_and_the_level_set_the_interval():
+    table = measures(small(df=[4] * 6), confidence=0.9)
+    assert table.value["interval_width"] == pytest.approx(2 * 0.1 * 2.131846786)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"estimate": [0.4, 0.5, None] * 2},
+        {"estimate": [0.4, 0.5, np.inf] * 2},
+        {"converged": [True, True, False] * 2},
+        {"converged": ["Yes", "yes", "NO"] * 2},
+        {"status": ["converged", "converged", "separation"] * 2},
+    ],
+)
+def test_failed_fits_are_counted_and_left_out(changes):
+    results = glmmsim.summarize(small(**changes), truth=0.5)
+    assert results.convergence().failed.tolist() == [1, 1]
+    assert measures(small(**changes)).value["mean"] == pytest.approx(0.45)
+
+
+def test_pairs_follow_the_replicate_and_absent_rows_are_noticed():
+    results = glmmsim.summarize(small().drop(index=0)[::-1], truth=0.5, reference="A")
+    table = results.discrepancy()
+    assert table.value.tolist() == pytest.approx([0.1] * 3)
+    assert table.n.tolist() == [2] * 3
+    assert any("fewer replicates for A" in finding for finding in results.findings())
+
+
+def test_rows_without_replicates_are_never_paired():
+    assert math.isnan(measures(small(replicate=None), "B").value["relative_precision"])
+
+
+def test_scenarios_parameters_and_other_column_names():
+    parts = [
+        small().assign(n=n, term=term).rename(columns={"se": "std.error", "estimate": "b"})
+        for n in (100, 20)
+        for term in ("x", "z")
+    ]
+    columns = {"estimate": "b", "scenario": "n"}
+    results = glmmsim.summarize(pd.concat(parts), {"x": 0.5, "z": 0}, columns=columns)
+    assert results.scenarios.name.tolist() == ["20", "100"]
+    bias = results.performance().query("measure == 'bias' and method == 'A'")
+    assert bias.value.tolist() == pytest.approx([0.1, 0.6] * 2)
+    again = glmmsim.summarize(results.estimates).performance()
+    pd.testing.assert_frame_equal(again, results.performance())
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "cause"),
+    [
+        (small(estimate=None, estimates=[1] * 6), {}, "Did you mean 'estimates'"),
+        (small(estimate=[1, 2, "oops", 4, 5, 6]), {}, "'oops' in row 3"),
+        (small(se=[0.1, -0.1] * 3), {}, "negative in row 2"),
+        (small(lower=[2] * 6, upper=[1] * 6), {}, "lower limit is above"),
+        (small(replicate=[1, 1, 2] * 2), {}, "second estimate"),
+        (small(method=["A", None] * 3), {}, "method is missing"),
+        (small(converged=["maybe"] * 6), {}, "'maybe'"),
+        (small(parameter=list("xxxzzz")), {}, "one true value is not enough"),
+        (small(truth=[1, 2, 3] * 2), {"truth": None}, "more than one true value"),
+        (small(), {"truth": None}, "no true value"),
+        (small(), {"truth": math.nan}, "finite number"),
+        (small(), {"reference": "a"}, "Did you mean 'A'"),
+        (small(replicate=None), {"reference": "A"}, "by replicate"),
+        (small(), {"confidence": 95}, "fraction"),
+        (small()[:0], {}, "no rows"),
+        ("estimates.csv", {}, "DataFrame"),
+    ],
+)
+def test_bad_input_names_its_cause(table, options, cause):
+    with pytest.raises(glmmsim.GlmmsimError, match=cause):
+        glmmsim.summarize(table, **({"truth": 0.5} | options))
+
+
+def command(*arguments):
+    with pytest.raises(SystemExit) as stopped:
+        main(["summarize", *map(str, arguments)])
+    return stopped.value.code
+
+
+def test_the_command_writes_the_tables_and_the_page(tmp_path, capsys):
+    small().to_csv(tmp_path / "e.csv", sep=";", decimal=",", index=False)
+    for truth in ("0", "0.5"):
+        assert command(tmp_path / "e.csv", "--truth", truth, "--out", tmp_path / "out") == 0
+    table = pd.read_csv(tmp_path / "out" / "performance.csv").query("measure == 'bias'")
+    assert table.value.tolist() == pytest.approx([0.1, 0.2])
+    assert "<svg" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "Statistical performance" in capsys.readouterr().out
+
+
+def test_the_command_replaces_nobody_elses_files(tmp_path, capsys):
+    table = tmp_path / "performance.csv"
+    small().to_csv(table, index=False)
+    assert command(table, "--truth", "0.5", "--out", tmp_path) == 2
+    assert "another folder" in capsys.readouterr().err
+    assert pd.read_csv(table).equals(small())

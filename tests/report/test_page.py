@@ -1,0 +1,138 @@
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from made_records import integration_study, method, study, unbiased
+from matplotlib.colors import to_hex
+
+from glmmsim import GlmmsimError
+from glmmsim.analysis.summary import summarise
+from glmmsim.model.parameters import Kind
+from glmmsim.report.page import notebook_html, page_html
+from glmmsim.report.plots import plot
+from glmmsim.report.terminal import summary_text
+
+KINDS = ("estimates", "differences", "measures", "zip", "time", "trends")
+BAD_MATHS = r"$\nosuch{$ 東"
+
+
+def grid(name="laplace"):
+    exact = unbiased(100)
+    scenarios = [
+        [
+            method("laplace", exact - shift, name=name, parameter=name),
+            method("benchmark", exact, parameter=name),
+        ]
+        for shift in (0.01, 0.1)
+    ]
+    return summarise(study(*scenarios, varied=[{name: name}, {name: "other"}]))
+
+
+def test_the_page_states_how_the_study_was_run():
+    exact = unbiased(200)
+    methods = [method(rule, exact + 0.01, failed=[6]) for rule in ("laplace", "gh:5", "agq:7")]
+    html = page_html(summarise(study([*methods, method("benchmark", exact)])))
+    for words in (
+        "100 clusters of 4.",
+        "true value 0.8",
+        "The seed is 1.",
+        "y ~ x + (1 | cluster)",
+        "5 fixed nodes",
+        "several maxima",
+        "7 nodes an effect, centred on each",
+        "ended at 21 nodes; no last rung changed more than 3.0e-7",
+        "within 200 iterations",
+        "95% Wald intervals",
+        "199 of 200",
+        "glmmsim 0.1.0",
+        "glmmsim dataset &#39;my study.toml&#39; --replicate 7",
+        "simulated designs",
+    ):
+        assert words in html
+    assert html.index("<h2>Findings") < html.index("<table")
+    assert "http" not in html.replace("http-equiv", "")
+
+
+def test_the_page_does_not_grow_with_the_replicates():
+    small, large = (len(page_html(summarise(integration_study(n, 0.3)))) for n in (2000, 200_000))
+    assert large < 1.1 * small < 300_000
+
+
+@pytest.mark.parametrize(
+    "methods",
+    [
+        [method("laplace", []), method("benchmark", [])],
+        [method("laplace", [0.7]), method("benchmark", [0.8])],
+        [method(rule, unbiased(40), failed=range(40)) for rule in ("laplace", "benchmark")],
+        [
+            method(rule, [1] * 40, kind=Kind.SD, boundary=range(40))
+            for rule in ("gh:5", "benchmark")
+        ],
+        [method("laplace", [1e200, -1e200] * 20, se=1e200), method("benchmark", unbiased(40))],
+        [method(rule, [np.inf, 3.0] * 40, truth=np.inf) for rule in ("laplace", "benchmark")],
+        [
+            method("laplace", unbiased(40), se=np.nan),
+            method("benchmark", unbiased(40, 2), se=np.nan),
+        ],
+        [method("laplace", [0.8] * 40, se=0), method("benchmark", [0.9] * 40, se=0)],
+    ],
+    ids=["none", "one", "failed", "boundary", "huge", "infinite", "no SEs", "constant"],
+)
+def test_degenerate_results_still_have_a_page_and_a_summary(methods):
+    source = study(methods, methods)
+    source.info = replace(source.info, replicates=80)
+    summary = summarise(source)
+    assert "<h2>Findings" in page_html(summary)
+    assert " nan" not in summary_text(summary)
+
+
+def test_a_notebook_gets_a_fragment_with_its_own_styles():
+    html = notebook_html(summarise(integration_study(100, 0.5)))
+    assert "laplace is not accurate enough" in html
+    assert "<html" not in html
+    styles = html.partition("<style>")[2].partition("</style>")[0]
+    rules = [line.strip() for line in styles.splitlines() if "{" in line]
+    assert all(rule.startswith((".glmmsim", "@media")) for rule in rules)
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_plot_is_a_figure_in_which_names_stay_text(kind):
+    picture = io.BytesIO()
+    plot(grid(BAD_MATHS), kind).savefig(picture, format="png", dpi=40)
+    assert picture.getvalue().startswith(b"\x89PNG")
+
+
+def test_a_method_has_one_colour_in_every_plot():
+    summary = grid()
+    for kind in ("differences", "measures", "zip", "time", "trends"):
+        assert "#d55e00" in {to_hex(line.get_color()) for line in plot(summary, kind).axes[0].lines}
+
+
+def test_the_differences_drawn_are_those_of_the_scenario():
+    for scenario, shift in ((1, 0.01), (2, 0.1), (None, 0.1)):
+        points = plot(grid(), "differences", scenario=scenario).axes[0].lines[0]
+        np.testing.assert_allclose(points.get_ydata(), -shift)
+
+
+def test_the_boundary_mass_is_labelled():
+    fitted = method("laplace", unbiased(200), kind=Kind.SD, boundary=range(30))
+    axes = plot(summarise(study([fitted])), "estimates").axes[0]
+    assert "15.0% at 0" in [text.get_text() for text in axes.texts]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "cause"),
+    [
+        ("zipp", {}, "Did you mean 'zip'"),
+        ("zip", {"parameter": "X"}, "Did you mean 'x'"),
+        ("zip", {"scenario": 2}, "from 1 to 1"),
+        ("measures", {"measure": "biass"}, "Did you mean 'bias'"),
+        ("differences", {}, "needs a method that differs"),
+        ("trends", {}, "needs several scenarios"),
+    ],
+)
+def test_a_plot_that_cannot_be_made_says_why(kind, options, cause):
+    with pytest.raises(GlmmsimError, match=cause):
+        plot(summarise(study([method("laplace", unbiased(50))])), kind, **options)
