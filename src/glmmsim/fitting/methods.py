@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import IntEnum
+from numbers import Real
 
 from glmmsim.errors import GlmmsimError, suggestion
 
@@ -53,12 +54,19 @@ def parse_method(text: str) -> Method:
 class FittingRule:
     """The convergence rule, set in advance and shared by all methods."""
 
-    tolerance: float = 1e-8
+    tolerance: float = 1e-6
     """The longest Newton step that may remain, in standard errors."""
     max_iterations: int = 200
     benchmark_tolerance: float = 1e-6
     """The most that the next rung may change the log likelihood, and each estimate in standard
     errors."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            counts = name == "max_iterations"
+            if not (isinstance(value, Real) and (0 <= value < 2**31 if counts else 0 < value < 1)):
+                wanted = "a count" if counts else "between 0 and 1"
+                raise GlmmsimError(f"{name} must be {wanted}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -68,3 +76,12 @@ class Inference:
     confidence: float = 0.95
     df: float | None = None
     """Replaces the rule for the degrees of freedom of `t` and `lrt`."""
+
+    def __post_init__(self) -> None:
+        if self.kind not in INFERENCES:
+            hint = suggestion(str(self.kind), INFERENCES)
+            raise GlmmsimError(f"Unknown inference {self.kind!r}. {hint}")
+        if not (isinstance(self.confidence, Real) and 0 < self.confidence < 1):
+            raise GlmmsimError(f"A confidence level lies between 0 and 1, not {self.confidence!r}.")
+        if self.df is not None and not (isinstance(self.df, Real) and self.df > 0):
+            raise GlmmsimError(f"Degrees of freedom are a number above 0, not {self.df!r}.")

@@ -1,8 +1,8 @@
 """The decorators that every kernel is compiled with, and a cache that cannot go stale.
 
 Numba's cache watches only the file that defines a function, and two closures from one factory
-can share a symbol. So an entry point's name carries its variant and a digest of the source of
-every kernel module that it can reach.
+can share a symbol. So the name of each cached function carries its variant and a digest of the
+source of every kernel module that it can reach.
 """
 
 import hashlib
@@ -14,21 +14,34 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
+"""NUMBA_BOUNDSCHECK=1 makes every access to an array or a view check its index."""
+
 # No "nnan" or "ninf": they would delete the checks for NaN and infinity.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_ARITHMETIC = {"error_model": "numpy", "fastmath": {"contract"}}
 
 
-def inner(function: Function) -> Function:
+def inner(function: Function, **options: bool) -> Function:
     """Compile a function that only kernels call. It cannot allocate, so it counts no references."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+    kernel = numba.njit(
+        **_ARITHMETIC, **options, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
+    )(function)
+    # Left alone, Numba compiles a function anew for each literal that it is passed.
+    typed_call = kernel.get_call_template
+    kernel.get_call_template = lambda args, kws: typed_call(
+        tuple(map(numba.types.unliteral, args)), kws
+    )
+    return kernel
 
 
 def inlined(function: Function) -> Function:
     """Like `inner`, for a function so small or so hot that a call would cost more than its work."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False, forceinline=True)(function)
+    return inner(function, forceinline=True)
 
 
 def entry(function: Function, allocates: bool = False, **parts: Any) -> Function:
@@ -38,6 +51,47 @@ def entry(function: Function, allocates: bool = False, **parts: Any) -> Function
     of the function. (Numba never finds a closure over a kernel in its cache.) Only an entry point
     that `allocates` can create arrays; it takes longer to compile.
     """
+    options = {"_nrt": allocates, "nogil": True, "no_cfunc_wrapper": True}
+    return _cached(numba.njit, _variant(function, parts), options)
+
+
+@cache
+def callback(function: Callable[..., Any], signature: Any, **parts: Any) -> Any:
+    """Compile a function that kernels call by its `.address`, through `caller(signature)`.
+
+    Its callers are compiled without it, so m structures and n families cost m + n compilations.
+    """
+    options = {"sig": signature, "_nrt": False}
+    return _cached(numba.cfunc, _variant(function, parts), options)
+
+
+def caller(signature: Any) -> Any:
+    """The kernel `call(address, arguments)` for callbacks of one signature."""
+
+    @intrinsic
+    def call(_: Any, address: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, __: Any, values: Any) -> Any:
+            kinds = [context.get_value_type(kind) for kind in signature.args]
+            function = ir.FunctionType(context.get_value_type(signature.return_type), kinds)
+            passed = [
+                context.cast(builder, builder.extract_value(values[1], place), given, wanted)
+                for place, (given, wanted) in enumerate(zip(arguments, signature.args, strict=True))
+            ]
+            return builder.call(builder.inttoptr(values[0], function.as_pointer()), passed)
+
+        return signature.return_type(numba.int64, arguments), generate
+
+    return call
+
+
+def _cached(compiler: Any, function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    try:
+        return compiler(**_ARITHMETIC, **options, cache=True)(function)
+    except RuntimeError:  # Numba found no folder that it can write to.
+        return compiler(**_ARITHMETIC, **options)(function)
+
+
+def _variant(function: Callable[..., Any], parts: dict[str, Any]) -> Callable[..., Any]:
     kernels = [function, *(part for part in parts.values() if callable(part))]
     digest = _digest(frozenset(kernel.__module__ for kernel in kernels))
     labels = [getattr(part, "__name__", str(part)) for part in parts.values()]
@@ -45,20 +99,17 @@ def entry(function: Function, allocates: bool = False, **parts: Any) -> Function
     variant = FunctionType(function.__code__, namespace)
     variant.__qualname__ = "_".join([function.__name__, *labels, digest])
     variant.__doc__ = function.__doc__
-    options = {**_OPTIONS, "_nrt": allocates, "nogil": True}
-    try:
-        return numba.njit(**options, cache=True)(variant)
-    except RuntimeError:  # Numba found no folder that it can write to.
-        return numba.njit(**options)(variant)
+    return variant
 
 
 @cache
 def _digest(modules: frozenset[str]) -> str:
-    reached: dict[str, bytes] = {}
+    reached: dict[str, str] = {}
     waiting = [module.rpartition(".")[2] for module in modules]
     while waiting:
         name = waiting.pop()
         if name not in reached:
-            reached[name] = Path(__file__).with_name(f"{name}.py").read_bytes()
-            waiting += re.findall(r"from glmmsim\.kernels\.(\w+) import", reached[name].decode())
-    return hashlib.sha256(b"".join(reached[name] for name in sorted(reached))).hexdigest()[:12]
+            reached[name] = Path(__file__).with_name(f"{name}.py").read_text("utf-8")
+            waiting += re.findall(r"from glmmsim\.kernels\.(\w+) import", reached[name])
+    sources = [str(CHECKS_BOUNDS), *(reached[name] for name in sorted(reached))]
+    return hashlib.sha256("".join(sources).encode()).hexdigest()[:12]

@@ -25,8 +25,8 @@ class Family:
     name: str
     link: str
     support: Support
-    density: str | None
-    """Its function in `kernels.densities`. None where the likelihood has a closed form."""
+    density: str
+    """Its function in `kernels.densities`. The part in `kernels.constants` goes by `name`."""
     sampler: str
     """Its function in `kernels.samplers`."""
     inverse_link: Callable[[Floats], Floats]
@@ -93,7 +93,7 @@ FAMILIES = (
         np.exp, np.log, dispersion="size", ratio="rate ratio",
     ),
     Family(
-        "gaussian", "identity", Support.REAL, None, "gaussian", _identity, _identity,
+        "gaussian", "identity", Support.REAL, "gaussian", "gaussian", _identity, _identity,
         dispersion="sd(residual)",
     ),
     Family(
@@ -101,7 +101,7 @@ FAMILIES = (
         ratio="ratio of means",
     ),
     Family(
-        "ordinal", "logit", Support.CATEGORIES, "cumulative_logit", "ordinal", _expit, _logit,
+        "ordinal", "logit", Support.CATEGORIES, "binomial_logit", "ordinal", _expit, _logit,
         latent_variance=np.pi**2 / 3, ratio="odds ratio",
     ),
 )  # fmt: skip

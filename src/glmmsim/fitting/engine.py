@@ -1,0 +1,101 @@
+"""Fit every data set of a batch by any method. Studies and single fits both come through here."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.fitting.designs import Designs
+from glmmsim.fitting.fits import Fits
+from glmmsim.fitting.inference import infer, joint_test
+from glmmsim.fitting.layout import Layout, lay_out
+from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
+from glmmsim.fitting.packing import take
+from glmmsim.fitting.solving import Solved, Solver
+from glmmsim.fitting.structures import Structure, check_serves, choose, structure_of
+from glmmsim.model.batch import Batch
+from glmmsim.model.families import Support
+from glmmsim.model.parameters import Model
+
+_WALD = Inference()
+
+
+@dataclass(frozen=True)
+class Fitted:
+    fits: Fits
+    covariance: Floats
+    """Of each data set's estimates; NaN beside a parameter on its boundary."""
+    parts: tuple[tuple[Ints, Solved], ...]
+    """The maxima behind them, each with the data sets that it covers."""
+
+    def test(self, names: Sequence[str], inference: Inference) -> tuple[Floats, Floats]:
+        """For each data set, the p-value that these coefficients are all 0, and its df."""
+        p_value, df = np.empty((2, len(self.fits)))
+        for numbers, solved in self.parts:
+            p_value[numbers], df[numbers] = joint_test(solved, names, inference)
+        return p_value, df
+
+
+def check_method(model: Model, method: Method, inference: Inference, batch: Batch) -> None:
+    """Raise a GlmmsimError unless `method` and `inference` can serve the model on these data."""
+    for _, layout, structure in _structures(model, Designs(batch)):
+        check_serves(layout, structure, method, inference)
+
+
+class Fitter:
+    """What all methods share: the packed data, whether a maximum exists, and the start."""
+
+    def __init__(
+        self, model: Model, batch: Batch, rule: FittingRule, assess: Collection[str] | None = None
+    ) -> None:
+        designs = Designs(batch)
+        self._assess = assess
+        self._solvers = []
+        for numbers, layout, structure in _structures(model, designs):
+            own = designs if len(numbers) == len(batch) else Designs(take(batch, numbers))
+            self._solvers.append((numbers, Solver(layout, structure, own, rule, assess)))
+
+    def fit(self, method: Method, inference: Inference = _WALD) -> Fitted:
+        parts = []
+        for numbers, solver in self._solvers:
+            layout, structure = solver.likelihood.layout, solver.likelihood.structure
+            check_serves(layout, structure, method, inference)
+            if method.integration is not Integration.AUTO:
+                parts.append((numbers, solver.solve(method, np.arange(len(numbers)))))
+                continue
+            rows = np.diff(solver.designs.batch.starts)
+            chosen = {
+                size: choose(layout, structure, inference, size) for size in set(rows.tolist())
+            }
+            for choice in set(chosen.values()):
+                own = np.flatnonzero(np.isin(rows, [n for n in chosen if chosen[n] == choice]))
+                parts.append((numbers[own], solver.solve(choice, own)))
+        fits = [infer(solved, inference, self._assess) for _, solved in parts]
+        covariances = [solved.estimates.covariance for _, solved in parts]
+        if len(parts) == 1:
+            return Fitted(fits[0], covariances[0], tuple(parts))
+        order = np.argsort(np.concatenate([numbers for numbers, _ in parts]))
+        return Fitted(
+            Fits.concatenate(fits).take(order), np.concatenate(covariances)[order], tuple(parts)
+        )
+
+
+def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, Layout, Structure]]:
+    """The data sets of each structure. Nesting is found in the data, so it can differ among them."""
+    layout, count = lay_out(model), len(designs.batch)
+    factors = layout.factors
+    may_nest = len(factors) == 2 and all(factor.is_intercept for factor in factors)
+    if not may_nest or model.family.support is Support.REAL:
+        yield np.arange(count), layout, structure_of(layout, nested=False)
+        return
+    forwards = np.broadcast_to(designs.nests(factors[1], factors[0]), count)
+    backwards = ~forwards & (forwards.all() or designs.nests(factors[0], factors[1]))
+    for chosen, reverse, nested in (
+        (forwards, False, True),
+        (backwards, True, True),
+        (~forwards & ~backwards, False, False),
+    ):
+        if chosen.any():
+            own = lay_out(model, reverse)
+            yield np.flatnonzero(chosen), own, structure_of(own, nested)

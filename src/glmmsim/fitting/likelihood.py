@@ -1,0 +1,138 @@
+"""A batch's likelihood under one structure, and the call that maximises it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.grids import hermite_grid
+from glmmsim.fitting.layout import Layout
+from glmmsim.fitting.methods import FittingRule
+from glmmsim.fitting.packing import Packing, aligned
+from glmmsim.fitting.patterns import with_patterns
+from glmmsim.fitting.structures import Structure
+from glmmsim.kernels import constants, densities, optimiser, sweep
+from glmmsim.kernels import standardise as standard
+from glmmsim.kernels.compiling import callback
+from glmmsim.kernels.optimiser import Maxima
+from glmmsim.kernels.problem import OBJECTIVE, Rule
+from glmmsim.kernels.tether import LINEAR, tether_objective
+from glmmsim.model.families import Support
+
+_NO_TETHERS = np.empty((0, 0, 0))
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """Which function of θ to maximise."""
+
+    nodes: int = 1
+    adaptive: bool = True
+    restricted: bool = False
+
+
+def take_maxima(maxima: Maxima, rows: Ints | Flags) -> Maxima:
+    return Maxima(*(array[rows] for array in maxima))
+
+
+def put_maxima(maxima: Maxima, rows: Ints | Flags, found: Maxima) -> None:
+    for array, values in zip(maxima, found, strict=True):
+        array[rows] = values
+
+
+class Likelihood:
+    def __init__(self, layout: Layout, structure: Structure, packing: Packing) -> None:
+        self.layout, self.structure = layout, structure
+        family = layout.model.family
+        if structure.sparse:
+            packing = replace(packing, packed=with_patterns(packing))
+        self.packing = packing
+        density = getattr(densities, family.density)
+        self._sweep = callback(sweep.sweep, sweep.SWEEP, density=density).address
+        self._constant = callback(getattr(constants, family.name), constants.CONSTANT).address
+        self._memory = aligned(4096)
+        self._shift = np.zeros(len(packing.totals))
+        if family.support is Support.REAL or not (family.dispersion or layout.thresholds):
+            constants.steady_constants(packing.packed, self._constant, self._shift)
+            self._constant = 0
+        self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
+        self.free[:, : layout.coefficients] = packing.stands[:, : layout.coefficients]
+
+    def rule(self, structure: Structure, approximation: Approximation) -> Rule:
+        grid = hermite_grid(approximation.nodes)
+        adaptive, restricted = approximation.adaptive, approximation.restricted
+        return Rule(
+            structure.address, self._sweep, self._constant, grid, adaptive, restricted, 0, _NO_TETHERS
+        )  # fmt: skip
+
+    def maximise(
+        self,
+        approximation: Approximation,
+        fitting: FittingRule,
+        numbers: Ints,
+        start: Floats,
+        information: Floats | None = None,
+        free: Ints | None = None,
+        tethers: Floats | None = None,
+    ) -> Maxima:
+        """Maximise for the data sets `numbers`. The other arrays have a row for each of those.
+
+        `information` is a guess at minus the Hessian. `tethers` are as `kernels.tether` says.
+        """
+        rule, exact = self.rule(self.structure, approximation), self.structure.exact(self.layout)
+        if tethers is not None:
+            everyone = np.zeros((len(self.free), *tethers.shape[1:]))
+            everyone[numbers] = tethers
+            address = callback(tether_objective, OBJECTIVE).address
+            rule = rule._replace(objective=address, untethered=rule.objective, tethers=everyone)
+            if (tethers[:, 0, 0] != LINEAR).any():
+                exact = min(exact, self.layout.coefficients)
+        free = self.free[numbers] if free is None else free
+        maxima = self.climb(
+            self.packing.packed, rule, exact, fitting, numbers, start, free, information
+        )
+        maxima.value[:] += self._shift[numbers] + self._change_of_units(approximation)[numbers]
+        return maxima
+
+    def climb(
+        self,
+        packed: optimiser.Packed,
+        rule: Rule,
+        exact: int,
+        fitting: FittingRule,
+        numbers: Ints,
+        start: Floats,
+        free: Ints,
+        information: Floats | None = None,
+    ) -> Maxima:
+        count, size = start.shape
+        search = optimiser.Search(
+            exact,
+            exact > 0 and size - exact <= 1,
+            information is not None,
+            float(fitting.tolerance),
+            int(fitting.max_iterations),
+        )
+        maxima = Maxima(
+            np.array(start, order="C"),
+            np.ascontiguousarray(free),
+            np.empty(count),
+            np.empty((count, size, size)) if information is None else information.copy(),
+            np.empty((count, size, size)),
+            np.empty(count, dtype=np.int64),
+            np.empty(count, dtype=np.int64),
+        )
+        while needed := optimiser.maximise(packed, rule, search, numbers, maxima, self._memory):
+            self._memory = aligned(needed)
+        return maxima
+
+    def _change_of_units(self, approximation: Approximation) -> Floats:
+        """What standardising took from a Gaussian log likelihood, and from REML's log|X′V⁻¹X|."""
+        packing = self.packing
+        log_unit = np.log(np.maximum(packing.unit, 1e-300))
+        change = -packing.totals[:, standard.TOTAL_COUNT] * log_unit
+        if approximation.restricted:
+            scales = packing.summary[:, : self.layout.coefficients, standard.SCALE]
+            logs = log_unit[:, None] - np.log(np.maximum(scales, 1e-300))
+            change += np.where(scales > 0, logs, 0.0).sum(axis=1)
+        return change

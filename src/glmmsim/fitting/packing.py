@@ -1,0 +1,206 @@
+"""From a batch to what the kernels fit: collapsed, standardised and free of separated rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.layout import Layout
+from glmmsim.fitting.structures import Structure
+from glmmsim.kernels import collapse, separation
+from glmmsim.kernels import standardise as standard
+from glmmsim.kernels.lanes import WIDTH
+from glmmsim.kernels.rows import (
+    BLOCKS,
+    COUNT,
+    FIRST_BLOCK,
+    FIRST_LEVELS,
+    FIRST_TALLY,
+    OFFSET,
+    RESPONSE,
+    TALLIES,
+    Packed,
+)
+from glmmsim.model.batch import Batch
+from glmmsim.model.families import Support
+
+# A coefficient takes part in a vanishing combination if its share of it is above this.
+_INVOLVED = 1e-7
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Each array has a row for each data set. Coefficients are in the layout's order."""
+
+    packed: Packed
+    basis: Floats
+    """Row c gives standardised column c from the model's fixed and random-effect columns."""
+    summary: Floats
+    totals: Floats
+    """Their columns are named in `kernels.standardise`."""
+    aliased: Flags
+    """The coefficients that the whole design cannot tell apart."""
+    lost: Flags
+    """Those, and the ones that only separated rows could tell apart."""
+    escape: Floats
+    """+1 or −1 for a coefficient that separation sends to infinity, and otherwise 0."""
+    categories: Floats
+    """An ordinal response's count in each category."""
+    same_rows: bool = False
+    """Whether all data sets have their rows in the same clusters, where lanes are not clusters."""
+
+    @property
+    def stands(self) -> Flags:
+        """The standardised columns that are not 0."""
+        return self.summary[:, :, standard.SCALE] > 0
+
+    @property
+    def unit(self) -> Floats:
+        """What a Gaussian response was divided by; 1 for other families."""
+        return self.totals[:, standard.UNIT]
+
+    @property
+    def most_slots(self) -> int:
+        sets = self.packed.sets
+        return int(self.packed.blocks[sets[:, FIRST_BLOCK] + sets[:, BLOCKS]].max())
+
+    @property
+    def most_clusters(self) -> int:
+        return int(self.packed.sets[:, FIRST_LEVELS:].max(initial=1))
+
+
+def aligned(count: int) -> Floats:
+    """Uninitialised floats that start on a cache line, so that no lanes straddle two."""
+    memory = np.empty(count + WIDTH)
+    skip = -memory.ctypes.data % (8 * WIDTH) // 8
+    return memory[skip : skip + count]
+
+
+def pack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> Packing:
+    """`codes` is above every cluster code of the batch."""
+    support, size = layout.model.family.support, layout.coefficients
+    stack = _stack(layout, structure, batch, codes)
+    packing = _standardised(layout, _collapsed(layout, stack))
+    if support in (Support.EVENTS, Support.CATEGORIES, Support.COUNTS):
+        removed, direction = np.zeros(len(batch), dtype=np.int64), np.zeros((len(batch), size))
+        memory = np.empty(separation.memory_for(packing.most_slots, size))
+        bounded_above = support is not Support.COUNTS
+        separation.remove_separated(packing.packed, bounded_above, removed, direction, memory)
+        if removed.any():
+            packing = _without_separated(layout, stack, packing, direction)
+    if layout.thresholds:
+        return _with_gaps(layout, batch, packing)
+    return replace(packing, same_rows=batch.shares_design)
+
+
+def _stack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> collapse.Stack:
+    gaussian = layout.model.family.support is Support.REAL
+    starts, response, trials, weights = batch.starts, batch.response, batch.trials, batch.weights
+    groups = [batch.groups[factor.term] for factor in layout.factors]
+    effects = [batch.effects[row] for row in layout.effect_rows]
+    design = np.array([batch.offset, *batch.fixed, *effects, *groups], dtype=float)
+    if batch.shares_design and (gaussian or layout.thresholds):
+        design, trials = np.tile(design, len(batch)), np.tile(trials, len(batch))
+    if gaussian:
+        design[0] -= response
+        response = np.zeros(len(response))
+    if layout.thresholds:
+        # A row is an event at the threshold below its category, and none at the one above.
+        sides = np.column_stack([response > 0, response < layout.thresholds])
+        source, above = np.nonzero(sides)
+        crossed = response[source] - 1 + above == np.arange(layout.thresholds)[:, None]
+        design = np.vstack([design[0, source], -1.0 * crossed, design[1:, source]])
+        starts, response, trials = np.searchsorted(source, starts), 1.0 - above, trials[source]
+        weights = None if weights is None else weights[source]
+    weights = np.empty(0) if weights is None else weights
+    design = np.ascontiguousarray(design)
+    return collapse.Stack(
+        starts, response, trials, weights, design, codes, structure.clustered, not gaussian
+    )
+
+
+def _collapsed(layout: Layout, stack: collapse.Stack) -> Packed:
+    count, rows, columns = len(stack.starts) - 1, len(stack.response), len(stack.design)
+    longest = int(np.diff(stack.starts).max())
+    memory = np.empty(collapse.memory_for(longest, columns, stack.codes))
+    slots = 2 * rows // WIDTH + 16 * count
+    while True:
+        packed = Packed(
+            aligned(slots * (OFFSET + columns) * WIDTH).reshape(slots, OFFSET + columns, WIDTH),
+            np.empty(rows // WIDTH + 2 * count, dtype=np.int64),
+            np.zeros((count, FIRST_LEVELS + len(layout.factors)), dtype=np.int64),
+            np.empty((rows, 3)),
+            np.empty(0, dtype=np.int64),
+            layout.entries,
+            layout.factor_starts,
+            layout.coefficients,
+        )
+        needed = collapse.collapse(stack, longest, packed, memory)
+        if needed <= slots:
+            return packed._replace(rows=packed.rows[:needed])
+        slots = needed
+
+
+def _standardised(layout: Layout, packed: Packed) -> Packing:
+    count, size, columns = (
+        len(packed.sets),
+        layout.coefficients,
+        layout.coefficients + layout.effects,
+    )
+    basis, summary = np.zeros((count, columns, columns)), np.zeros((count, columns, 4))
+    totals, sums = np.empty((count, 3)), np.empty((columns, 1, WIDTH))
+    gaussian = layout.model.family.support is Support.REAL
+    standard.standardise(packed, layout.runs, gaussian, basis, summary, totals, sums)
+    lost = summary[:, :size, standard.SCALE] == 0
+    if lost.any():
+        shares = np.abs(basis[:, :size, :size]) * summary[:, None, :size, standard.SIZE]
+        involved = shares > _INVOLVED * shares.max(axis=2, keepdims=True)
+        lost = lost | (involved & lost[:, :, None]).any(axis=1)
+    return Packing(
+        packed, basis, summary, totals, lost, lost, np.zeros((count, size)), np.zeros((count, 0))
+    )
+
+
+def _without_separated(
+    layout: Layout, stack: collapse.Stack, first: Packing, direction: Floats
+) -> Packing:
+    """Standardise anew from the raw columns, in which what is now aliased vanishes exactly."""
+    packed, size = _collapsed(layout, stack), layout.coefficients
+    packed.rows[:, [RESPONSE, COUNT]] = first.packed.rows[:, [RESPONSE, COUNT]]
+    second = _standardised(layout, packed)
+    heading = (direction[:, :, None] * first.basis[:, :size, :size]).sum(axis=1)
+    heading *= first.summary[:, :size, standard.SIZE]
+    moves = np.abs(heading) > 1e-12 * np.abs(heading).max(axis=1, keepdims=True, initial=0)
+    escape = np.sign(heading) * (moves & second.lost & ~first.lost)
+    return replace(second, aliased=first.lost, escape=escape)
+
+
+def _with_gaps(layout: Layout, batch: Batch, packing: Packing) -> Packing:
+    """Replace the tally by what `constants.ordinal` reads."""
+    count, size, thresholds = len(batch), layout.coefficients, layout.thresholds
+    cells = np.repeat(np.arange(count) * (thresholds + 1), np.diff(batch.starts))
+    cells += batch.response.astype(np.int64)
+    categories = np.bincount(cells, batch.weights, count * (thresholds + 1)).reshape(count, -1)
+    gaps = np.diff(packing.basis[:, :size, :thresholds], axis=2).transpose(0, 2, 1)
+    # A gap that separation leaves free is infinite, and its term is 0.
+    endless = ((np.abs(gaps) > _INVOLVED) & ~packing.stands[:, None, :size]).any(axis=2)
+    tally = np.zeros((count, thresholds - 1, 1 + layout.size))
+    tally[:, :, 0] = categories[:, 1:-1] * ~endless
+    tally[:, :, 1 : 1 + size] = gaps
+    sets = packing.packed.sets
+    sets[:, FIRST_TALLY], sets[:, TALLIES] = np.arange(count) * (thresholds - 1), thresholds - 1
+    packed = packing.packed._replace(tally=tally.reshape(-1, 1 + layout.size))
+    return replace(packing, packed=packed, categories=categories.astype(float))
+
+
+def take(batch: Batch, numbers: Ints) -> Batch:
+    """Some data sets of a batch that does not share its design."""
+    sizes = np.diff(batch.starts)
+    rows = np.repeat(np.isin(np.arange(len(batch)), numbers), sizes)
+    design = batch.trials, batch.offset, batch.fixed, batch.effects, batch.groups
+    return Batch(
+        np.concatenate([[0], np.cumsum(sizes[numbers])]),
+        batch.response[rows],
+        *(np.compress(rows, array, axis=-1) for array in design),
+        None if batch.weights is None else batch.weights[rows],
+    )

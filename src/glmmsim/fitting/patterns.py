@@ -1,0 +1,34 @@
+"""Add to packed data the sparsity patterns that crossed and Gaussian models need."""
+
+import numpy as np
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.packing import Packing
+from glmmsim.kernels import sparsity
+from glmmsim.kernels.lanes import WIDTH
+from glmmsim.kernels.rows import FIRST_PATTERN, Packed
+
+MOST_CROSSED_EFFECTS = 12_000
+"""Outside the largest factor. Their dense matrix then takes 1.2 GB."""
+
+
+def with_patterns(packing: Packing) -> Packed:
+    packed = packing.packed
+    effects, rows = int(packed.factor_starts[-1]), packing.most_slots * WIDTH
+    count = 1 if packing.same_rows else len(packed.sets)
+    # Only several factors leave a dense tail, and SciPy is slow to import.
+    routines = sparsity.lapack_addresses() if len(packed.factor_starts) > 2 else [0, 0]
+    memory = np.empty((rows + 4 * packing.most_clusters) * effects + 4 * WIDTH)
+    length = count * ((rows + packing.most_clusters) * effects * (effects + 4) + 16)
+    while True:
+        packed = packed._replace(pattern=np.empty(length, dtype=np.int64))
+        used = sparsity.find_patterns(packed, count, *routines, MOST_CROSSED_EFFECTS, memory)
+        if used < 0:
+            raise GlmmsimError(
+                f"Beside its largest grouping factor, this model has over {MOST_CROSSED_EFFECTS:,} "
+                "crossed random effects, which is the limit."
+            )
+        if used <= length:
+            packed.sets[count:, FIRST_PATTERN] = 0
+            return packed
+        length = 2 * used

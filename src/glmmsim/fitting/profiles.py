@@ -1,0 +1,245 @@
+"""Likelihood ratios and profile limits: refits with a parameter held, through `kernels.tether`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.fitting.likelihood import put_maxima
+from glmmsim.fitting.scales import coefficient_map, dispersion_of, effect_map
+from glmmsim.fitting.solving import Solved
+from glmmsim.kernels.optimiser import CONVERGED, Maxima
+from glmmsim.kernels.tether import LINEAR, QUADRATIC, RATIO
+
+# Stiffness ρ in squared standard errors. A straight tether can be so stiff that it holds exactly.
+# A curved one would make Newton's method creep, so it is aimed off by the profile's slope.
+_STRAIGHT, _CURVED = 1e8, 300.0
+_MOST_STEPS = 40
+# Of the signed root of the likelihood ratio. One more Newton step then squares the error.
+_CLOSE_ENOUGH = 1e-4
+# A profile that has not fallen to the cut-off this many standard errors out never will.
+_ENDLESS = 1e3
+
+
+def _refit(solved: Solved, rows: Ints, start: Floats, tethers: Floats, information: Floats | None) -> Maxima:  # fmt: skip
+    """Maximise each of `rows` of the fits again, tethered, by the function that it maximised."""
+    solver, nodes = solved.solver, solved.nodes[solved.converged][rows]
+    numbers = solved.numbers[rows]
+    # 0 is stationary, so a parameter that was on its boundary starts afresh.
+    fresh = solver.start[numbers]
+    fresh[:, : solver.likelihood.layout.coefficients] = 0.0
+    start = np.where(start == 0, fresh, start)
+    found = Maxima(*(np.empty_like(array, shape=(len(rows), *array.shape[1:])) for array in solved.maxima))  # fmt: skip
+    for count in np.unique(nodes).tolist():
+        own = nodes == count
+        guess = None if information is None else information[own]
+        approximation = solved.approximation(count)
+        maxima = solver.likelihood.maximise(
+            approximation, solver.rule, numbers[own], start[own], guess, tethers=tethers[own]
+        )
+        put_maxima(found, own, maxima)
+    return found
+
+
+def _refit_linear(
+    solved: Solved, rows: Ints, forms: Floats, targets: Floats
+) -> tuple[Maxima, Floats]:
+    """Hold `forms`·θ at `targets`. Also returns the profile's slope in each of them."""
+    maxima = solved.maxima
+    theta, images = maxima.theta[rows], forms @ maxima.covariance[rows]
+    covariance = images @ forms.transpose(0, 2, 1)
+    misses = targets - (forms * theta[:, None, :]).sum(axis=2)
+    start = theta + (np.linalg.solve(covariance, misses[:, :, None]) * images).sum(axis=1)
+    stiffness = np.sqrt(_STRAIGHT / np.diagonal(covariance, axis1=1, axis2=2))
+    tethers = np.full((len(rows), 1 + forms.shape[1], theta.shape[1] + 1), float(LINEAR))
+    tethers[:, 1:, :-1], tethers[:, 1:, -1] = forms * stiffness[:, :, None], targets * stiffness
+    scaled = tethers[:, 1:, :-1]
+    information = maxima.information[rows] + scaled.transpose(0, 2, 1) @ scaled
+    found = _refit(solved, rows, start, tethers, information)
+    return found, stiffness**2 * ((forms * found.theta[:, None, :]).sum(axis=2) - targets)
+
+
+def _coefficient_forms(solved: Solved, places: list[int]) -> tuple[Floats, Floats]:
+    """a and b such that each of these coefficients is a′θ + b."""
+    matrix, origin = coefficient_map(solved.solver.likelihood, solved.numbers)
+    forms = np.zeros((len(matrix), len(places), solved.maxima.theta.shape[1]))
+    forms[:, :, : matrix.shape[2]] = matrix[:, places]
+    return forms, origin[:, places]
+
+
+def _estimable(solved: Solved, places: list[int]) -> Ints:
+    lost = solved.solver.likelihood.packing.lost[solved.numbers]
+    return np.flatnonzero(
+        ~lost[:, [place for place in places if place < lost.shape[1]]].any(axis=1)
+    )
+
+
+def likelihood_ratio(solved: Solved, places: list[int]) -> Floats:
+    """Twice the log likelihood lost by holding some coefficients at 0, for each converged fit.
+
+    `places` are in the layout's order. It is NaN where the smaller model has no maximum.
+    """
+    rows, (forms, origin) = _estimable(solved, places), _coefficient_forms(solved, places)
+    held, _ = _refit_linear(solved, rows, forms[rows], -origin[rows])
+    statistic = np.full(len(solved.numbers), np.nan)
+    loss = np.maximum(solved.maxima.value[rows] - held.value, 0.0)
+    statistic[rows] = np.where(held.outcome == CONVERGED, 2 * loss, np.nan)
+    return statistic
+
+
+@dataclass(frozen=True)
+class _Quantity:
+    """The x whose profile is followed: a′θ, the root of θ′Cθ, or a correlation."""
+
+    kind: int
+    forms: Floats
+    """For each fit, the row a, or the matrices C, A and B."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return {LINEAR: (-np.inf, np.inf), QUADRATIC: (0.0, np.inf), RATIO: (-1.0, 1.0)}[self.kind]
+
+    def at(self, rows: Ints, theta: Floats) -> Floats:
+        if self.kind == LINEAR:
+            return (self.forms[rows, 0] * theta).sum(axis=1)
+        values = (self.forms[rows] * theta[:, None, :, None] * theta[:, None, None, :]).sum(
+            axis=(2, 3)
+        )
+        if self.kind == QUADRATIC:
+            return np.sqrt(np.abs(values[:, 0]))
+        return np.clip(values[:, 0] / np.sqrt(values[:, 1] * values[:, 2]), -1, 1)
+
+    def spread(self, maxima: Maxima) -> Floats:
+        """Roughly its standard error, on a boundary too."""
+        if self.kind == RATIO:
+            return np.full(len(maxima.theta), 0.1)
+        if self.kind == LINEAR:
+            return np.sqrt((self.forms @ maxima.covariance * self.forms).sum(axis=(1, 2)))
+        information = np.abs(np.diagonal(maxima.information, axis1=1, axis2=2))
+        weights = np.diagonal(self.forms[:, 0], axis1=1, axis2=2)
+        return np.sqrt((weights / np.maximum(information, 1.0)).sum(axis=1))
+
+
+def _quantity(solved: Solved, place: int) -> _Quantity:
+    likelihood = solved.solver.likelihood
+    layout, count = likelihood.layout, len(solved.numbers)
+    size, position = layout.size, place - layout.coefficients
+    if position < 0:
+        return _Quantity(LINEAR, _coefficient_forms(solved, [place])[0])
+    forms = np.zeros((count, 3, size, size))
+    if position == len(layout.entries):
+        forms[:, 0, -1, -1] = 1.0
+        squared = layout.model.family.dispersion == "size"
+        return _Quantity(QUADRATIC, forms) if squared else _Quantity(LINEAR, forms[:, :1, -1])
+    mixing = effect_map(likelihood, solved.numbers)[:, :, layout.entries[:, 0]]
+    same_column = layout.entries[:, 1, None] == layout.entries[:, 1]
+    is_sd = position < layout.effects
+    i, j = (position, position) if is_sd else layout.pairs[position - layout.effects]
+    for which, (a, b) in enumerate([(i, j), (i, i), (j, j)]):
+        outer = mixing[:, a, :, None] * mixing[:, b, None, :] * same_column
+        forms[:, which, layout.covariances, layout.covariances] = (
+            outer + outer.transpose(0, 2, 1)
+        ) / 2
+    return _Quantity(QUADRATIC if is_sd else RATIO, forms)
+
+
+@np.errstate(all="ignore")
+def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats, Floats]:
+    """Where the root of the likelihood ratio reaches `critical`, for each converged fit.
+
+    `place` is among the layout's coefficients, SDs, correlations and dispersion. A limit is the
+    end of the parameter's range if the profile never falls that far, and NaN if refits fail.
+    """
+    likelihood, quantity = solved.solver.likelihood, _quantity(solved, place)
+    layout, rows = likelihood.layout, _estimable(solved, [place])
+    limits = np.full((2, len(solved.numbers)), np.nan)
+    for side in range(2):
+        limits[side, rows] = _follow(solved, quantity, rows, side, critical)
+    if place < layout.coefficients:
+        limits += _coefficient_forms(solved, [place])[1][:, 0]
+    elif place == layout.covariances.stop:
+        assert layout.model.family.dispersion
+        unit = likelihood.packing.unit[solved.numbers]
+        limits = dispersion_of(layout.model.family.dispersion, limits, unit)[0]
+        limits = limits[::-1] if quantity.kind == QUADRATIC else limits
+    return limits[0], limits[1]
+
+
+def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical: float) -> Floats:
+    """Newton's method on the root of the likelihood ratio, in distances from the estimate."""
+    sign, bound = 2 * side - 1, quantity.bounds[side]
+    theta, top = solved.maxima.theta[rows], solved.maxima.value[rows]
+    centre, spread = quantity.at(rows, theta), quantity.spread(solved.maxima)[rows]
+    room = np.abs(bound - centre)
+    inside, outside = np.zeros(len(rows)), np.full(len(rows), np.inf)
+    distance, slope = critical * spread, np.zeros(len(rows))
+    limit = np.full(len(rows), bound)
+    live = np.flatnonzero(room > 0)
+    for _ in range(_MOST_STEPS):
+        if not len(live):
+            break
+        aim = centre[live] + sign * distance[live]
+        if quantity.kind == LINEAR:
+            held, slopes = _refit_linear(
+                solved, rows[live], quantity.forms[rows[live]], aim[:, None]
+            )
+            height, rate = held.value, slopes[:, 0]
+        else:
+            nearest = centre[live] + sign * inside[live]
+            held, height, slope[live] = _refit_curved(
+                solved, quantity, rows[live], theta[live], (centre[live], nearest, aim, bound), slope[live]
+            )  # fmt: skip
+            rate = slope[live] * (2 * quantity.at(rows[live], held.theta) if quantity.kind == QUADRATIC else 1)  # fmt: skip
+        sound = held.outcome == CONVERGED
+        theta[live[sound]] = held.theta[sound]
+        reached = sign * (quantity.at(rows[live], held.theta) - centre[live])
+        root = np.sqrt(2 * np.maximum(top[live] - height, 0))
+        # Any point this high shows that its value is inside, whether or not it is a maximum.
+        within = root < critical
+        inside[live] = np.where(within, np.fmax(inside[live], reached), inside[live])
+        beyond = np.where(sound, reached, np.minimum(distance[live], room[live]))
+        outside[live] = np.where(within, outside[live], np.fmin(outside[live], beyond))
+        newton = reached + (critical - root) * root / (-sign * rate)
+        found = sound & (np.abs(root - critical) < _CLOSE_ENOUGH) & np.isfinite(newton)
+        bracketed = np.isfinite(outside[live])
+        limit[live] = np.where(bracketed, np.nan, bound)
+        limit[live[found]] = np.clip(centre[live] + sign * newton, *quantity.bounds)[found]
+        furthest = np.where(bracketed, outside[live], 4 * np.maximum(inside[live], distance[live]))
+        usable = sound & (newton > inside[live]) & (newton < furthest)
+        fallback = np.where(bracketed, (inside[live] + outside[live]) / 2, furthest)
+        distance[live] = np.where(usable, newton, fallback)
+        ended = (inside[live] > room[live] * (1 - 1e-6)) | (inside[live] > _ENDLESS * spread[live])
+        limit[live[ended & ~found]] = bound
+        live = live[~(found | ended)]
+    return limit
+
+
+def _refit_curved(
+    solved: Solved,
+    quantity: _Quantity,
+    rows: Ints,
+    start: Floats,
+    marks: tuple[Floats, Floats, Floats, float],
+    slope: Floats,
+) -> tuple[Maxima, Floats, Floats]:
+    """Refit near an aim. Returns the maxima, their log likelihoods and the profile's slope in c.
+
+    `marks` are the estimate, the furthest value known to be inside, the aim and the bound. An aim
+    past the bound pulls the fit onto it.
+    """
+    power = 2 if quantity.kind == QUADRATIC else 1
+    past = (marks[2] - marks[3]) * (marks[0] - marks[3]) <= 0
+    centre, nearest, aim, bound = (np.power(mark, power) for mark in marks)
+    scale = np.where(
+        past, np.abs(bound - nearest), np.minimum(np.abs(aim - centre), np.abs(bound - aim))
+    )
+    stiffness = _CURVED / scale**2
+    target = np.where(past, bound + 0.1 * (bound - nearest), aim - slope / stiffness)
+    count, size = start.shape
+    tethers = np.zeros((count, 1 + 3 * size, size + 1))
+    tethers[:, 0, 0], tethers[:, 1, size], tethers[:, 2, size] = quantity.kind, target, stiffness
+    tethers[:, 1:, :size] = quantity.forms[rows].reshape(count, 3 * size, size)
+    held = _refit(solved, rows, start, tethers, None)
+    slack = quantity.at(rows, held.theta) ** power - target
+    sound = held.outcome == CONVERGED
+    return held, held.value + stiffness * slack**2 / 2, np.where(sound, stiffness * slack, 0.0)

@@ -1,0 +1,171 @@
+"""Maximise one method's likelihood for data sets of one structure, and give each its status."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting import existence
+from glmmsim.fitting.benchmark import Solution, climb_ladder
+from glmmsim.fitting.designs import Designs
+from glmmsim.fitting.fits import Status
+from glmmsim.fitting.layout import Layout
+from glmmsim.fitting.likelihood import Approximation, Likelihood, take_maxima
+from glmmsim.fitting.methods import FittingRule, Integration, Method
+from glmmsim.fitting.packing import pack
+from glmmsim.fitting.scales import Estimates, estimates_at, latent_sd, snap_to_boundary
+from glmmsim.fitting.start import starting_values
+from glmmsim.fitting.structures import Structure
+from glmmsim.kernels import optimiser
+from glmmsim.kernels import standardise as standard
+from glmmsim.kernels.optimiser import Maxima
+from glmmsim.model.families import Support
+
+_STATUS_OF_OUTCOME = np.zeros(3, dtype=np.int64)
+_STATUS_OF_OUTCOME[optimiser.ITERATION_LIMIT] = Status.ITERATION_LIMIT
+_STATUS_OF_OUTCOME[optimiser.STUCK] = Status.NUMERICAL_ERROR
+
+# The likelihood is flat in an SD whose standard error, in the linear predictor, is above this.
+_FLAT = 100.0
+# Gaussian or Gamma noise below this share of its start has vanished: the effects fit every row.
+_VANISHED = 1e-7
+
+
+@dataclass(frozen=True)
+class Solved:
+    """One method's result. All but `maxima` and `numbers` have a row for each data set given."""
+
+    solver: "Solver"
+    method: Method
+    status: Ints
+    llf: Floats
+    nodes: Ints
+    change: Floats
+    iterations: Ints
+    estimates: Estimates
+    maxima: Maxima
+    """A row for each data set that converged."""
+    numbers: Ints
+    """The solver's number for each of those."""
+
+    @property
+    def converged(self) -> Flags:
+        return self.status == Status.CONVERGED
+
+    def approximation(self, nodes: int) -> Approximation:
+        return _approximation(self.method, nodes)
+
+
+def _approximation(method: Method, nodes: int) -> Approximation:
+    kind = method.integration
+    return Approximation(nodes, kind is not Integration.GH, kind is Integration.REML)
+
+
+class Solver:
+    def __init__(
+        self,
+        layout: Layout,
+        structure: Structure,
+        designs: Designs,
+        rule: FittingRule,
+        assess: Collection[str] | None,
+    ) -> None:
+        self.designs, self.rule = designs, rule
+        packing = pack(layout, structure, designs.batch, designs.codes)
+        self.likelihood = Likelihood(layout, structure, packing)
+        self._status = existence.status_of_data(self.likelihood, designs, assess)
+        hopeful = np.flatnonzero(self._status == Status.CONVERGED)
+        self.start = starting_values(self.likelihood, hopeful)
+        unbounded = existence.unbounded_variance(self.likelihood, hopeful, self.start)
+        self._status[hopeful[unbounded]] = Status.UNBOUNDED_VARIANCE
+        self._runs_away: dict[int, bool] = {}
+
+    def solve(self, method: Method, given: Ints, start: Floats | None = None) -> Solved:
+        """Fit the data sets `given`, from the shared start unless there is one for each."""
+        likelihood, layout = self.likelihood, self.likelihood.layout
+        status = self._status[given]
+        tried = np.flatnonzero(status == Status.CONVERGED)
+        numbers = given[tried]
+        solution = self._maximise(
+            method, numbers, self.start[numbers] if start is None else start[tried]
+        )
+        maxima = solution.maxima
+        if method.integration is Integration.REML:
+            _use_generalised_least_squares(maxima, layout.coefficients)
+        found = estimates_at(likelihood, numbers, maxima)
+        status[tried] = self._judge(numbers, solution, found)
+
+        good, converged = status[tried] == Status.CONVERGED, status == Status.CONVERGED
+        count, size = len(given), layout.size
+        llf, change = np.full((2, count), np.nan)
+        nodes, iterations = np.zeros((2, count), dtype=np.int64)
+        llf[converged], change[tried] = maxima.value[good], solution.change
+        nodes[tried], iterations[tried] = solution.nodes, maxima.iterations
+        estimates = Estimates(
+            np.full((count, size), np.nan), np.full((count, size, size), np.nan), np.zeros(count, bool)
+        )  # fmt: skip
+        estimates.values[converged] = found.values[good]
+        estimates.covariance[converged] = found.covariance[good]
+        estimates.boundary[converged] = found.boundary[good]
+        self._mark_lost(given, estimates)
+        kept = maxima if good.all() else take_maxima(maxima, good)
+        return Solved(
+            self, method, status, llf, nodes, change, iterations, estimates, kept, numbers[good]
+        )
+
+    def _maximise(self, method: Method, numbers: Ints, start: Floats) -> Solution:
+        likelihood = self.likelihood
+        if method.integration is Integration.BENCHMARK:
+            return climb_ladder(likelihood, self.rule, numbers, start)
+        nodes = 1 if likelihood.structure.dimensions == 0 else method.nodes
+        maxima = likelihood.maximise(_approximation(method, nodes), self.rule, numbers, start)
+        snap_to_boundary(likelihood.layout, maxima, self.rule.tolerance)
+        return Solution(maxima, np.full(len(numbers), nodes), np.full(len(numbers), np.nan))
+
+    def _judge(self, numbers: Ints, solution: Solution, found: Estimates) -> Ints:
+        layout, packing = self.likelihood.layout, self.likelihood.packing
+        family, theta, size = layout.model.family, solution.maxima.theta, layout.coefficients
+        status = _STATUS_OF_OUTCOME[solution.maxima.outcome]
+        converged = status == Status.CONVERGED
+        status[converged & (solution.change >= self.rule.benchmark_tolerance)] = Status.UNVERIFIED
+        se = np.empty(theta.shape)
+        se[:, layout.order] = found.se
+        scales = packing.summary[numbers, size:, standard.SCALE] / packing.unit[numbers, None]
+        flat = (se[:, size : size + layout.effects] * scales > _FLAT).any(axis=1)
+        status[converged & flat] = Status.NOT_IDENTIFIED
+        if family.support in (Support.REAL, Support.POSITIVE):
+            noise = theta[:, -1] if family.support is Support.REAL else -theta[:, -1] / 2
+            vague = converged & (solution.maxima.covariance[:, -1, -1] > _FLAT**2)
+            status[vague | (~converged & (noise < np.log(_VANISHED) / 2))] = Status.NOT_IDENTIFIED
+        if family.latent_variance and self.likelihood.structure.kernel != "intercept":
+            limit = existence.SUSPECT_SD * np.sqrt(family.latent_variance)
+            suspects = np.flatnonzero(latent_sd(layout, theta) > limit)
+            status[suspects[self._run_away(numbers[suspects])]] = Status.UNBOUNDED_VARIANCE
+        return status
+
+    def _run_away(self, numbers: Ints) -> Flags:
+        new = [number for number in numbers.tolist() if number not in self._runs_away]
+        if new:
+            verdicts = existence.runs_away(self.likelihood, np.array(new), self.start)
+            self._runs_away.update(zip(new, verdicts.tolist(), strict=True))
+        return np.array([self._runs_away[number] for number in numbers.tolist()], dtype=bool)
+
+    def _mark_lost(self, given: Ints, estimates: Estimates) -> None:
+        """A coefficient with no finite estimate is ±inf where it has a direction, else NaN."""
+        layout, packing = self.likelihood.layout, self.likelihood.packing
+        if not packing.lost.any():
+            return
+        lost, escape = np.zeros(estimates.values.shape, bool), np.zeros(estimates.values.shape)
+        lost[:, : layout.coefficients] = packing.lost[given]
+        escape[:, : layout.coefficients] = packing.escape[given]
+        lost, escape = lost[:, layout.order], escape[:, layout.order]
+        estimates.values[lost] = np.where(escape == 0, np.nan, np.copysign(np.inf, escape))[lost]
+        estimates.covariance[lost[:, :, None] | lost[:, None, :]] = np.nan
+
+
+def _use_generalised_least_squares(maxima: Maxima, size: int) -> None:
+    """REML's coefficients have the covariance (X′V⁻¹X)⁻¹, apart from the variances'."""
+    sound = maxima.outcome == optimiser.CONVERGED
+    maxima.covariance[:, :size, size:] = maxima.covariance[:, size:, :size] = 0.0
+    maxima.covariance[sound, :size, :size] = np.linalg.inv(maxima.information[sound, :size, :size])

@@ -1,0 +1,86 @@
+"""The start that every method shares. It comes from the data alone: a GLM, then moments."""
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.fitting.likelihood import Approximation, Likelihood
+from glmmsim.fitting.methods import FittingRule
+from glmmsim.fitting.packing import aligned
+from glmmsim.fitting.structures import GLM
+from glmmsim.kernels import moments
+from glmmsim.kernels import standardise as standard
+from glmmsim.model.families import Support
+
+_ROUGHLY = FittingRule(tolerance=0.3, max_iterations=100)
+_LARGEST_VARIANCE = 9.0
+
+
+def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
+    """θ for every data set, though only those in `numbers` get a useful one."""
+    layout, packing = likelihood.layout, likelihood.packing
+    family, size = layout.model.family, layout.coefficients
+    glm = np.zeros((len(packing.totals), size + bool(family.dispersion)))
+    if family.support is not Support.REAL:  # A standardised Gaussian GLM has its maximum at 0.
+        glm[:, :size] = _level(likelihood)
+        glm[:, size:] = 0.7
+    if not layout.factors:
+        return glm
+
+    rule = likelihood.rule(GLM, Approximation())
+    packed = packing.packed._replace(entries=layout.entries[:0])
+    if family.support is not Support.REAL:
+        free = np.ones((len(numbers), glm.shape[1]), dtype=np.int64)
+        free[:, :size] = likelihood.free[numbers, :size]
+        glm[numbers] = likelihood.climb(
+            packed, rule, size, _ROUGHLY, numbers, glm[numbers], free
+        ).theta
+    found = np.zeros((len(glm), layout.effects, 3))
+    memory = aligned(moments.memory_for(packing.most_slots, packing.most_clusters, layout.effects))
+    moments.cluster_moments(packed, rule, likelihood.structure.clustered, glm, found, memory)
+    scores, information, squares = found.transpose(2, 0, 1)
+    squares = np.maximum(squares, 1e-100)
+    # The floor, about half a standard error, keeps the start off the stationary point at 0.
+    floor = np.sqrt(0.5 / squares)
+    variance = np.fmax((scores - information) / squares, floor)
+
+    theta = np.zeros((len(glm), layout.size))
+    theta[:, :size] = glm[:, :size]
+    if family.support is Support.REAL:
+        # The GLM's residual variance of 1 includes the effects', as in an analysis of variance.
+        variance = np.fmax((scores - information) / np.maximum(squares - information, 1.0), floor)
+        variance = np.minimum(variance, 1.0)
+        theta[:, -1] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
+    elif family.latent_variance:
+        # Averaging over the effects flattens the GLM's curve, and with it these moments.
+        variance = np.minimum(variance * (1 + variance / family.latent_variance), _LARGEST_VARIANCE)
+        theta[:, :size] *= np.sqrt(1 + variance.sum(axis=1, keepdims=True) / family.latent_variance)
+    else:
+        variance = np.minimum(np.log1p(variance), _LARGEST_VARIANCE)
+        level = packing.summary[:, :size, standard.MEAN]
+        theta[:, :size] -= 0.5 * variance.sum(axis=1, keepdims=True) * level
+    # The GLM's dispersion took in the effects too.
+    if family.dispersion == "size":
+        theta[:, -1] = np.maximum(0.7 * np.abs(glm[:, -1]), np.sqrt(variance.min(axis=1)) / 2)
+    elif family.dispersion == "shape":
+        theta[:, -1] = glm[:, -1] + 0.5
+    diagonal = np.flatnonzero(layout.entries[:, 0] == layout.entries[:, 1])
+    theta[:, size + diagonal] = np.sqrt(variance)
+    return theta
+
+
+def _level(likelihood: Likelihood) -> Floats:
+    """The coefficients that come nearest to giving every row the overall mean."""
+    layout, packing = likelihood.layout, likelihood.packing
+    family, size = layout.model.family, layout.coefficients
+    summary = packing.summary[:, :size]
+    if layout.thresholds:
+        below = np.cumsum(packing.categories + 0.01, axis=1)
+        wanted = np.zeros((len(below), size, 1))
+        wanted[:, : layout.thresholds, 0] = family.apply_link(below[:, :-1] / below[:, -1:])
+        theta = np.linalg.solve(packing.basis[:, :size, :size].transpose(0, 2, 1), wanted)
+        return theta[:, :, 0] * packing.stands[:, :size]
+    counts = np.maximum(packing.totals[:, standard.TOTAL_COUNT], 1e-300)
+    mean = packing.totals[:, standard.TOTAL_RESPONSE] / counts
+    usable = (mean > 0) & ((mean < 1) | (family.support is not Support.EVENTS))
+    level = family.apply_link(np.where(usable, mean, 0.5))
+    return level[:, None] * summary[:, :, standard.MEAN] - summary[:, :, standard.WITH_OFFSET]

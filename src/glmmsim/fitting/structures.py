@@ -1,0 +1,124 @@
+"""The shapes that a model's random effects can take, and which methods serve each."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.layout import Layout
+from glmmsim.fitting.methods import Inference, Integration, Method
+from glmmsim.kernels.compiling import callback
+from glmmsim.kernels.problem import OBJECTIVE
+from glmmsim.model.families import Support
+
+MOST_DIMENSIONS = 3
+MOST_POINTS = 250_000
+"""In one cluster's grid."""
+
+# The benchmark's numbers of nodes, by the number of dimensions.
+_RUNGS = {
+    0: (1,),
+    1: (13, 21, 33, 51, 79, 121, 187, 289, 447, 691, 1000),
+    2: (7, 11, 15, 21, 31, 45, 65, 95, 139, 201),
+    3: (5, 7, 11, 15, 21, 29, 41, 57),
+}
+
+# `auto` runs the benchmark up to this many rows × points in a typical grid × (parameters + 8).
+_BEARABLE_COST, _TYPICAL_NODES = 3e8, 15
+
+
+@dataclass(frozen=True)
+class Structure:
+    kernel: str
+    """The module of `kernels` that holds `<kernel>_objective`."""
+    clustered: bool
+    """Whether the last factor's clusters are packed as lanes."""
+    dimensions: int | None
+    """Of its quadrature grid: 0 if there is nothing to approximate, None if Laplace is all."""
+
+    @property
+    def address(self) -> int:
+        module = import_module(f"glmmsim.kernels.{self.kernel}")
+        return int(callback(getattr(module, f"{self.kernel}_objective"), OBJECTIVE).address)
+
+    @property
+    def rungs(self) -> tuple[int, ...]:
+        assert self.dimensions is not None
+        return _RUNGS[self.dimensions]
+
+    @property
+    def sparse(self) -> bool:
+        return self.kernel in ("crossed", "linear")
+
+    def exact(self, layout: Layout) -> int:
+        """How many leading parameters its objective gives the Hessian of."""
+        if self.kernel == "intercept":
+            return layout.coefficients + 1
+        return layout.coefficients if self.dimensions == 0 else 0
+
+
+GLM = Structure("glm", False, 0)
+
+
+def structure_of(layout: Layout, nested: bool) -> Structure:
+    """`nested` says that the layout has two intercepts, the second within the first."""
+    if layout.model.family.support is Support.REAL:
+        return Structure("linear", False, 0)
+    if not layout.factors:
+        return GLM
+    if len(layout.factors) > 1:
+        return Structure("nested", True, 2) if nested else Structure("crossed", False, None)
+    if layout.factors[0].is_intercept:
+        return Structure("intercept", True, 1)
+    return Structure("vector", True, layout.effects if layout.effects <= MOST_DIMENSIONS else None)
+
+
+def choose(layout: Layout, structure: Structure, inference: Inference, rows: float) -> Method:
+    """What `auto` means for a data set."""
+    if layout.model.family.support is Support.REAL:
+        # Restricted likelihoods cannot be compared across fixed effects.
+        return Method(Integration.REML if inference.kind in ("wald", "t") else Integration.LAPLACE)
+    dimensions = structure.dimensions
+    if dimensions is None:
+        return Method(Integration.LAPLACE)
+    cost = rows * _TYPICAL_NODES**dimensions * (layout.size + 8)
+    bearable = dimensions <= 1 or cost <= _BEARABLE_COST
+    return Method(Integration.BENCHMARK if bearable else Integration.LAPLACE)
+
+
+def check_serves(
+    layout: Layout, structure: Structure, method: Method, inference: Inference
+) -> None:
+    """Refuse a named method that cannot fit this structure, and say which can."""
+    integration, dimensions = method.integration, structure.dimensions
+    gaussian = layout.model.family.support is Support.REAL
+    one_node = integration is not Integration.BENCHMARK and method.nodes == 1
+    if integration is Integration.REML and not gaussian:
+        reason = f"REML is for Gaussian models, and this one is {layout.model.family.name}"
+    elif integration is Integration.GH and gaussian and layout.factors:
+        reason = "a Gaussian model's likelihood has a closed form, which needs no fixed grid"
+    elif dimensions is None and not one_node:
+        reason = (
+            f"quadrature needs one grouping factor with up to {MOST_DIMENSIONS} effects, "
+            "or two nested intercepts"
+        )
+    elif method.nodes ** (dimensions or 0) > MOST_POINTS:
+        raise GlmmsimError(
+            f"Method '{method}' needs {method.nodes}^{dimensions} points for each cluster of "
+            f"'{layout.model.formula}', and the limit is {MOST_POINTS:,}. Use fewer nodes."
+        )
+    elif integration is Integration.REML and inference.kind in ("lrt", "profile"):
+        raise GlmmsimError(
+            f"Inference '{inference.kind}' compares likelihoods, which REML does not allow. "
+            "Use inference 't', or maximum likelihood (method 'laplace', exact for this model)."
+        )
+    else:
+        return
+    if gaussian:
+        usable = "'reml', or 'laplace' for exact maximum likelihood"
+    elif dimensions is None:
+        usable = "'laplace'"
+    else:
+        usable = "'laplace', 'gh:K', 'agq:K' or 'benchmark'"
+    raise GlmmsimError(
+        f"Method '{method}' cannot fit '{layout.model.formula}': {reason}. Use {usable}."
+    )

@@ -1,0 +1,323 @@
+"""Pack data sets into lanes, merging what is identical. The likelihood is unchanged, exactly.
+
+Rows of a cluster with the same design become one row that sums their responses and counts, and
+clusters that are then alike become one with a weight. Everything is numbered in order of first
+appearance, so the result does not depend on how clusters were labelled.
+"""
+
+from typing import NamedTuple
+
+from numba import uint64
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.kernels.compiling import entry, inner
+from glmmsim.kernels.constants import OFTEN, TALLIED_RESPONSE, TALLIED_TRIALS
+from glmmsim.kernels.lanes import WIDTH
+from glmmsim.kernels.rows import (
+    BLOCKS,
+    COUNT,
+    FIRST_BLOCK,
+    FIRST_LEVELS,
+    FIRST_SLOT,
+    FIRST_TALLY,
+    OFFSET,
+    RESPONSE,
+    TALLIES,
+    WEIGHT,
+    Packed,
+)
+from glmmsim.kernels.views import (
+    View,
+    bits_of,
+    clear,
+    lanes_of,
+    part,
+    set_cell,
+    take_floats,
+    take_ints,
+    view_of,
+)
+
+# Rows outside clusters are cut into blocks this long, which stay in the cache.
+_LOOSE_BLOCK = 64
+# Counts below this are tallied by value.
+SMALL_COUNTS = 64
+
+
+class Stack(NamedTuple):
+    """Data sets row after row. `trials` and `design` may hold one data set that serves all."""
+
+    starts: Ints
+    response: Floats
+    trials: Floats
+    weights: Floats
+    """Empty where every cluster counts once."""
+    design: Floats
+    """A row for each packed column from OFFSET on."""
+    codes: int
+    """Above every cluster code."""
+    clustered: bool
+    """Whether the last grouping factor's clusters become lanes."""
+    merges: bool
+
+
+class _Sorted(NamedTuple):
+    """One data set's design, by cluster and then by pattern."""
+
+    order: View
+    pattern: View
+    cluster: View
+    number: View  # of each cluster code, for each factor
+
+
+class _Merged(NamedTuple):
+    keys: View  # each merged row's pattern, response and count
+    source: View  # one of its original rows
+    starts: View  # of each cluster's keys
+    weight: View  # of each cluster
+
+
+class _Spare(NamedTuple):
+    table: View
+    counts: View
+    labels: View
+    chosen: View
+    ranked: View
+
+
+def memory_for(rows: int, columns: int, codes: int) -> int:
+    """The floats of work space that `collapse` needs, for data sets of up to `rows` rows."""
+    return (rows + 2 * SMALL_COUNTS) * (columns + 20) + columns * codes + 20 * WIDTH
+
+
+@inner
+def _label(keys: View, starts: View, count: int, table: View, labels: View) -> int:
+    """Number the distinct runs `keys[starts[i]:starts[i + 1]]`, and return how many there are."""
+    bits = 2
+    while (1 << bits) < 2 * count:
+        bits += 1
+    clear(table, 1 << bits)
+    distinct = 0
+    for i in range(count):
+        start, length = starts[i], starts[i + 1] - starts[i]
+        digest = uint64(length)
+        for k in range(length):
+            digest = (digest ^ uint64(keys[start + k])) * uint64(0x9E3779B97F4A7C15)
+            digest ^= digest >> uint64(29)
+        slot = int((digest * uint64(0xBF58476D1CE4E5B9)) >> uint64(64 - bits)) & ((1 << bits) - 1)
+        while table[slot]:
+            other = table[slot] - 1
+            if starts[other + 1] - starts[other] == length:
+                differences = 0
+                for k in range(length):
+                    differences |= keys[start + k] ^ keys[starts[other] + k]
+                if differences == 0:
+                    break
+            slot = (slot + 1) & ((1 << bits) - 1)
+        if table[slot]:
+            labels[i] = labels[table[slot] - 1]
+        else:
+            table[slot], labels[i] = i + 1, distinct
+            distinct += 1
+    return distinct
+
+
+@inner
+def _sort(items: View, count: int, key: View, kinds: int, counts: View, result: View) -> None:
+    """A stable counting sort of `items` by `key[item]`, which is below `kinds`."""
+    clear(counts, kinds + 1)
+    for i in range(count):
+        counts[key[items[i]] + 1] += 1
+    for kind in range(kinds):
+        counts[kind + 1] += counts[kind]
+    for i in range(count):
+        kind = key[items[i]]
+        result[counts[kind]] = items[i]
+        counts[kind] += 1
+
+
+@inner
+def _sort_design(
+    design: View,
+    rows: int,
+    columns: int,
+    factors: int,
+    codes: int,
+    clustered: bool,
+    merges: bool,
+    by: _Sorted,
+    keys: View,
+    spare: _Spare,
+    levels: View,
+) -> None:
+    """Number the clusters of each factor and the distinct rows of the design, and sort by both."""
+    for f in range(factors):
+        for code in range(codes):
+            by.number[f, code] = -1
+        found = 0
+        for i in range(rows):
+            code = int(design[columns - factors + f, i])
+            if by.number[f, code] < 0:
+                by.number[f, code] = found
+                found += 1
+            by.cluster[i] = by.number[f, code]
+        levels[f] = found
+    width = columns - 1 if clustered else columns
+    for i in range(rows + 1):
+        by.order[i] = by.pattern[i] = spare.ranked[i] = i
+        spare.chosen[i] = i * width
+    if merges:
+        for c in range(width):
+            for i in range(rows):
+                keys[i * width + c] = design[c, i]
+        patterns = _label(bits_of(keys), spare.chosen, rows, spare.table, by.pattern)
+        if patterns < rows:
+            _sort(by.order, rows, by.pattern, patterns, spare.counts, spare.ranked)
+    if not clustered:
+        clear(by.cluster, rows)
+    _sort(spare.ranked, rows, by.cluster, levels[factors - 1] if clustered else 1, spare.counts, by.order)  # fmt: skip
+
+
+@inner
+def _merge_rows(
+    response: View,
+    trials: View,
+    weights: View,
+    rows: int,
+    loose: bool,
+    by: _Sorted,
+    merged: _Merged,
+) -> int:
+    """Sum the rows of each cluster that share a pattern. Returns the number of clusters."""
+    keys, last, cluster, pattern = merged.keys, -1, -1, -1
+    for position in range(rows):
+        i = by.order[position]
+        if by.cluster[i] != cluster:
+            cluster, pattern = by.cluster[i], -1
+            merged.starts[cluster] = 3 * (last + 1)
+            merged.weight[cluster] = 1.0 if loose else weights[i]
+        if by.pattern[i] != pattern:
+            pattern, last = by.pattern[i], last + 1
+            merged.source[last] = i
+            keys[3 * last], keys[3 * last + 1], keys[3 * last + 2] = pattern, 0.0, 0.0
+        scale = weights[i] if loose else 1.0
+        keys[3 * last + 1] += scale * response[i]
+        keys[3 * last + 2] += scale * trials[i]
+    merged.starts[cluster + 1] = 3 * (last + 1)
+    return cluster + 1
+
+
+@inner
+def _merge_clusters(clusters: int, merged: _Merged, spare: _Spare) -> int:
+    """Put one of each kind of cluster in `spare.ranked`, longest first. Returns how many."""
+    _label(bits_of(merged.keys), merged.starts, clusters, spare.table, spare.labels)
+    kinds = longest = 0
+    for cluster in range(clusters):
+        if spare.labels[cluster] == kinds:
+            spare.chosen[kinds] = cluster
+            kinds += 1
+        else:
+            merged.weight[spare.chosen[spare.labels[cluster]]] += merged.weight[cluster]
+        longest = max(longest, merged.starts[cluster + 1] - merged.starts[cluster])
+    for cluster in range(clusters):
+        spare.labels[cluster] = (longest - merged.starts[cluster + 1] + merged.starts[cluster]) // 3
+    _sort(spare.chosen, kinds, spare.labels, longest // 3 + 1, spare.counts, spare.ranked)
+    return kinds
+
+
+@inner
+def _tally(response: View, trials: View, weights: View, rows: int, often: View, tally: View) -> int:
+    """List the responses with how often they occur, small counts once each. Returns the length."""
+    clear(often, SMALL_COUNTS)
+    length = 0
+    for i in range(rows):
+        y = response[i]
+        if trials[i] == 1.0 and 0.0 <= y < SMALL_COUNTS and y == int(y):
+            often[int(y)] += weights[i]
+        else:
+            tally[length, OFTEN] = weights[i]
+            tally[length, TALLIED_RESPONSE], tally[length, TALLIED_TRIALS] = y, trials[i]
+            length += 1
+    for count in range(SMALL_COUNTS):
+        if often[count] > 0.0:
+            tally[length, OFTEN] = often[count]
+            tally[length, TALLIED_RESPONSE], tally[length, TALLIED_TRIALS] = count, 1.0
+            length += 1
+    return length
+
+
+@entry
+def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
+    """Fill `packed` from data sets of up to `longest` rows, and return how many slots they take.
+
+    If `packed.rows` has fewer slots than that, it is left unfinished.
+    """
+    columns, factors = len(stack.design), len(packed.factor_starts) - 1
+    size = longest + 1
+    design_keys, space = take_floats(view_of(memory), size, columns)
+    keys, space = take_floats(space, size, 3)
+    reals, space = take_floats(space, 3, max(size, SMALL_COUNTS))
+    table, space = take_ints(space, 4, size)
+    lists, space = take_ints(space, 9, size + 1)
+    number, space = take_ints(space, factors, stack.codes)
+    by = _Sorted(part(lists, 0, 0), part(lists, 1, 0), part(lists, 2, 0), number)
+    merged = _Merged(keys, part(lists, 3, 0), part(lists, 4, 0), part(reals, 0, 0))
+    spare = _Spare(
+        table, part(lists, 5, 0), part(lists, 6, 0), part(lists, 7, 0), part(lists, 8, 0)
+    )
+    ones, often = part(reals, 1, 0), part(reals, 2, 0)
+    for i in range(longest):
+        ones[i] = 1.0
+
+    starts, sets, blocks = view_of(stack.starts), view_of(packed.sets), view_of(packed.blocks)
+    shared, clustered = len(stack.trials) != len(stack.response), stack.clustered
+    slot = block = tallied = 0
+    for r in range(len(stack.starts) - 1):
+        start, rows = starts[r], starts[r + 1] - starts[r]
+        design = part(view_of(stack.design), 0, 0 if shared else start)
+        trials = part(view_of(stack.trials), 0, 0 if shared else start)
+        response = part(view_of(stack.response), 0, start)
+        weights = part(view_of(stack.weights), 0, start) if len(stack.weights) else ones
+        levels = part(sets, r, FIRST_LEVELS)
+        if r == 0 or not shared:
+            _sort_design(
+                design, rows, columns, factors, stack.codes, clustered, stack.merges, by,
+                design_keys, spare, levels,
+            )  # fmt: skip
+        else:
+            for f in range(factors):
+                levels[f] = sets[0, FIRST_LEVELS + f]
+        clusters = _merge_rows(response, trials, weights, rows, not clustered, by, merged)
+        kinds = _merge_clusters(clusters, merged, spare)
+        sets[r, FIRST_SLOT], sets[r, FIRST_BLOCK], sets[r, FIRST_TALLY] = slot, block, tallied
+        tally = part(view_of(packed.tally), tallied, 0)
+        sets[r, TALLIES] = _tally(response, trials, weights, rows, often, tally)
+        tallied += sets[r, TALLIES]
+
+        slots = blocks[block] = 0
+        loose = (merged.starts[clusters] // 3 + WIDTH - 1) // WIDTH
+        count = (kinds + WIDTH - 1) // WIDTH if clustered else (loose - 1) // _LOOSE_BLOCK + 1
+        for b in range(count):
+            leader = spare.ranked[b * WIDTH if clustered else 0]
+            length = (merged.starts[leader + 1] - merged.starts[leader]) // 3
+            slots += length if clustered else min(_LOOSE_BLOCK, loose - slots)
+            blocks[block + b + 1] = slots
+        sets[r, BLOCKS] = count
+        if slot + slots <= len(packed.rows):
+            target = part(lanes_of(packed.rows), slot, 0)
+            clear(target, slots * (OFFSET + columns))
+            for kind in range(kinds):
+                cluster = spare.ranked[kind]
+                place = blocks[block + kind // WIDTH] * WIDTH + kind % WIDTH
+                for row in range(merged.starts[cluster] // 3, merged.starts[cluster + 1] // 3):
+                    set_cell(target, place, RESPONSE, keys[row, 1])
+                    set_cell(target, place, COUNT, keys[row, 2])
+                    set_cell(target, place, WEIGHT, merged.weight[cluster])
+                    for c in range(columns):
+                        value = design[c, merged.source[row]]
+                        if c >= columns - factors:
+                            value = float(number[c - columns + factors, int(value)])
+                        set_cell(target, place, OFFSET + c, value)
+                    place += WIDTH if clustered else 1
+        slot, block = slot + slots, block + count + 1
+    return slot

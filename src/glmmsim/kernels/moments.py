@@ -1,0 +1,78 @@
+"""How much clusters differ around a GLM fit, from which the search for their SDs starts."""
+
+from glmmsim.arrays import Floats
+from glmmsim.kernels.compiling import entry
+from glmmsim.kernels.lanes import WIDTH, splat, total
+from glmmsim.kernels.problem import (
+    Rule,
+    block_of,
+    fixed_predictor,
+    longest_block,
+    open_problem,
+    phi_of,
+    set_no_shift,
+    set_predictor,
+)
+from glmmsim.kernels.rows import FIRST_FIXED, WEIGHT, Packed
+from glmmsim.kernels.sweep import BRIEF_TERMS, D1, D2, FULL, call_sweep
+from glmmsim.kernels.views import clear, part, scatter_add, take_floats, take_lanes, view_of
+
+SQUARED_SCORE, INFORMATION, SQUARED_INFORMATION = range(3)
+
+
+def memory_for(slots: int, clusters: int, effects: int) -> int:
+    return (slots * (2 + BRIEF_TERMS) + FULL + 4) * WIDTH + 2 * effects * (clusters + 1)
+
+
+@entry
+def cluster_moments(
+    packed: Packed, rule: Rule, clustered: bool, theta: Floats, moments: Floats, memory: Floats
+) -> None:
+    """Σr², ΣW and ΣW² over clusters, for each random effect: r = Σzℓ′ and W = −Σz²ℓ″ at θ.
+
+    Without the effect r² has mean W, and a small variance v adds vW² to that.
+    """
+    for r in range(len(theta)):
+        problem = open_problem(packed, rule, r, theta.shape[1])
+        point, fixed = part(view_of(theta), r, 0), problem.fixed
+        clusters = 1
+        for f in range(problem.factors):
+            clusters = max(clusters, problem.levels[f])
+        base, space = take_lanes(view_of(memory), longest_block(problem), 2)
+        terms, space = take_lanes(space, longest_block(problem), BRIEF_TERMS)
+        sums, space = take_lanes(space, 1, FULL + 2)
+        by_cluster, space = take_floats(space, 2 * problem.effects, clusters)
+        shifts, found = part(sums, 0, FULL), part(view_of(moments), r, 0)
+        set_no_shift(shifts)
+        clear(by_cluster, 2 * problem.effects * clusters)
+        for block in range(problem.block_count):
+            rows, size = block_of(problem, block)
+            for j in range(size):
+                set_predictor(base, j, 0, fixed_predictor(rows, j, fixed, point))
+            phi, weight = phi_of(problem, point), rows[0, WEIGHT]
+            call_sweep(problem.sweep, (rows, size, base, shifts, 0, 1, phi, False, terms, sums))
+            for f in range(problem.factors):
+                in_lanes = clustered and f == problem.factors - 1
+                for e in range(problem.factor_starts[f], problem.factor_starts[f + 1]):
+                    score = information = splat(0.0)
+                    for j in range(size):
+                        z = rows[j, FIRST_FIXED + fixed + e]
+                        one_score, one_information = z * terms[j, D1], -z * z * terms[j, D2]
+                        score += one_score
+                        information += one_information
+                        if not in_lanes:
+                            cluster = rows[j, FIRST_FIXED + fixed + problem.effects + f]
+                            scatter_add(part(by_cluster, 2 * e, 0), cluster, weight * one_score)
+                            scatter_add(
+                                part(by_cluster, 2 * e + 1, 0), cluster, weight * one_information
+                            )
+                    found[3 * e + INFORMATION] += total(weight * information)
+                    if in_lanes:
+                        found[3 * e + SQUARED_SCORE] += total(weight * score * score)
+                        found[3 * e + SQUARED_INFORMATION] += total(
+                            weight * information * information
+                        )
+        for e in range(problem.effects):
+            for cluster in range(clusters):
+                found[3 * e + SQUARED_SCORE] += by_cluster[2 * e, cluster] ** 2
+                found[3 * e + SQUARED_INFORMATION] += by_cluster[2 * e + 1, cluster] ** 2

@@ -1,0 +1,180 @@
+"""Whether a binary likelihood can rise for ever with a random intercept's SD.
+
+As σ grows with β = σγ, a cluster's likelihood tends to Φ(min x′γ over its events) − Φ(max x′γ
+over its non-events). That is positive for all clusters only if γ orders the outcomes inside each.
+"""
+
+import math
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.kernels.compiling import entry, inlined, inner
+from glmmsim.kernels.cones import memory_for_cone, normalise, outside_cone
+from glmmsim.kernels.dense import add_scaled, dot
+from glmmsim.kernels.lanes import WIDTH, every
+from glmmsim.kernels.rows import (
+    COUNT,
+    FIRST_FIXED,
+    FIRST_LEVELS,
+    RESPONSE,
+    WEIGHT,
+    Packed,
+    rows_of,
+)
+from glmmsim.kernels.views import View, cell, clear, part, take_floats, take_ints, view_of
+
+UNORDERED, ORDERED, PURE = range(3)
+
+_EVENT, _OTHER = range(2)
+
+
+def memory_for(clusters: int, fixed: int) -> int:
+    pairs = _most_pairs.py_func(fixed)  # type: ignore[attr-defined]
+    return 4 * clusters + (pairs + fixed + 8) * (fixed + 2) + 64 + memory_for_cone(fixed + 1)
+
+
+@inlined
+def _most_pairs(fixed: int) -> int:
+    return 2000 + 100 * fixed
+
+
+@inner
+def _extremes(
+    rows: View, slots: int, fixed: int, group: int, clusters: int, gamma: View, low: View, at: View
+) -> None:
+    """For each cluster, the least x′γ among events and the least −x′γ among the rest, and where."""
+    for i in range(2 * clusters):
+        low[i], at[i] = math.inf, -1
+    for i in range(slots * WIDTH):
+        y, n, score = cell(rows, i, RESPONSE), cell(rows, i, COUNT), 0.0
+        for c in range(fixed):
+            score += cell(rows, i, FIRST_FIXED + c) * gamma[c]
+        cluster, side = int(cell(rows, i, group)), _OTHER if y == 0.0 else _EVENT
+        score *= 1 - 2 * side
+        if n > 0.0 and score < low[cluster, side]:
+            low[cluster, side], at[cluster, side] = score, i
+
+
+@inlined
+def _has_ties(rows: View, slots: int) -> bool:
+    for j in range(slots):
+        if not every((rows[j, RESPONSE] == 0.0) | (rows[j, RESPONSE] == rows[j, COUNT])):
+            return True
+    return False
+
+
+@entry
+def find_order(packed: Packed, factor: int, verdicts: Ints, memory: Floats) -> None:
+    """Judge each data set: no cluster has both outcomes, some γ orders all that do, or none does.
+
+    By Gordan's theorem no γ does exactly when 0 is an average of differences xⱼ − xₖ between an
+    event and a non-event of one cluster. Differences that the latest γ gets wrong are collected
+    until one of the two holds.
+    """
+    fixed, group = packed.fixed, packed.rows.shape[1] - (len(packed.factor_starts) - 1) + factor
+    for r in range(len(packed.sets)):
+        rows, slots = rows_of(packed, r)
+        clusters = view_of(packed.sets)[r, FIRST_LEVELS + factor]
+        low, space = take_floats(view_of(memory), clusters, 2)
+        at, space = take_ints(space, clusters, 2)
+        edges, space = take_floats(space, _most_pairs(fixed), fixed + 1)
+        target, space = take_floats(space, 1, fixed + 1)
+        gamma, space = take_floats(space, 1, fixed + 1)
+        clear(gamma, fixed + 1)
+        clear(target, fixed + 1)
+        target[fixed] = -1.0
+        count, verdict = 0, UNORDERED if _has_ties(rows, slots) else ORDERED
+        while verdict == ORDERED:
+            _extremes(rows, slots, fixed, group, clusters, gamma, low, at)
+            before = count
+            for i in range(clusters):
+                wrong = low[i, _EVENT] + low[i, _OTHER] <= 0.0
+                if wrong and count < min(before + 30 + 2 * fixed, _most_pairs(fixed)):
+                    for c in range(fixed):
+                        event = cell(rows, at[i, _EVENT], FIRST_FIXED + c)
+                        edges[count, c] = cell(rows, at[i, _OTHER], FIRST_FIXED + c) - event
+                    if normalise(part(edges, count, 0), fixed) < 1e-12:
+                        clear(part(edges, count, 0), fixed)
+                    edges[count, fixed] = -1.0
+                    count += 1
+            if count == before:
+                verdict = ORDERED if count else PURE
+                break
+            if not outside_cone(edges, count, fixed + 1, target, gamma, space):
+                verdict = UNORDERED
+        view_of(verdicts)[r] = verdict
+
+
+@inlined
+def _normal_cdf(x: float) -> float:
+    return 0.5 * math.erfc(-x / math.sqrt(2.0))
+
+
+@inner
+def _limit(rows: View, fixed: int, clusters: int, low: View, at: View, slope: View) -> float:
+    """The limiting log likelihood and its slope; or −∞, and a slope towards where it is finite."""
+    clear(slope, fixed)
+    value = 0.0
+    for i in range(clusters):
+        row = max(at[i, _EVENT], at[i, _OTHER])
+        if row < 0:
+            continue
+        small, large = min(low[i, 0], low[i, 1]), max(low[i, 0], low[i, 1])
+        chance = _normal_cdf(small) - _normal_cdf(-large)
+        impossible = not chance > 1e-300
+        if impossible:
+            clear(slope, fixed)
+        for side in range(2):
+            pull = cell(rows, row, WEIGHT) * math.exp(-0.5 * low[i, side] ** 2) / chance
+            if impossible:
+                pull = 1.0 if small + large <= 0.0 or low[i, side] == small else 0.0
+            for c in range(fixed if at[i, side] >= 0 else 0):
+                slope[c] += pull * (1 - 2 * side) * cell(rows, at[i, side], FIRST_FIXED + c)
+        if impossible:
+            return -math.inf
+        value += cell(rows, row, WEIGHT) * math.log(chance)
+    for c in range(fixed):
+        slope[c] /= math.sqrt(2.0 * math.pi)
+    return value
+
+
+@entry
+def limit_reaches(
+    packed: Packed, numbers: Ints, targets: Floats, reaches: Ints, memory: Floats
+) -> None:
+    """Whether the supremum over γ of the limiting log likelihood reaches each data set's target.
+
+    The limit is concave in γ but has kinks. The ellipsoid method does not mind them, and bounds
+    the supremum from both sides, so it stops as soon as the answer is known.
+    """
+    fixed, group = packed.fixed, packed.rows.shape[1] - 1
+    size = max(fixed, 2)
+    for i in range(len(numbers)):
+        rows, slots = rows_of(packed, view_of(numbers)[i])
+        clusters = view_of(packed.sets)[view_of(numbers)[i], FIRST_LEVELS]
+        low, space = take_floats(view_of(memory), clusters, 2)
+        at, space = take_ints(space, clusters, 2)
+        axes, space = take_floats(space, size + 4, size)
+        gamma, slope = part(axes, size, 0), part(axes, size + 1, 0)
+        unit, move = part(axes, size + 2, 0), part(axes, size + 3, 0)
+        clear(axes, (size + 4) * size)
+        for a in range(size):
+            axes[a, a] = 1e3
+        stretch = size / math.sqrt(size * size - 1.0)
+        squeeze = 1.0 - math.sqrt((size - 1.0) / (size + 1.0))
+        value = -math.inf
+        for _ in range(80 * size * size):
+            _extremes(rows, slots, fixed, group, clusters, gamma, low, at)
+            value = _limit(rows, fixed, clusters, low, at, slope)
+            for a in range(size):
+                unit[a] = dot(part(axes, a, 0), slope, size)
+            room = normalise(unit, size)
+            if value >= view_of(targets)[i] or -math.inf < value + room < view_of(targets)[i]:
+                break
+            clear(move, size)
+            for a in range(size):
+                add_scaled(move, unit[a], part(axes, a, 0), size)
+            add_scaled(gamma, 1.0 / (size + 1.0), move, size)
+            for a in range(size):
+                for b in range(size):
+                    axes[a, b] = stretch * (axes[a, b] - squeeze * unit[a] * move[b])
+        view_of(reaches)[i] = value >= view_of(targets)[i]

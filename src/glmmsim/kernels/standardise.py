@@ -1,0 +1,126 @@
+"""Make packed columns orthonormal, so that no fit depends on a covariate's units or origin."""
+
+import math
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.kernels.compiling import entry, inner
+from glmmsim.kernels.dense import add_scaled
+from glmmsim.kernels.lanes import splat, total, where
+from glmmsim.kernels.rows import (
+    COUNT,
+    FIRST_FIXED,
+    OFFSET,
+    RESPONSE,
+    WEIGHT,
+    Packed,
+    rows_of,
+)
+from glmmsim.kernels.views import View, clear, lanes_of, part, reshaped, view_of
+
+# A column is aliased if the others leave this share of its SD, or only the rounding of its size.
+_ALIASED, _ROUNDING = 1e-7, 1e-13
+
+# The columns of `summary`: a column's RMS as it came and after the earlier ones are taken out (0 if
+# it is aliased), then its standardised form's mean and mean product with the offset.
+SIZE, SCALE, MEAN, WITH_OFFSET = range(4)
+# The columns of `totals`.
+TOTAL_COUNT, TOTAL_RESPONSE, UNIT = range(3)
+
+
+@inner
+def _weighted_sum(rows: View, slots: int, first: int, second: int, centre: float) -> float:
+    """Σ weight · count · (column `first` − centre) · (column `second` − centre); −1 stands for 1."""
+    result = splat(0.0)
+    for j in range(slots):
+        other = rows[j, second] - centre if second >= 0 else splat(1.0)
+        result += rows[j, WEIGHT] * rows[j, COUNT] * (rows[j, first] - centre) * other
+    return total(result)
+
+
+@inner
+def _orthonormalise(
+    rows: View, slots: int, count: float, run: View, basis: View, summary: View, sums: View
+) -> None:
+    """Gram-Schmidt, twice over, on the columns `range(run[0], run[1], run[2])`."""
+    for c in range(run[0], run[1], run[2]):
+        column, low, earlier = FIRST_FIXED + c, min(run[0], c + 1), abs(c - run[0])
+        mean = _weighted_sum(rows, slots, column, -1, 0.0) / count
+        spread = _weighted_sum(rows, slots, column, column, mean) / count
+        combination = part(basis, c, 0)
+        combination[c] = 1.0
+        for _ in range(2 if earlier else 0):
+            clear(sums, earlier)
+            for j in range(slots):
+                weighted = rows[j, WEIGHT] * rows[j, COUNT] * rows[j, column]
+                for k in range(earlier):
+                    sums[k] += weighted * rows[j, FIRST_FIXED + low + k]
+            for k in range(earlier):
+                share = total(sums[k]) / count
+                sums[k] = share
+                if summary[low + k, SCALE] > 0.0:
+                    add_scaled(combination, -share, part(basis, low + k, 0), max(run[0], c) + 1)
+            for j in range(slots):
+                value = rows[j, column]
+                for k in range(earlier):
+                    value -= sums[k] * rows[j, FIRST_FIXED + low + k]
+                rows[j, column] = value
+        size = math.sqrt(spread + mean * mean)
+        scale = math.sqrt(_weighted_sum(rows, slots, column, column, 0.0) / count)
+        stands = scale > max(_ALIASED * math.sqrt(spread), _ROUNDING * size)
+        shrink = 1.0 / scale if stands else 0.0
+        for j in range(slots):
+            rows[j, column] = where(rows[j, COUNT] > 0.0, rows[j, column] * shrink, 0.0)
+        for k in range(max(run[0], c) + 1 if stands else 0):
+            combination[k] *= shrink
+        summary[c, SIZE], summary[c, SCALE] = size, scale if stands else 0.0
+        summary[c, MEAN] = _weighted_sum(rows, slots, column, -1, 0.0) / count
+        summary[c, WITH_OFFSET] = _weighted_sum(rows, slots, column, OFFSET, 0.0) / count
+
+
+@inner
+def _standardise_offset(rows: View, slots: int, fixed: int, count: float, summary: View) -> float:
+    """Leave what the fixed columns cannot explain, with an RMS of 1. Returns its RMS, or 0."""
+    size = math.sqrt(_weighted_sum(rows, slots, OFFSET, OFFSET, 0.0) / count)
+    for j in range(slots):
+        for c in range(fixed):
+            rows[j, OFFSET] -= summary[c, WITH_OFFSET] * rows[j, FIRST_FIXED + c]
+    unit = math.sqrt(_weighted_sum(rows, slots, OFFSET, OFFSET, 0.0) / count)
+    for j in range(slots):
+        rows[j, OFFSET] *= 1.0 / max(unit, 1e-300)
+    return unit if unit > _ROUNDING * size else 0.0
+
+
+@entry
+def standardise(
+    packed: Packed,
+    runs: Ints,
+    with_offset: bool,
+    basis: Floats,
+    summaries: Floats,
+    totals: Floats,
+    sums: Floats,
+) -> None:
+    """Orthonormalise each run of columns (first, stop, step), in place, to a mean square of 1.
+
+    Row c of a data set's `basis`, which arrives as zeros, gives new column c from the old ones. An
+    aliased column becomes 0, and its row then gives a combination of the old ones that vanishes.
+    A Gaussian response is part of the offset, which is then standardised too, in its UNIT.
+    """
+    columns = basis.shape[1]
+    for r in range(len(packed.sets)):
+        rows, slots = rows_of(packed, r)
+        counts = responses = splat(0.0)
+        for j in range(slots):
+            counts += rows[j, WEIGHT] * rows[j, COUNT]
+            responses += rows[j, WEIGHT] * rows[j, RESPONSE]
+        view_of(totals)[r, TOTAL_COUNT] = total(counts)
+        view_of(totals)[r, TOTAL_RESPONSE] = total(responses)
+        count, unit = max(total(counts), 1e-300), 1.0
+        summary = reshaped(part(view_of(summaries), r, 0), WITH_OFFSET + 1)
+        own_basis = reshaped(part(view_of(basis), r, 0), columns)
+        for i in range(len(runs)):
+            run = part(view_of(runs), i, 0)
+            _orthonormalise(rows, slots, count, run, own_basis, summary, lanes_of(sums))
+        if with_offset:
+            unit = _standardise_offset(rows, slots, packed.fixed, count, summary)
+        view_of(totals)[r, UNIT] = unit
