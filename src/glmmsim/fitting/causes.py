@@ -58,7 +58,7 @@ def _not_identified(solved: Solved) -> str:
         if len(aliased) == 1:
             return f"The column of {aliased[0]} is 0 in every row, so it has no coefficient."
         return (
-            f"These columns are aliased, one being a combination of the others: {_listed(aliased)}. "
+            f"These columns are aliased, as one is a combination of the rest: {_listed(aliased)}. "
             "Leave one out."
         )
     counts = zip(model.categories, packing.categories[0].tolist(), strict=True)

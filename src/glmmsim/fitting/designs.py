@@ -41,7 +41,7 @@ class Designs:
     def by_cluster(self, factor: Factor, values: Floats | None = None) -> Floats:
         """Sums, or numbers of rows, with a row for each design and a column for each code."""
         sums = np.bincount(self.clusters(factor), values, len(self) * self.codes)
-        return sums.reshape(len(self), self.codes)
+        return np.asarray(sums, dtype=float).reshape(len(self), self.codes)
 
     def by_design(self, values: Floats | Flags) -> Floats:
         sums = np.zeros(len(self))
@@ -58,7 +58,10 @@ class Designs:
             return self.by_design(multiple[clusters] != column) == 0
         moving = along != 0
         multiple[clusters[moving]] = column[moving] / along[moving]
-        return self.by_design(np.abs(multiple[clusters] * along - column) > 1e-14 * np.abs(column)) == 0  # fmt: skip
+        return (
+            self.by_design(np.abs(multiple[clusters] * along - column) > 1e-14 * np.abs(column))
+            == 0
+        )
 
     def nests(self, inner: Factor, outer: Factor) -> Flags:
         return self.follows(inner, self.batch.groups[outer.term])

@@ -82,7 +82,7 @@ class Fitter:
 
 
 def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, Layout, Structure]]:
-    """The data sets of each structure. Nesting is found in the data, so it can differ among them."""
+    """The data sets of each structure. Nesting is found in the data, so they can differ."""
     layout, count = lay_out(model), len(designs.batch)
     factors = layout.factors
     may_nest = len(factors) == 2 and all(factor.is_intercept for factor in factors)

@@ -72,7 +72,7 @@ def joint_test(solved: Solved, names: Sequence[str], inference: Inference) -> tu
     places = layout.order[columns].tolist()
     estimates = solved.estimates.values[converged][:, columns]
     covariance = solved.estimates.covariance[converged][:, columns][:, :, columns]
-    known = np.isfinite(covariance).all(axis=(1, 2))
+    known = np.isfinite(covariance.sum(axis=(1, 2)))
     variances, axes = np.linalg.eigh(np.where(known[:, None, None], covariance, np.eye(count)))
     if inference.kind in ("lrt", "profile"):
         statistic = likelihood_ratio(solved, places)

@@ -70,8 +70,9 @@ def lay_out(model: Model, reverse: bool = False) -> Layout:
     thresholds = max(len(model.categories) - 1, 0)
     coefficients = thresholds + len(model.fixed)
     first_rows = np.cumsum([0, *(len(term.effects) for term in model.terms)])
-    factors, effect_rows, entries, runs = [], [], [], [(0, coefficients, 1)]
-    sd_names, pairs = [], {}
+    factors, entries, pairs, runs = [], [], {}, [(0, coefficients, 1)]
+    effect_rows: list[int] = []
+    sd_names: list[str] = []
     for group in groups_of(model)[:: -1 if reverse else 1]:
         own = [number for number, term in enumerate(model.terms) if term.group == group]
         effects = tuple(effect for number in own for effect in model.terms[number].effects)
@@ -85,7 +86,7 @@ def lay_out(model: Model, reverse: bool = False) -> Layout:
                 pairs[name] = rows[a], rows[b]
             for block in [rows] if term.correlated else [range(row, row + 1) for row in rows]:
                 entries += [(row, column) for column in block for row in block if row >= column]
-                # Last column first: that keeps Λ lower triangular, and so the nodes where they were.
+                # Last column first: that keeps Λ lower triangular, and the nodes in place.
                 runs.append((coefficients + block[-1], coefficients + block[0] - 1, -1))
     names = [
         *model.parameters[len(model.parameters) - thresholds :],

@@ -32,7 +32,7 @@ class Approximation:
 
 
 def take_maxima(maxima: Maxima, rows: Ints | Flags) -> Maxima:
-    return Maxima(*(array[rows] for array in maxima))
+    return Maxima._make(array[rows] for array in maxima)
 
 
 def put_maxima(maxima: Maxima, rows: Ints | Flags, found: Maxima) -> None:
@@ -62,8 +62,15 @@ class Likelihood:
         grid = hermite_grid(approximation.nodes)
         adaptive, restricted = approximation.adaptive, approximation.restricted
         return Rule(
-            structure.address, self._sweep, self._constant, grid, adaptive, restricted, 0, _NO_TETHERS
-        )  # fmt: skip
+            structure.address,
+            self._sweep,
+            self._constant,
+            grid,
+            adaptive,
+            restricted,
+            0,
+            _NO_TETHERS,
+        )
 
     def maximise(
         self,

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 from numbers import Real
+from typing import Any
 
 from glmmsim.errors import GlmmsimError, suggestion
 
@@ -50,6 +51,10 @@ def parse_method(text: str) -> Method:
     return method
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
 @dataclass(frozen=True)
 class FittingRule:
     """The convergence rule, set in advance and shared by all methods."""
@@ -64,7 +69,7 @@ class FittingRule:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             counts = name == "max_iterations"
-            if not (isinstance(value, Real) and (0 <= value < 2**31 if counts else 0 < value < 1)):
+            if not (_is_number(value) and (0 <= value < 2**31 if counts else 0 < value < 1)):
                 wanted = "a count" if counts else "between 0 and 1"
                 raise GlmmsimError(f"{name} must be {wanted}, not {value!r}.")
 
@@ -81,7 +86,7 @@ class Inference:
         if self.kind not in INFERENCES:
             hint = suggestion(str(self.kind), INFERENCES)
             raise GlmmsimError(f"Unknown inference {self.kind!r}. {hint}")
-        if not (isinstance(self.confidence, Real) and 0 < self.confidence < 1):
+        if not (_is_number(self.confidence) and 0 < self.confidence < 1):
             raise GlmmsimError(f"A confidence level lies between 0 and 1, not {self.confidence!r}.")
-        if self.df is not None and not (isinstance(self.df, Real) and self.df > 0):
+        if self.df is not None and not (_is_number(self.df) and self.df > 0):
             raise GlmmsimError(f"Degrees of freedom are a number above 0, not {self.df!r}.")

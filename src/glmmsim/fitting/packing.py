@@ -110,7 +110,11 @@ def _stack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> co
         source, above = np.nonzero(sides)
         crossed = response[source] - 1 + above == np.arange(layout.thresholds)[:, None]
         design = np.vstack([design[0, source], -1.0 * crossed, design[1:, source]])
-        starts, response, trials = np.searchsorted(source, starts), 1.0 - above, trials[source]
+        starts, response, trials = (
+            np.searchsorted(source, starts),
+            np.where(above, 0.0, 1.0),
+            trials[source],
+        )
         weights = None if weights is None else weights[source]
     weights = np.empty(0) if weights is None else weights
     design = np.ascontiguousarray(design)
@@ -197,10 +201,13 @@ def take(batch: Batch, numbers: Ints) -> Batch:
     """Some data sets of a batch that does not share its design."""
     sizes = np.diff(batch.starts)
     rows = np.repeat(np.isin(np.arange(len(batch)), numbers), sizes)
-    design = batch.trials, batch.offset, batch.fixed, batch.effects, batch.groups
     return Batch(
         np.concatenate([[0], np.cumsum(sizes[numbers])]),
         batch.response[rows],
-        *(np.compress(rows, array, axis=-1) for array in design),
+        batch.trials[rows],
+        batch.offset[rows],
+        np.compress(rows, batch.fixed, axis=1),
+        np.compress(rows, batch.effects, axis=1),
+        np.compress(rows, batch.groups, axis=1),
         None if batch.weights is None else batch.weights[rows],
     )

@@ -17,12 +17,12 @@ def with_patterns(packing: Packing) -> Packed:
     effects, rows = int(packed.factor_starts[-1]), packing.most_slots * WIDTH
     count = 1 if packing.same_rows else len(packed.sets)
     # Only several factors leave a dense tail, and SciPy is slow to import.
-    routines = sparsity.lapack_addresses() if len(packed.factor_starts) > 2 else [0, 0]
+    potrf, potri = sparsity.lapack_addresses() if len(packed.factor_starts) > 2 else [0, 0]
     memory = np.empty((rows + 4 * packing.most_clusters) * effects + 4 * WIDTH)
     length = count * ((rows + packing.most_clusters) * effects * (effects + 4) + 16)
     while True:
         packed = packed._replace(pattern=np.empty(length, dtype=np.int64))
-        used = sparsity.find_patterns(packed, count, *routines, MOST_CROSSED_EFFECTS, memory)
+        used = sparsity.find_patterns(packed, count, potrf, potri, MOST_CROSSED_EFFECTS, memory)
         if used < 0:
             raise GlmmsimError(
                 f"Beside its largest grouping factor, this model has over {MOST_CROSSED_EFFECTS:,} "

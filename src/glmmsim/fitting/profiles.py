@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
-from glmmsim.fitting.likelihood import put_maxima
+from glmmsim.fitting.likelihood import put_maxima, take_maxima
 from glmmsim.fitting.scales import coefficient_map, dispersion_of, effect_map
 from glmmsim.fitting.solving import Solved
 from glmmsim.kernels.optimiser import CONVERGED, Maxima
@@ -21,7 +21,9 @@ _CLOSE_ENOUGH = 1e-4
 _ENDLESS = 1e3
 
 
-def _refit(solved: Solved, rows: Ints, start: Floats, tethers: Floats, information: Floats | None) -> Maxima:  # fmt: skip
+def _refit(
+    solved: Solved, rows: Ints, start: Floats, tethers: Floats, information: Floats | None
+) -> Maxima:
     """Maximise each of `rows` of the fits again, tethered, by the function that it maximised."""
     solver, nodes = solved.solver, solved.nodes[solved.converged][rows]
     numbers = solved.numbers[rows]
@@ -29,7 +31,7 @@ def _refit(solved: Solved, rows: Ints, start: Floats, tethers: Floats, informati
     fresh = solver.start[numbers]
     fresh[:, : solver.likelihood.layout.coefficients] = 0.0
     start = np.where(start == 0, fresh, start)
-    found = Maxima(*(np.empty_like(array, shape=(len(rows), *array.shape[1:])) for array in solved.maxima))  # fmt: skip
+    found = take_maxima(solved.maxima, rows)
     for count in np.unique(nodes).tolist():
         own = nodes == count
         guess = None if information is None else information[own]
@@ -187,9 +189,16 @@ def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical
         else:
             nearest = centre[live] + sign * inside[live]
             held, height, slope[live] = _refit_curved(
-                solved, quantity, rows[live], theta[live], (centre[live], nearest, aim, bound), slope[live]
-            )  # fmt: skip
-            rate = slope[live] * (2 * quantity.at(rows[live], held.theta) if quantity.kind == QUADRATIC else 1)  # fmt: skip
+                solved,
+                quantity,
+                rows[live],
+                theta[live],
+                (centre[live], nearest, aim, bound),
+                slope[live],
+            )
+            rate = slope[live] * (
+                2 * quantity.at(rows[live], held.theta) if quantity.kind == QUADRATIC else 1
+            )
         sound = held.outcome == CONVERGED
         theta[live[sound]] = held.theta[sound]
         reached = sign * (quantity.at(rows[live], held.theta) - centre[live])

@@ -113,7 +113,9 @@ def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estim
             + by_row[:, j] * by_column[:, i]
             - cor * (by_log_sd[:, i] + by_log_sd[:, j])
         )
-    boundary = (theta[:, layout.covariances][:, layout.entries[:, 0] == layout.entries[:, 1]] == 0).any(axis=1)  # fmt: skip
+    boundary = (
+        theta[:, layout.covariances][:, layout.entries[:, 0] == layout.entries[:, 1]] == 0
+    ).any(axis=1)
     if name := layout.model.family.dispersion:
         unit = likelihood.packing.unit[numbers]
         values[:, -1], jacobian[:, -1, -1] = dispersion_of(name, theta[:, -1], unit)

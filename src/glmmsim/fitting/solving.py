@@ -103,8 +103,10 @@ class Solver:
         llf[converged], change[tried] = maxima.value[good], solution.change
         nodes[tried], iterations[tried] = solution.nodes, maxima.iterations
         estimates = Estimates(
-            np.full((count, size), np.nan), np.full((count, size, size), np.nan), np.zeros(count, bool)
-        )  # fmt: skip
+            np.full((count, size), np.nan),
+            np.full((count, size, size), np.nan),
+            np.zeros(count, bool),
+        )
         estimates.values[converged] = found.values[good]
         estimates.covariance[converged] = found.covariance[good]
         estimates.boundary[converged] = found.boundary[good]

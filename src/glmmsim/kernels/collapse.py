@@ -175,7 +175,14 @@ def _sort_design(
             _sort(by.order, rows, by.pattern, patterns, spare.counts, spare.ranked)
     if not clustered:
         clear(by.cluster, rows)
-    _sort(spare.ranked, rows, by.cluster, levels[factors - 1] if clustered else 1, spare.counts, by.order)  # fmt: skip
+    _sort(
+        spare.ranked,
+        rows,
+        by.cluster,
+        levels[factors - 1] if clustered else 1,
+        spare.counts,
+        by.order,
+    )
 
 
 @inner

@@ -75,7 +75,10 @@ def _height(problem: Problem, pattern: Pattern, phi: float, work: _Work) -> floa
             eta += work.loads[j, e] * gather(work.mode, part(pattern.column_of, j, e * WIDTH))
         set_predictor(work.base, j, 0, eta)
     set_no_shift(shifts)
-    call_sweep(problem.sweep, (problem.rows, problem.slots, work.base, shifts, 0, 1, phi, True, work.terms, work.sums))  # fmt: skip
+    call_sweep(
+        problem.sweep,
+        (problem.rows, problem.slots, work.base, shifts, 0, 1, phi, True, work.terms, work.sums),
+    )
     return float(total(work.sums[VALUE]) - 0.5 * dot(work.mode, work.mode, pattern.columns))
 
 
@@ -92,7 +95,9 @@ def _factorise_curvature(problem: Problem, pattern: Pattern, work: _Work) -> flo
 
 
 @inner
-def _solve_for_rows(problem: Problem, pattern: Pattern, work: _Work, source: View, column: int) -> None:  # fmt: skip
+def _solve_for_rows(
+    problem: Problem, pattern: Pattern, work: _Work, source: View, column: int
+) -> None:
     """step ← H⁻¹(step + Σⱼ source[j, column] aⱼ)."""
     for j in range(problem.slots):
         for e in range(problem.effects):
@@ -170,7 +175,9 @@ def _set_gradient(problem: Problem, pattern: Pattern, work: _Work, gradient: Vie
         gradient[c] = total(column_sum(problem.rows, slots, FIRST_FIXED + c, images, effects))
     for a in range(problem.entry_count):
         column = FIRST_FIXED + fixed + problem.entries[a, 0]
-        gradient[fixed + a] = total(column_sum(problem.rows, slots, column, images, problem.entries[a, 1]))  # fmt: skip
+        gradient[fixed + a] = total(
+            column_sum(problem.rows, slots, column, images, problem.entries[a, 1])
+        )
     if has_phi(problem):
         gradient[problem.size - 1] = total(on_phi)
 

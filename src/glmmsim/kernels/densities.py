@@ -68,12 +68,11 @@ _MILLS_CENTRE = 5.0
 
 
 def _mills_series() -> tuple[float, ...]:
-    def scaled(points: np.ndarray) -> list[float]:
-        distances = _MILLS_CENTRE * (1.0 + points) / (1.0 - points)
-        return [(a + _MILLS_CENTRE) * _mills_ratio(a) for a in distances.tolist()]
-
-    chebyshev = np.polynomial.chebyshev
-    return tuple(chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled, 23)).tolist())
+    chebyshev, terms = np.polynomial.chebyshev, 24
+    points = chebyshev.chebpts1(terms)
+    distances = _MILLS_CENTRE * (1.0 + points) / (1.0 - points)
+    values = [(a + _MILLS_CENTRE) * _mills_ratio(a) for a in distances.tolist()]
+    return tuple(chebyshev.cheb2poly(chebyshev.chebfit(points, values, terms - 1)).tolist())
 
 
 _MILLS_SERIES = _mills_series()

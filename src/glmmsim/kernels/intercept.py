@@ -320,11 +320,11 @@ def _add_hessian(
         on_mode = -by_theta[_MODE, a] - moments.z * by_theta[_SCALE, a]
         on_scale = on_scales * by_theta[_SCALE, a] - moments.z * by_theta[_MODE, a]
         for b in range(a + 1):
-            value = column_sum(moved, size, b, bends, 1) + (
-                (on_mode * by_theta[_MODE, b] + on_scale * by_theta[_SCALE, b])
-                + (by_theta[_TILT, a] * by_theta[_SPREAD, b] + by_theta[_SPREAD, a] * by_theta[_TILT, b])
-                + (per * bench.products[a, b] - by_theta[SCORE, a] * by_theta[SCORE, b])
-            )  # fmt: skip
+            value = column_sum(moved, size, b, bends, 1)
+            value += on_mode * by_theta[_MODE, b] + on_scale * by_theta[_SCALE, b]
+            value += by_theta[_TILT, a] * by_theta[_SPREAD, b]
+            value += by_theta[_SPREAD, a] * by_theta[_TILT, b]
+            value += per * bench.products[a, b] - by_theta[SCORE, a] * by_theta[SCORE, b]
             if a == columns:
                 value += by_theta[_CROSS, b]
             if b == columns:

@@ -120,7 +120,10 @@ def _columns_of(
 ) -> tuple[int, int, int, int]:
     """Where entry a of Λ reads and writes in the first cluster, the stride, and the clusters."""
     f = sums.factor_of[problem.entries[a, 0]]
-    base, stride = pattern.bases[f] - problem.factor_starts[f], problem.factor_starts[f + 1] - problem.factor_starts[f]  # fmt: skip
+    base, stride = (
+        pattern.bases[f] - problem.factor_starts[f],
+        problem.factor_starts[f + 1] - problem.factor_starts[f],
+    )
     return base + problem.entries[a, 0], base + problem.entries[a, 1], stride, problem.levels[f]
 
 
@@ -153,8 +156,14 @@ def _reduce(problem: Problem, pattern: Pattern, relative: View, sums: _Sums, wor
 
 @inner
 def _by_relative(
-    problem: Problem, pattern: Pattern, relative: View, rank: int, sums: _Sums, work: _Work, gradient: View
-) -> None:  # fmt: skip
+    problem: Problem,
+    pattern: Pattern,
+    relative: View,
+    rank: int,
+    sums: _Sums,
+    work: _Work,
+    gradient: View,
+) -> None:
     """The gradient in T. With U = H⁻¹CF it is tr(U′ dC F) − ½ tr((H⁻¹ + UU′) dH)."""
     entries, width, images = problem.entries, problem.fixed + 1, work.images
     clear(images, rank * pattern.columns)

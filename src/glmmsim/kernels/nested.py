@@ -153,7 +153,9 @@ def _follow_nodes(problem: Problem, theta: View, work: _Work, bench: Bench) -> N
     outer, sigma, phi = theta[fixed], theta[fixed + 1], phi_of(problem, theta)
     for block in range(problem.block_count):
         rows, size, parent = _open_block(problem, block, theta, part(parents, _MODE, 0), bench)
-        mode = find_mode(problem.sweep, rows, size, bench, sigma, phi, work.modes[problem.nodes, block])  # fmt: skip
+        mode = find_mode(
+            problem.sweep, rows, size, bench, sigma, phi, work.modes[problem.nodes, block]
+        )
         on_h = rows[0, WEIGHT] * gather(part(parents, _ON_H, 0), parent)
         on_slope = rows[0, WEIGHT] * gather(part(parents, _ON_SLOPE, 0), parent)
         inverse = 1.0 / (1.0 - sigma * sigma * sums[D2])

@@ -99,7 +99,7 @@ def _evaluate(problem: Problem, request: int, theta: View, gradient: View, work:
 
 @inner
 def _measure(problem: Problem, exact: int, theta: View, work: _Work) -> None:
-    """Set B to minus the Hessian: its exact block from the last evaluation, the rest by differences.
+    """Set B to minus the Hessian: the last evaluation's exact block, the rest by differences.
 
     Differences are taken along directions that the last factorisation makes conjugate, a fixed
     share of a standard error long, so that an ill-conditioned B loses no accuracy.
@@ -127,7 +127,7 @@ def _measure(problem: Problem, exact: int, theta: View, work: _Work) -> None:
 
 @inner
 def _propose(work: _Work, size: int, radius: float) -> tuple[float, float]:
-    """Set the step, damped until no entry exceeds `radius`. Returns its longest entry and g′step."""
+    """Set the step, damped until no entry exceeds `radius`. Returns its longest, and g′step."""
     damping, step = 0.0, work.step
     while True:
         bad = factorise(work.information, damping, size, work.factor)

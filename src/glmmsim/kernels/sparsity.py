@@ -102,7 +102,7 @@ def _position(pattern: Pattern, row: int, column: int) -> int:
 
 @inner
 def _number_effects(packed: Packed, number: int, memory: View) -> tuple[int, int]:
-    """Give each effect of each row its column. Returns the first effect and the size of its factor."""
+    """Give each row's effects their columns. Returns the leading effect and its factor's size."""
     rows, slots = rows_of(packed, number)
     bounds, factors = view_of(packed.factor_starts), len(packed.factor_starts) - 1
     levels = part(view_of(packed.sets), number, FIRST_LEVELS)

@@ -29,7 +29,7 @@ TOTAL_COUNT, TOTAL_RESPONSE, UNIT = range(3)
 
 @inner
 def _weighted_sum(rows: View, slots: int, first: int, second: int, centre: float) -> float:
-    """Σ weight · count · (column `first` − centre) · (column `second` − centre); −1 stands for 1."""
+    """Σ weight · count · the product of two columns less `centre`. Column −1 is just 1."""
     result = splat(0.0)
     for j in range(slots):
         other = rows[j, second] - centre if second >= 0 else splat(1.0)

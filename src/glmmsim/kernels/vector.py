@@ -113,7 +113,7 @@ def _solve(root: View, q: int, right: View, spare: View) -> None:
 def _find_mode(
     problem: Problem, rows: View, size: int, bench: _Bench, phi: float, reach: float, mode: View
 ) -> Lanes:
-    """Newton's method from `mode`, halving steps that lower h. Returns h(û); leaves the terms and R."""
+    """Newton's method, shortening steps that lower h. Returns h(û); leaves the terms and R."""
     q, loads, terms, matrix = problem.effects, bench.loads, bench.mode_terms, bench.matrix
     best, step, pull = part(bench.vectors, _BEST, 0), part(bench.vectors, _STEP, 0), bench.spare
     set_no_shift(bench.shifts)
@@ -121,7 +121,10 @@ def _find_mode(
     for attempt in range(MOST_MODE_STEPS):
         for j in range(size):
             set_predictor(bench.base, j, 0, bench.eta[j] + _dot(part(loads, j, 0), mode, q))
-        call_sweep(problem.sweep, (rows, size, bench.base, bench.shifts, 0, 1, phi, True, terms, bench.sums))  # fmt: skip
+        call_sweep(
+            problem.sweep,
+            (rows, size, bench.base, bench.shifts, 0, 1, phi, True, terms, bench.sums),
+        )
         height = bench.sums[VALUE] - 0.5 * _dot(mode, mode, q)
         for a in range(q):
             pull[a] = column_sum(loads, size, a, terms, D1) - mode[a]
@@ -189,7 +192,10 @@ def _sum_nodes(
             for a in range(last):
                 eta += spread[j, a] * z[a]
             set_predictor(bench.base, j, 0, eta)
-        call_sweep(problem.sweep, (rows, size, bench.base, bench.shifts, 2, nodes, phi, False, bench.terms, sums))  # fmt: skip
+        call_sweep(
+            problem.sweep,
+            (rows, size, bench.base, bench.shifts, 2, nodes, phi, False, bench.terms, sums),
+        )
         level = log_weight - 0.5 * _dot(point, point, q)
         tilt, bend, previous = _dot(point, axis, q), 0.5 * _dot(axis, axis, q), top
         for k in range(nodes):
@@ -269,7 +275,9 @@ def _follow_nodes(q: int, size: int, bench: _Bench, mode: View) -> None:
 
 
 @inner
-def _add_gradient(problem: Problem, rows: View, size: int, bench: _Bench, mode: View, scores: View) -> None:  # fmt: skip
+def _add_gradient(
+    problem: Problem, rows: View, size: int, bench: _Bench, mode: View, scores: View
+) -> None:
     """Chain the derivatives of log L in each row's ηⱼ and aⱼ to β, Λ and φ."""
     q, fixed, terms, slopes = problem.effects, problem.fixed, bench.mode_terms, bench.slopes
     pull, weight, on_phi = part(bench.vectors, _PULL, 0), rows[0, WEIGHT], splat(0.0)
@@ -285,7 +293,9 @@ def _add_gradient(problem: Problem, rows: View, size: int, bench: _Bench, mode: 
         scores[c] += weight * column_sum(rows, size, FIRST_FIXED + c, slopes, q)
     for a in range(problem.entry_count):
         column = FIRST_FIXED + fixed + problem.entries[a, 0]
-        scores[fixed + a] += weight * column_sum(rows, size, column, bench.spread, problem.entries[a, 1])  # fmt: skip
+        scores[fixed + a] += weight * column_sum(
+            rows, size, column, bench.spread, problem.entries[a, 1]
+        )
     scores[fixed + problem.entry_count] += weight * on_phi
 
 

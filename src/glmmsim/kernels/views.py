@@ -129,7 +129,7 @@ def _viewer(element: Any) -> Any:
 
 
 view_of = _viewer(None)
-"""A view of a C-ordered array of floats or integers, with a row for each index of its first axis."""
+"""A view of a C-ordered array of floats or integers, with rows along its first axis."""
 lanes_of = _viewer(lanes)
 """The same for an array whose last axis is `WIDTH` long."""
 
