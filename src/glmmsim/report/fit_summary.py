@@ -174,7 +174,7 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
     lines = _wrapped(" ".join(remarks))
     if fits.boundary[0]:
         edges = [
-            f"{name} is {_number(value)}"
+            f"{name} is {'infinite' if np.isinf(value) else int(value)}"
             for (name, kind), value in zip(model.kinds.items(), fits.estimate[0], strict=True)
             if np.isinf(value)
             or (kind is Kind.SD and value == 0)
