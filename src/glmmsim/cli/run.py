@@ -39,12 +39,15 @@ def run(
     earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         from glmmsim.api.study import Study
+        from glmmsim.kernels.watching import on_compilation
 
-        study = Study.from_file(study_file)
+        progress = TerminalProgress(always=True)
+        with on_compilation(progress.compiling):
+            study = Study.from_file(study_file)
         if replicates is not None:
             study = study.changed({"replicates": replicates})
         _describe([scenario.info for scenario in study.plan.scenarios])
-        study.run(out, jobs, scheduler, TerminalProgress(always=True)).print()
+        study.run(out, jobs, scheduler, progress).print()
     except KeyboardInterrupt:
         tell(f"Stopped. What was done is saved in {out}. Run the same command again to resume.")
         raise typer.Exit(_INTERRUPTED) from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +23,10 @@ FIT_FIELDS = {
 PARAMETER_FIELDS = tuple(field.name for field in fields(Fits) if field.name not in FIT_FIELDS)
 
 
-def unfilled_fits(count: int, parameters: int) -> Fits:
-    arrays = {name: np.empty(count, dtype) for name, dtype in FIT_FIELDS.items()}
-    return Fits(**arrays, **{name: np.empty((count, parameters)) for name in PARAMETER_FIELDS})
+def _unfilled_fits(count: int, parameters: int) -> Fits:
+    arrays: dict[str, Any] = {name: np.empty(count, dtype) for name, dtype in FIT_FIELDS.items()}
+    arrays |= {name: np.empty((count, parameters)) for name in PARAMETER_FIELDS}
+    return Fits(**arrays)
 
 
 def _rows(replicate: Ints) -> Ints | slice:
@@ -36,7 +38,7 @@ def _rows(replicate: Ints) -> Ints | slice:
 class _MethodCollector:
     def __init__(self, info: MethodInfo, replicates: int) -> None:
         self._info = info
-        self._fits = unfilled_fits(replicates, len(info.parameters))
+        self._fits = _unfilled_fits(replicates, len(info.parameters))
         self._held = np.zeros(replicates, dtype=np.bool_)
         self._seconds = 0.0
         self._messages: dict[int, str] = {}

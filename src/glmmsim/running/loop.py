@@ -31,7 +31,7 @@ def run_chunk(
     replicates = scenario.generate(first, count)
     numbers = np.arange(first, first + count)
     by_model: dict[object, list[Analysis]] = {}
-    records = {}
+    records: dict[str, MethodRecords] = {}
     for analysis in analyses:
         if isinstance(analysis.method, Method):
             by_model.setdefault((analysis.info.model_key, analysis.assess), []).append(analysis)

@@ -22,6 +22,9 @@ class Progress:
     def note(self, message: str) -> None:
         """Something that the user should know."""
 
+    def compiling(self) -> None:
+        """A kernel is about to be compiled."""
+
     def advance(self, done: int, total: int) -> None:
         """`done` of the `total` replicates that were missing have been fitted."""
 
@@ -40,6 +43,7 @@ class TerminalProgress(Progress):
         self._started = monotonic()
         self._next_showing = self._started + (0.3 if self._redraws and always else 1.0)
         self._shown = always
+        self._has_compiled = False
         self._width = 0
         self._done = self._total = 0
         self._first_result: float | None = None
@@ -47,6 +51,11 @@ class TerminalProgress(Progress):
     def note(self, message: str) -> None:
         self._draw("")
         tell(message)
+
+    def compiling(self) -> None:
+        if not self._has_compiled:
+            self.note("Compiling for this kind of model. The result is cached for later runs.")
+        self._has_compiled = True
 
     def advance(self, done: int, total: int) -> None:
         now = monotonic()
@@ -71,7 +80,7 @@ class TerminalProgress(Progress):
 
     def close(self) -> None:
         self._draw("")
-        if self._shown and self._total:
+        if self._shown and self._done:
             taken = _duration(monotonic() - self._started)
             tell(f"Fitted {self._done:,} of {self._total:,} replicates in {taken}.")
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
-from functools import cache
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -26,7 +25,6 @@ _MOST_JOBS = 1024
 _TASK_SECONDS = 0.25
 # Workers take over a second to start, so on two cores they gain nothing for less work than this.
 _SECONDS_WORTH_WORKERS = 3.0
-_COMPILING = "Compiling for this kind of model. The result is cached for later runs."
 
 
 class Keeper(Protocol):
@@ -63,7 +61,7 @@ def run_plan(
     check_outside_methods(analyses)
     listener = progress or Progress()
     with ExitStack() as stack:
-        stack.enter_context(on_compilation(cache(lambda: listener.note(_COMPILING))))
+        stack.enter_context(on_compilation(listener.compiling))
         cluster = None
         if scheduler is not None:
             from glmmsim.running.cluster import ClusterWorkers

@@ -13,7 +13,6 @@ _FAMILIES = (
     *(("binomial", link) for link in ("logit", "probit", "cloglog")),
     *(("poisson", "log"), ("gaussian", "identity"), ("gamma", "log"), ("negative_binomial", "log")),
 )
-_MOST_NODES = 100
 _ATTEMPTS = 3
 
 
@@ -32,8 +31,6 @@ def lme4_objection(model: Model, nodes: int) -> str | None:
         return f"lme4 has no {family.name} family."
     if not model.terms:
         return "lme4 needs a random term."
-    if nodes > _MOST_NODES:
-        return f"lme4 takes at most {_MOST_NODES} nodes."
     if nodes > 1 and sum(len(term.effects) for term in model.terms) > 1:
         return "lme4 has quadrature for a single scalar random effect only. Use 'lme4:1'."
     if nodes > 1 and family.dispersion:

@@ -101,25 +101,21 @@ def read_manifest(directory: Path) -> Manifest:
 
 
 def _manifest(document: dict[str, Any]) -> Manifest:
-    scenarios = tuple(
-        StoredScenario(**one | {"info": _scenario_info(one["info"])})
-        for one in document["scenarios"]
-    )
-    return Manifest(
-        **document | {"fitting": FittingRule(**document["fitting"]), "scenarios": scenarios}
-    )
+    document["fitting"] = FittingRule(**document["fitting"])
+    document["scenarios"] = tuple(map(_scenario, document["scenarios"]))
+    return Manifest(**document)
 
 
-def _scenario_info(entry: dict[str, Any]) -> ScenarioInfo:
-    return ScenarioInfo(**entry | {"methods": tuple(map(_method_info, entry["methods"]))})
+def _scenario(entry: dict[str, Any]) -> StoredScenario:
+    entry["info"]["methods"] = tuple(map(_method, entry["info"]["methods"]))
+    entry["info"] = ScenarioInfo(**entry["info"])
+    return StoredScenario(**entry)
 
 
-def _method_info(entry: dict[str, Any]) -> MethodInfo:
+def _method(entry: dict[str, Any]) -> MethodInfo:
     inference = Inference(**entry["inference"])
-    typed = {
-        "inference": replace(inference, df=inference.df and float(inference.df)),
-        "parameters": tuple(entry["parameters"]),
-        "kinds": tuple(map(Kind, entry["kinds"])),
-        "truth": tuple(map(float, entry["truth"])),
-    }
-    return MethodInfo(**entry | typed)
+    entry["inference"] = replace(inference, df=inference.df and float(inference.df))
+    entry["parameters"] = tuple(entry["parameters"])
+    entry["kinds"] = tuple(map(Kind, entry["kinds"]))
+    entry["truth"] = tuple(map(float, entry["truth"]))
+    return MethodInfo(**entry)

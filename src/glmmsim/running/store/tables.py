@@ -1,6 +1,7 @@
 """Records as the tidy Arrow tables that a store holds, and back."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -100,7 +101,7 @@ def read_fits(
     first_estimate = 0
     for index, info in enumerate(methods):
         own = fits.slice(index * held, count)
-        arrays = {
+        arrays: dict[str, Any] = {
             name: _codes(own[name], _CODED[name]) if name in _CODED else own[name].to_numpy()
             for name in FIT_FIELDS
         }

@@ -1,0 +1,74 @@
+"""How `glmmsim run` on the example study scales with replicates and with workers.
+
+    python benchmarks/scaling.py [--replicates 1000000]
+
+Each figure is for the whole command in a new process: start-up, fits, store, tables and report.
+Memory is the peak, sampled every 50 ms, of the summed resident sizes of it and its workers.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "integration.toml"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    stored_bytes: int
+    files: int
+
+
+def resident_bytes(process: psutil.Process) -> int:
+    with suppress(psutil.NoSuchProcess):
+        return sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))
+    return 0
+
+
+def measure(replicates: int, jobs: int) -> Cost:
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "glmmsim", "run", EXAMPLE, "--out", out]
+        command += ["--replicates", str(replicates), "--jobs", str(jobs)]
+        started, peak = time.perf_counter(), 0
+        run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while run.poll() is None:
+            peak = max(peak, resident_bytes(run))
+            time.sleep(0.05)
+        seconds = time.perf_counter() - started
+        if run.returncode:
+            raise subprocess.CalledProcessError(run.returncode, command)
+        sizes = [path.stat().st_size for path in Path(out).rglob("*.parquet")]
+    return Cost(seconds, peak, sum(sizes), len(sizes))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicates", type=int, default=1_000_000)
+    many = parser.parse_args().replicates
+    measure(100, jobs=1)  # Compiles the kernels, if they are not cached.
+    print("| Replicates | Workers | Seconds | Peak memory, MB | Store, MB | Files |")
+    print("|--:|--:|--:|--:|--:|--:|")
+    seconds = {}
+    for replicates, jobs in ((many // 10, 1), (many, 1), (many, 2)):
+        cost = measure(replicates, jobs)
+        seconds[replicates, jobs] = cost.seconds
+        print(
+            f"| {replicates:,} | {jobs} | {cost.seconds:.1f} | {cost.peak_bytes / 1e6:,.0f} "
+            f"| {cost.stored_bytes / 1e6:,.0f} | {cost.files} |",
+            flush=True,
+        )
+    one = seconds[many, 1]
+    print(f"\nTen times the replicates took {one / seconds[many // 10, 1]:.1f} times as long.")
+    print(f"Two workers were {one / seconds[many, 2]:.2f} times as fast as one.")
+
+
+if __name__ == "__main__":
+    main()

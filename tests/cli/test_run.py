@@ -1,0 +1,88 @@
+"""`run`, `report` and `dataset`, and the frame that all commands share."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import glmmsim
+from glmmsim.cli import main
+
+EXAMPLE = Path(__file__).parents[2] / "examples/integration.toml"
+LEFT = {"report.html", "performance.csv", "discrepancy.csv", "convergence.csv", "glmmsim.json"}
+
+
+@pytest.fixture
+def command(capsys):
+    def call(*arguments):
+        with pytest.raises(SystemExit) as exited:
+            main([str(argument) for argument in arguments])
+        return exited.value.code, *capsys.readouterr()
+
+    return call
+
+
+def edited(tmp_path, old, new):
+    path = tmp_path / "study.toml"
+    path.write_text(EXAMPLE.read_text().replace(old, new))
+    return path
+
+
+def test_help_loads_no_heavy_library():
+    script = (
+        "import atexit, sys; from glmmsim.cli import main;"
+        "atexit.register(lambda: print({'numba', 'pandas', 'numpy'} & set(sys.modules)));"
+        "main(['--help'])"
+    )
+    shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "dataset" in shown
+    assert shown.endswith("set()\n")
+
+
+def test_run_then_report_then_a_changed_study(tmp_path, command):
+    out = tmp_path / "out"
+    status, printed, said = command("run", EXAMPLE, "--out", out, "--replicates", 30)
+    assert status == 0
+    assert printed.index("ICC") < printed.index("Findings")
+    assert "30 of 30 replicates" in said
+    assert {path.name for path in out.iterdir()} >= LEFT
+    written = pd.read_csv(out / "performance.csv", engine="pyarrow")
+    expected = glmmsim.Study.from_file(EXAMPLE).changed({"replicates": 30}).run().performance()
+    assert written.value.equals(expected.value)
+
+    (out / "report.html").unlink()
+    status, reported, _ = command("report", out, "--format", "markdown")
+    assert (status, "| laplace" in reported, (out / "report.html").exists()) == (0, True, True)
+
+    status, _, said = command("run", edited(tmp_path, "x = 0.8", "x = 0.5"), "--out", out)
+    assert (status, "truth.x" in said) == (2, True)
+
+
+def test_dataset_keeps_every_digit(tmp_path, command):
+    path = edited(tmp_path, "cycle = [0, 1]", "normal = { mean = 0, sd = 1 }")
+    status, printed, _ = command("dataset", path, "--replicate", 17)
+    read = pd.read_csv(io.StringIO(printed), engine="pyarrow")
+    assert status == 0
+    pd.testing.assert_frame_equal(read, glmmsim.Study.from_file(path).dataset(17), check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run", "absent.toml", "--out", "out"], "absent.toml"),
+        (["run", EXAMPLE, "--out", "out", "--jobs", 0], "jobs"),
+        (["run", EXAMPLE, "--out", "out", "--replicates", 0], "replicates"),
+        (["report", "out"], "no stored run"),
+        (["report", "\x1b[2J"], r"\x1b[2J holds"),
+        (["dataset", EXAMPLE, "--replicate", 0], "no replicate 0"),
+        (["dataset", EXAMPLE, "--scenario", 2], "no scenario 2"),
+    ],
+)
+def test_bad_input_is_named_and_writes_nothing(tmp_path, monkeypatch, command, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    status, _, said = command(*arguments)
+    assert (status, cause in said) == (2, True)
+    assert not list(tmp_path.iterdir())
