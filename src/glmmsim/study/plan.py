@@ -1,12 +1,27 @@
 """A study, validated and resolved into scenarios that are ready to run."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.study.scenario import Scenario
+from glmmsim.study.analysis import Analysis
+from glmmsim.study.grid import SCENARIO_KEYS, STUDY_KEYS, Point, points_of, with_key_throughout
+from glmmsim.study.keys import Faults, Table
+from glmmsim.study.limits import MOST_REPLICATES
+from glmmsim.study.pilot import PilotReader
+from glmmsim.study.replicates import Replicates
+from glmmsim.study.scenario import Scenario, read_scenario
+from glmmsim.study.source import plain, read_keys, recordable
+
+__all__ = ["Analysis", "Plan", "Replicates", "Scenario", "plan_from_file", "plan_from_keys"]
+
+_MOST_FAULTS_SHOWN = 40
+# The faults of a large grid repeat, so there is little to learn from reading on.
+_MOST_FAULTY_SCENARIOS = 50
 
 
 @dataclass(frozen=True)
@@ -16,14 +31,93 @@ class Plan:
     replicates: int
     rule: FittingRule
     scenarios: tuple[Scenario, ...]
-    keys: dict[str, Any]
-    """The study as plain data, which JSON can hold."""
+    source: dict[str, Any] = field(repr=False)
+    """The study's keys, with any functions and data that came through Python."""
+    base: Path | None = None
+    """The folder that a data file's path starts from."""
     study_file: str | None = None
 
+    @property
+    def keys(self) -> dict[str, Any]:
+        """The study as plain data, which JSON can hold."""
+        return recordable(self.source)
 
-def plan_from_file(path: str | Path) -> Plan:
-    raise NotImplementedError
+    def changed(self, changes: Mapping[str, Any], scenario: int | None = None) -> "Plan":
+        """The study with some dotted keys set in every scenario, or in one that then stands alone.
+
+        The study file still replays its replicates only if the changes leave its data alone.
+        """
+        keys = self.source
+        if scenario is not None:
+            shared = {
+                k: v for k, v in keys.items() if k in ("title", "seed", "replicates", "fitting")
+            }
+            keys = shared | points_of(Table(keys, "", Faults()))[scenario - 1].keys
+        for dotted, value in plain(changes).items():
+            keys = with_key_throughout(keys, dotted, value)
+        plan = plan_from_keys(keys, self.base)
+        data = [[(one.seed, one.key) for one in which.scenarios] for which in (self, plan)]
+        return replace(plan, study_file=self.study_file) if data[0] == data[1] else plan
+
+
+def plan_from_file(path: str | os.PathLike[str]) -> Plan:
+    keys = read_keys(Path(path))
+    plan = _plan(plain(keys), Path(path).resolve().parent, repr(str(path)))
+    return replace(plan, study_file=str(path))
 
 
 def plan_from_keys(keys: Mapping[str, Any], base: Path | None = None) -> Plan:
-    raise NotImplementedError
+    return _plan(plain(keys), base, "The study")
+
+
+def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
+    faults = Faults()
+    study = Table(keys, "", faults, (*STUDY_KEYS, *SCENARIO_KEYS))
+    title = study.text("title") or "Simulation study"
+    seed = study.whole("seed", 1, 0, 2**128)
+    replicates = study.whole("replicates", 500, 1, MOST_REPLICATES)
+    rule = _read_rule(study)
+    points = points_of(study)
+    pilots = PilotReader(base)
+    scenarios: list[Scenario] = []
+    where: dict[str, list[int]] = {}
+    for number, point in enumerate(points, 1):
+        own = Faults()
+        if scenario := read_scenario(point, number, seed, pilots, own):
+            scenarios.append(scenario)
+        for message in dict.fromkeys(own.messages):
+            where.setdefault(message, []).append(number)
+        if number - len(scenarios) >= _MOST_FAULTY_SCENARIOS:
+            break
+    messages = [*dict.fromkeys(faults.messages)] + [
+        message if len(numbers) == number else f"{message} {_in_scenarios(numbers, points)}"
+        for message, numbers in where.items()
+    ]
+    if messages:
+        raise GlmmsimError(_all_at_once(subject, messages))
+    return Plan(title, seed, replicates, rule, tuple(scenarios), keys, base)
+
+
+def _read_rule(study: Table) -> FittingRule:
+    table = study.table("fitting", ("tolerance", "max_iterations", "benchmark_tolerance"))
+    default = FittingRule()
+    return FittingRule(
+        tolerance=table.between("tolerance", default.tolerance, 0, 1),
+        max_iterations=table.whole("max_iterations", default.max_iterations, 1, 100_000),
+        benchmark_tolerance=table.between("benchmark_tolerance", default.benchmark_tolerance, 0, 1),
+    )
+
+
+def _in_scenarios(numbers: list[int], points: list[Point]) -> str:
+    point = points[numbers[0] - 1]
+    labels = [repr(point.name)] * bool(point.name) + [f"{k} = {v}" for k, v in point.varied.items()]
+    more = f"; and in {len(numbers) - 1} more" if numbers[1:] else ""
+    return f"(In scenario {numbers[0]}: {', '.join(labels)[:200]}{more}.)"
+
+
+def _all_at_once(subject: str, messages: list[str]) -> str:
+    lines = [f"{subject} has {len(messages)} fault{'s' * (len(messages) > 1)}:"]
+    lines += ["- " + message.replace("\n", "\n  ") for message in messages[:_MOST_FAULTS_SHOWN]]
+    if messages[_MOST_FAULTS_SHOWN:]:
+        lines.append(f"...and {len(messages) - _MOST_FAULTS_SHOWN} more.")
+    return "\n".join(lines)

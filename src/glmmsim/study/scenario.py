@@ -2,9 +2,22 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from glmmsim.errors import GlmmsimError
 from glmmsim.records import ScenarioInfo
 from glmmsim.study.analysis import Analysis
+from glmmsim.study.assembling import read_generator
+from glmmsim.study.description import describe
+from glmmsim.study.generator import Generator
+from glmmsim.study.grid import Point
+from glmmsim.study.keys import Faults, Table, digest
+from glmmsim.study.methods import AnalysisBuilder
+from glmmsim.study.models import ModelChoice, read_model
+from glmmsim.study.pilot import PilotReader
 from glmmsim.study.replicates import Replicates
+from glmmsim.study.requests import read_estimands, read_requests
+from glmmsim.study.streams import Streams
 
 
 @dataclass(frozen=True)
@@ -13,8 +26,50 @@ class Scenario:
     key: str
     """A digest of all that decides its data, but for the seed."""
     rows: int
-    """How many rows a typical data set has."""
+    """How many rows a typical data set has, before any dropout."""
     analyses: tuple[Analysis, ...]
+    generator: Generator
+    seed: int
 
     def generate(self, first: int, count: int) -> Replicates:
-        raise NotImplementedError
+        """Replicates `first` to `first + count - 1`. They count from 1."""
+        streams = Streams(self.seed, self.key, np.arange(first, first + count))
+        try:
+            return self.generator.generate(streams)
+        except GlmmsimError as error:
+            which = f"replicate {first}" if count == 1 else "one of the replicates"
+            raise GlmmsimError(
+                f"Scenario {self.info.number} cannot generate {which}. {error}"
+            ) from None
+
+
+def read_scenario(
+    point: Point, number: int, seed: int, pilots: PilotReader, faults: Faults
+) -> Scenario | None:
+    """None if it has faults."""
+    study = Table(point.keys, "", faults)
+    table = study.table("model", ("formula", "family", "link", "truth"))
+    table.require("formula", '"y ~ x + (1 | cluster)"')
+    table.require("family", '"binomial"')
+    model = read_model(table, ModelChoice())
+    requests, estimands = read_requests(study, model), read_estimands(study)
+    formulas = [request.model.formula for request in requests if request.model.formula]
+    groupings = {name for formula in formulas for name in formula.group_variables}
+    tried = read_generator(study, model, groupings, pilots)
+    if tried is None:
+        return None
+    with faults.at(""):
+        builder = AnalysisBuilder(study, table, estimands, tried)
+        analyses = builder.build(requests)
+    if faults:
+        return None
+    info = ScenarioInfo(
+        number=number,
+        name=point.name,
+        varied=point.varied,
+        content=tried.content,
+        description=describe(tried.generator, tried.sample, builder.left_out),
+        methods=tuple(analysis.info for analysis in analyses),
+    )
+    rows = round(tried.sample.complete_rows / len(tried.sample))
+    return Scenario(info, digest(tried.content), rows, tuple(analyses), tried.generator, seed)

@@ -1,0 +1,225 @@
+"""A scenario in sentences: its model, design and truth, and what they imply for the population."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from glmmsim.model.families import Support
+from glmmsim.model.parameters import INTERCEPT, Kind
+from glmmsim.study.design import StudyDesign
+from glmmsim.study.effects import SHAPES
+from glmmsim.study.generator import Generator
+from glmmsim.study.levels import Level, Levels, RandomCount
+from glmmsim.study.marginal import Population, Unavailable
+from glmmsim.study.outcome import Outcome, covariance_factor
+from glmmsim.study.replicates import Replicates
+from glmmsim.study.variables import Variable
+
+_MOST_LISTED = 12
+_MOST_CONTRASTS = 3
+_POINTS = 64
+
+
+def describe(
+    generator: Generator, sample: Replicates, left_out: dict[str, list[str]]
+) -> dict[str, str]:
+    """`left_out` has, for each misspecified method, the generator's parameters that it lacks."""
+    outcome = generator.outcome
+    population = Population(outcome.model, outcome.truth, outcome.effects, outcome.extra_zeros)
+    parts = {
+        "Generator": _model(outcome),
+        "Design": _design(generator.design, sample),
+        "Dropout": _dropout(generator, sample),
+        "Truth": _truth(outcome),
+        "ICC": _iccs(population),
+        "Marginal means": _marginal(generator, population, sample),
+        "Other models": _omissions(left_out),
+    }
+    return {heading: text for heading, said in parts.items() if (text := " ".join(said))}
+
+
+def _model(outcome: Outcome) -> Iterator[str]:
+    model = outcome.model
+    yield f"{model.formula}, {model.family.name.replace('_', ' ')} with the {model.family.link} link."
+    if model.terms:
+        yield f"The random effects are {SHAPES[outcome.effects].description}."
+    if outcome.extra_zeros:
+        yield f"A further {_percent(outcome.extra_zeros)} of responses are set to 0."
+
+
+def _design(design: StudyDesign, sample: Replicates) -> Iterator[str]:
+    units = design.units
+    if isinstance(units, Levels):
+        rows = round(sample.complete_rows / len(sample))
+        total = f"about {units.size:,.0f}" if units.varying else f"{rows:,}"
+        yield f"{'; '.join(map(_level, units.levels))}: {total} rows."
+    else:
+        to = " and ".join(f"{count:,} of {name}" for name, count in units.resize)
+        yield f"The rows of {units.source}{f', resized to {to}' if to else ''}: {units.size:,} rows."
+        if units.dropped:
+            yield f"Rows left out for a missing value: {units.dropped:,}."
+    yield from map(_variable, design.variables.values())
+
+
+def _level(level: Level) -> str:
+    count = level.count
+    if isinstance(count, RandomCount):
+        once = ", drawn once" if count.fixed else ""
+        many = f"{count.mean:g} on average (CV {count.cv:g}, at least {count.min}{once})"
+    else:
+        many = _few([f"{size:,}" for size in count])
+    within = f" in each {' and '.join(level.within)}" if level.within else ""
+    return f"{level.name} × {many}{within}"
+
+
+def _variable(variable: Variable) -> str:
+    arguments = {name: value.text for name, value in variable.arguments.items()}
+    if variable.kind == "expression":
+        return f"{variable.name} = {arguments['expression']}."
+    values = _few(list(map(str, variable.listed)))
+    settings = _few([f"{name} {text}" for name, text in arguments.items()])
+    strata = f" within {' and '.join(variable.strata)}" if variable.strata else ""
+    rule = {
+        "cycle": f"{values} in turn",
+        "allocate": f"{values} allocated at random{strata}",
+        "lognormal": f"lognormal ({settings} on the log scale)",
+    }.get(variable.kind, f"{variable.kind} ({settings})")
+    once = ", the same in every replicate" if variable.fixed else ""
+    return f"{variable.name}: {rule}, per {' and '.join(variable.per)}{once}."
+
+
+def _dropout(generator: Generator, sample: Replicates) -> Iterator[str]:
+    if dropout := generator.dropout:
+        later = f", and so do the later rows of that {' and '.join(dropout.monotone)}"
+        yield (
+            f"A row goes unobserved with probability {dropout.probability.text}"
+            f"{later if dropout.monotone else ''}."
+        )
+        yield f"About {1 - sample.starts[-1] / sample.complete_rows:.0%} of rows are lost."
+
+
+def _truth(outcome: Outcome) -> Iterator[str]:
+    model, ratio = outcome.model, outcome.model.family.ratio
+    values = []
+    for name, value in outcome.truth.items():
+        has_ratio = ratio and name in model.fixed and name != INTERCEPT and abs(value) < 20
+        values.append(
+            f"{name} = {value:.4g}" + (f" ({ratio} {math.exp(value):.3g})" if has_ratio else "")
+        )
+    yield f"{', '.join(values)}."
+    if model.terms and set(model.fixed) - {INTERCEPT}:
+        if model.family.link == "identity":
+            yield "With this link, cluster-specific and marginal effects are the same."
+        else:
+            yield "The effects are cluster-specific (at one value of the random effects), not marginal."
+
+
+def _iccs(population: Population) -> Iterator[str]:
+    model = population.model
+    for group in population.intercept_sds:
+        if model.family.support is Support.REAL:
+            yield f"{group}: {population.icc(group):.3g}."
+            continue
+        scales = []
+        for icc, scale in ((population.icc, "latent"), (population.icc_observed, "outcome's")):
+            try:
+                scales.append(f"{round(icc(group), 12):.3g} on the {scale} scale ({icc.__name__})")
+            except Unavailable as reason:
+                scales.append(f"no {icc.__name__}, since {reason}")
+        yield f"{group}: {'; '.join(scales)}."
+    if population.intercept_sds and set(model.fixed) - {INTERCEPT}:
+        slopes = any(term.effects != (INTERCEPT,) for term in model.terms)
+        if slopes or model.family.support not in (Support.REAL, Support.CATEGORIES):
+            yield "At baseline, where every covariate and offset is 0 or at its first level."
+
+
+def _marginal(generator: Generator, population: Population, sample: Replicates) -> Iterator[str]:
+    outcome, family = generator.outcome, population.model.family
+    sds = list(population.intercept_sds.values())
+    show = _percent if family.support is Support.EVENTS else "{:.3g}".format
+    try:
+        if family.support is Support.CATEGORIES:
+            cuts = [outcome.truth[n] for n, k in outcome.model.kinds.items() if k is Kind.THRESHOLD]
+            shares = -np.diff([1, *(population.mean(-cut, sds) for cut in cuts), 0])
+            yield f"At baseline the categories hold {_few(list(map(_percent, shares)))}."
+        elif family.support is not Support.REAL:
+            noun = "event rate" if family.support is Support.EVENTS else "mean"
+            baseline = population.mean(population.baseline, sds)
+            about = "" if generator.repeats_design else "about "
+            overall = _overall_mean(outcome, population, sample)
+            yield f"The {noun} is {about}{show(overall)} over the design and {show(baseline)} at baseline."
+            for name, mean in _contrasts(outcome, population, sample):
+                with np.errstate(all="ignore"):
+                    ratio = np.exp(np.diff(family.apply_link(np.array([baseline, mean]))))[0]
+                marginal = f", a marginal {family.ratio} of {ratio:.3g}" if family.ratio else ""
+                yield f"With {name} = 1 it is {show(mean)}{marginal}."
+    except Unavailable as reason:
+        yield f"Not given, since {reason}."
+
+
+def _spreads(outcome: Outcome, effects: np.ndarray) -> np.ndarray:
+    """The SD that each independent u adds to η, for these columns of Z: shape (effects, rows)."""
+    spreads, first = np.empty_like(effects), 0
+    for term in outcome.model.terms:
+        block = slice(first, first := first + len(term.effects))
+        spreads[block] = covariance_factor(term, outcome.truth).T @ effects[block]
+    return spreads
+
+
+def _overall_mean(outcome: Outcome, population: Population, sample: Replicates) -> float:
+    """Over the sample's rows, gathered by their predictor into a few groups of like rows."""
+    design = sample.complete_design
+    eta = outcome.fixed_part(design)
+    spreads = abs(_spreads(outcome, design.effects))
+    width = np.ptp(eta) / _POINTS or 1.0
+    groups = ((eta - eta.min()) / width).astype(np.int64)
+    weights = np.maximum(design.trials, 1e-12)
+    totals = np.bincount(groups, weights)
+    filled = np.flatnonzero(totals)
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return np.bincount(groups, weights * values)[filled] / totals[filled]
+
+    sds = np.sqrt([means(spread**2) for spread in spreads]).reshape(-1, len(filled)).T
+    by_group = [population.mean(*point) for point in zip(means(eta), sds.tolist(), strict=True)]
+    return float(np.average(by_group, weights=totals[filled]))
+
+
+def _contrasts(
+    outcome: Outcome, population: Population, sample: Replicates
+) -> list[tuple[str, float]]:
+    """The marginal mean when one indicator, such as the treatment's, leaves baseline."""
+    coding, contrasts = outcome.coding, []
+    for regressor, column in zip(coding.fixed, sample.complete_design.fixed, strict=True):
+        name, pieces = regressor.name, regressor.pieces
+        if len(pieces) != 1 or len(coding.levels[pieces[0].covariate] or ()) > _MOST_CONTRASTS:
+            continue
+        if ((column == 0) | (column == 1)).all() and INTERCEPT in outcome.truth:
+            effects = np.array([[float(r.name in (INTERCEPT, name))] for r in coding.effects])
+            sds = _spreads(outcome, effects).ravel().tolist()
+            contrasts.append(
+                (name, population.mean(population.baseline + outcome.truth[name], sds))
+            )
+    return contrasts[:_MOST_CONTRASTS]
+
+
+def _omissions(left_out: dict[str, list[str]]) -> Iterator[str]:
+    methods: dict[str, list[str]] = {}
+    for method, names in left_out.items():
+        methods.setdefault(_few(names), []).append(repr(method))
+    for names, lacking in methods.items():
+        yield f"The model of {', '.join(lacking)} leaves out {names}."
+    if methods:
+        yield (
+            "Unless a method states its own truth, it is judged against the generator's values, "
+            "so its bias includes any change of estimand, such as from cluster-specific to marginal."
+        )
+
+
+def _few(items: list[str]) -> str:
+    return ", ".join(items[:_MOST_LISTED]) + ", ..." * (len(items) > _MOST_LISTED)
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"

@@ -1,0 +1,134 @@
+"""Which of an analysis's parameters have a true value under the generator.
+
+A parameter keeps the generator's value where it names the same quantity: the same name, on the
+same scale, with a meaning that nothing left out of the analysis has changed. No other is guessed.
+"""
+
+from dataclasses import dataclass, field
+from itertools import permutations
+
+import numpy as np
+
+from glmmsim.model.coding import Coding
+from glmmsim.model.families import Support
+from glmmsim.model.parameters import INTERCEPT, Kind, Model
+from glmmsim.study.outcome import Outcome
+from glmmsim.study.replicates import Replicates
+
+_MOST_ROWS = 20_000
+
+
+@dataclass
+class Targets:
+    values: dict[str, float]
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why each other parameter has no true value."""
+    left_out: list[str] = field(default_factory=list)
+    """The generator's parameters that are not 0 and that the analysis lacks."""
+
+    def refuse(self, names: list[str], reason: str) -> None:
+        for name in names:
+            self.values.pop(name, None)
+            self.reasons.setdefault(name, reason)
+
+
+def targets_of(coding: Coding, outcome: Outcome, sample: Replicates) -> Targets:
+    if coding == outcome.coding:
+        return Targets(dict(outcome.truth))
+    model = coding.model
+    available = outcome.truth | _correlations(outcome)
+    targets = Targets({name: available[name] for name in model.parameters if name in available})
+    if reason := _other_scale(coding, outcome.coding):
+        targets.refuse(list(model.parameters), reason)
+        return targets
+    targets.refuse(
+        [name for name in model.parameters if name not in available],
+        "the generator has no such parameter",
+    )
+    targets.left_out = [
+        name
+        for name, value in outcome.truth.items()
+        if value and name not in model.kinds and not _is_reordered(name, model)
+    ]
+    _follow_omissions(targets, coding, outcome, sample)
+    if _offsets(coding) != _offsets(outcome.coding):
+        levels = [name for name, kind in model.kinds.items() if kind is Kind.THRESHOLD]
+        offset_variables = {
+            name for part in _offsets(coding) ^ _offsets(outcome.coding) for name in part[1]
+        }
+        levels += [r.name for r in coding.fixed if not r.pieces or r.variables & offset_variables]
+        targets.refuse([n for n in levels if n in model.kinds], "its offset is not the generator's")
+    for term in model.terms:
+        ours, theirs = (_has_intercept(m, term.group) for m in (model, outcome.model))
+        if ours != theirs and any("[" in effect for effect in term.effects):
+            reason = f"the effects of {term.group!r} are coded differently in the generator"
+            targets.refuse(term.sd_names + term.correlation_names, reason)
+    return targets
+
+
+def _other_scale(coding: Coding, generating: Coding) -> str | None:
+    ours, theirs = coding.model.family, generating.model.family
+    if coding.formula.response.text != generating.formula.response.text:
+        return f"the generator's response is {generating.formula.response.label!r}"
+    if ours.link != theirs.link:
+        return f"the generator's parameters are on the {theirs.link} scale, not the {ours.link}"
+    trials = [c.formula.trials and c.formula.trials.text for c in (coding, generating)]
+    ordinal = [family.support is Support.CATEGORIES for family in (ours, theirs)]
+    if trials[0] != trials[1] or ordinal[0] != ordinal[1]:
+        return "the generator's response is of another kind"
+    return None
+
+
+def _correlations(outcome: Outcome) -> dict[str, float]:
+    """Of every two effects of a group, in either order. Those with no parameter are independent."""
+    effects = [(term.group, effect) for term in outcome.model.terms for effect in term.effects]
+    return {
+        f"cor({a},{b}|{group})": outcome.truth.get(f"cor({a},{b}|{group})")
+        or outcome.truth.get(f"cor({b},{a}|{group})", 0.0)
+        for (group, a), (other, b) in permutations(effects, 2)
+        if group == other
+    }
+
+
+def _is_reordered(name: str, model: Model) -> bool:
+    return any(
+        name == f"cor({term.effects[b]},{term.effects[a]}|{term.group})"
+        for term in model.terms
+        for a, b in term.pairs
+    )
+
+
+def _offsets(coding: Coding) -> set[tuple[str, tuple[str, ...]]]:
+    return {(offset.text, offset.names) for offset in coding.formula.offsets}
+
+
+def _has_intercept(model: Model, group: str) -> bool:
+    return any(term.group == group and INTERCEPT in term.effects for term in model.terms)
+
+
+def _follow_omissions(
+    targets: Targets, coding: Coding, outcome: Outcome, sample: Replicates
+) -> None:
+    """Refuse the coefficients whose meaning changes with a fixed effect that is left out.
+
+    If the analysis's columns can reproduce the omitted one, those that it takes absorb it.
+    If not, it changes those that share a variable with it, as x:time changes x.
+    """
+    omitted = [(k, r) for k, r in enumerate(outcome.coding.fixed) if r.name in targets.left_out]
+    if not omitted or not coding.fixed:
+        return
+    ours, theirs = (sample.pooled(c).fixed for c in (coding, outcome.coding))
+    every = slice(None, None, 1 + ours.shape[1] // _MOST_ROWS)
+    ours, theirs = (
+        m[:, every].T / (np.linalg.norm(m[:, every], axis=1) + 1e-300) for m in (ours, theirs)
+    )
+    wanted = theirs[:, [k for k, _ in omitted]]
+    weights = np.linalg.lstsq(ours, wanted)[0]
+    reproduced = np.linalg.norm(wanted - ours @ weights, axis=0) < 1e-8
+    for (_, lost), loads, exact in zip(omitted, weights.T, reproduced, strict=True):
+        changed = [
+            kept.name
+            for kept, load in zip(coding.fixed, loads, strict=True)
+            if (abs(load) > 1e-8 if exact else not lost.pieces or kept.variables & lost.variables)
+        ]
+        targets.refuse(changed, f"it takes up part of {lost.name!r}, which this model leaves out")
