@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from glmmsim import __version__
-from glmmsim.cli import dataset, fit, report, run, summarize
+from glmmsim.cli import dataset, fit, init, report, run, summarize
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import tell
 
@@ -22,6 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(init.init)
 app.command()(run.run)
 app.command()(report.report)
 app.command()(dataset.dataset)
