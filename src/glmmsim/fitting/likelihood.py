@@ -1,6 +1,9 @@
 """A batch's likelihood under one structure, and the call that maximises it."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib import import_module
 
 import numpy as np
 
@@ -9,14 +12,14 @@ from glmmsim.fitting.grids import hermite_grid
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.packing import Packing, aligned
-from glmmsim.fitting.patterns import with_patterns
+from glmmsim.fitting.patterns import lapack, one_thread, with_patterns
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import constants, densities, optimiser, sweep
 from glmmsim.kernels import standardise as standard
 from glmmsim.kernels.compiling import callback
 from glmmsim.kernels.optimiser import Maxima
 from glmmsim.kernels.problem import OBJECTIVE, Rule
-from glmmsim.kernels.tether import LINEAR, tether_objective
+from glmmsim.kernels.tether import LINEAR
 from glmmsim.model.families import Support
 
 _NO_TETHERS = np.empty((0, 0, 0))
@@ -40,6 +43,22 @@ def put_maxima(maxima: Maxima, rows: Ints | Flags, found: Maxima) -> None:
         array[rows] = values
 
 
+@cache
+def _objective(kernel: str) -> int:
+    module = import_module(f"glmmsim.kernels.{kernel}")
+    return int(callback(getattr(module, f"{kernel}_objective"), OBJECTIVE).address)
+
+
+@cache
+def _sweep(density: str) -> int:
+    return int(callback(sweep.sweep, sweep.SWEEP, density=getattr(densities, density)).address)
+
+
+@cache
+def _constant(family: str) -> int:
+    return int(callback(getattr(constants, family), constants.CONSTANT).address)
+
+
 class Likelihood:
     def __init__(self, layout: Layout, structure: Structure, packing: Packing) -> None:
         self.layout, self.structure = layout, structure
@@ -47,27 +66,29 @@ class Likelihood:
         if structure.sparse:
             packing = replace(packing, packed=with_patterns(packing))
         self.packing = packing
-        density = getattr(densities, family.density)
-        self._sweep = callback(sweep.sweep, sweep.SWEEP, density=density).address
-        self._constant = callback(getattr(constants, family.name), constants.CONSTANT).address
         self._memory = aligned(4096)
         self._shift = np.zeros(len(packing.totals))
-        if family.support is Support.REAL or not (family.dispersion or layout.thresholds):
-            constants.steady_constants(packing.packed, self._constant, self._shift)
-            self._constant = 0
+        gaussian = family.support is Support.REAL
+        self._constant_varies = not gaussian and bool(family.dispersion or layout.thresholds)
+        if not self._constant_varies:
+            constants.steady_constants(packing.packed, _constant(family.name), self._shift)
         self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
         self.free[:, : layout.coefficients] = packing.stands[:, : layout.coefficients]
 
     def rule(self, structure: Structure, approximation: Approximation) -> Rule:
-        grid = hermite_grid(approximation.nodes)
-        adaptive, restricted = approximation.adaptive, approximation.restricted
+        """It holds addresses, which mean nothing to another process, so it is never kept."""
+        family = self.layout.model.family
+        # Only several factors leave a dense tail, and SciPy is slow to import.
+        potrf, potri = lapack()[0] if structure.sparse and len(self.layout.factors) > 1 else (0, 0)
         return Rule(
-            structure.address,
-            self._sweep,
-            self._constant,
-            grid,
-            adaptive,
-            restricted,
+            _objective(structure.kernel),
+            _sweep(family.density),
+            _constant(family.name) if self._constant_varies else 0,
+            potrf,
+            potri,
+            hermite_grid(approximation.nodes),
+            approximation.adaptive,
+            approximation.restricted,
             0,
             _NO_TETHERS,
         )
@@ -90,7 +111,7 @@ class Likelihood:
         if tethers is not None:
             everyone = np.zeros((len(self.free), *tethers.shape[1:]))
             everyone[numbers] = tethers
-            address = callback(tether_objective, OBJECTIVE).address
+            address = _objective("tether")
             rule = rule._replace(objective=address, untethered=rule.objective, tethers=everyone)
             if (tethers[:, 0, 0] != LINEAR).any():
                 exact = min(exact, self.layout.coefficients)
@@ -98,7 +119,9 @@ class Likelihood:
         maxima = self.climb(
             self.packing.packed, rule, exact, fitting, numbers, start, free, information
         )
-        maxima.value[:] += self._shift[numbers] + self._change_of_units(approximation)[numbers]
+        maxima.value[:] += self._shift[numbers]
+        if self.layout.model.family.support is Support.REAL:
+            maxima.value[:] += self._change_of_units(approximation)[numbers]
         return maxima
 
     def climb(
@@ -129,8 +152,9 @@ class Likelihood:
             np.empty(count, dtype=np.int64),
             np.empty(count, dtype=np.int64),
         )
-        while needed := optimiser.maximise(packed, rule, search, numbers, maxima, self._memory):
-            self._memory = aligned(needed)
+        with one_thread() if rule.potrf else nullcontext():
+            while needed := optimiser.maximise(packed, rule, search, numbers, maxima, self._memory):
+                self._memory = aligned(needed)
         return maxima
 
     def _change_of_units(self, approximation: Approximation) -> Floats:

@@ -1,10 +1,14 @@
-"""Add to packed data the sparsity patterns that crossed and Gaussian models need."""
+"""What crossed and Gaussian models need beyond packed data: sparsity patterns, and LAPACK."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.packing import Packing
-from glmmsim.kernels import sparsity
+from glmmsim.kernels import sparse, sparsity
 from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.rows import FIRST_PATTERN, Packed
 
@@ -16,13 +20,11 @@ def with_patterns(packing: Packing) -> Packed:
     packed = packing.packed
     effects, rows = int(packed.factor_starts[-1]), packing.most_slots * WIDTH
     count = 1 if packing.same_rows else len(packed.sets)
-    # Only several factors leave a dense tail, and SciPy is slow to import.
-    potrf, potri = sparsity.lapack_addresses() if len(packed.factor_starts) > 2 else [0, 0]
     memory = np.empty((rows + 4 * packing.most_clusters) * effects + 4 * WIDTH)
     length = count * ((rows + packing.most_clusters) * effects * (effects + 4) + 16)
     while True:
         packed = packed._replace(pattern=np.empty(length, dtype=np.int64))
-        used = sparsity.find_patterns(packed, count, potrf, potri, MOST_CROSSED_EFFECTS, memory)
+        used = sparsity.find_patterns(packed, count, MOST_CROSSED_EFFECTS, memory)
         if used < 0:
             raise GlmmsimError(
                 f"Beside its largest grouping factor, this model has over {MOST_CROSSED_EFFECTS:,} "
@@ -32,3 +34,16 @@ def with_patterns(packing: Packing) -> Packed:
             packed.sets[count:, FIRST_PATTERN] = 0
             return packed
         length = 2 * used
+
+
+@cache
+def lapack() -> tuple[list[int], Any]:
+    """The addresses of dpotrf and dpotri, and the control of their threads."""
+    from threadpoolctl import ThreadpoolController
+
+    return sparse.lapack_addresses(), ThreadpoolController().select(user_api="blas")
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """Threads make small factorisations many times slower, and change the order of their sums."""
+    return lapack()[1].limit(limits=1)

@@ -1,13 +1,10 @@
 """The shapes that a model's random effects can take, and which methods serve each."""
 
 from dataclasses import dataclass
-from importlib import import_module
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.methods import Inference, Integration, Method
-from glmmsim.kernels.compiling import callback
-from glmmsim.kernels.problem import OBJECTIVE
 from glmmsim.model.families import Support
 
 MOST_DIMENSIONS = 3
@@ -34,11 +31,6 @@ class Structure:
     """Whether the last factor's clusters are packed as lanes."""
     dimensions: int | None
     """Of its quadrature grid: 0 if there is nothing to approximate, None if Laplace is all."""
-
-    @property
-    def address(self) -> int:
-        module = import_module(f"glmmsim.kernels.{self.kernel}")
-        return int(callback(getattr(module, f"{self.kernel}_objective"), OBJECTIVE).address)
 
     @property
     def rungs(self) -> tuple[int, ...]:

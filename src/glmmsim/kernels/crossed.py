@@ -91,7 +91,7 @@ def _factorise_curvature(problem: Problem, pattern: Pattern, work: _Work) -> flo
             for b in range(a + 1):
                 positions = part(pattern.position_of, j, pair(a, b) * WIDTH)
                 scatter_add(work.factor, positions, weighted * work.loads[j, b])
-    return factorise(pattern, work.factor, work.words)
+    return factorise(problem.potrf, pattern, work.factor, work.words)
 
 
 @inner
@@ -145,7 +145,7 @@ def _set_gradient(problem: Problem, pattern: Pattern, work: _Work, gradient: Vie
     effects, slots, fixed = problem.effects, problem.slots, problem.fixed
     loads, images, terms = work.loads, work.images, work.terms
     copy(work.inverse, work.factor, pattern.values)
-    invert(pattern, work.inverse, work.spare, work.words)
+    invert(problem.potri, pattern, work.inverse, work.spare, work.words)
     on_phi = work.sums[BY_PHI]
     for j in range(slots):
         leverage = splat(0.0)

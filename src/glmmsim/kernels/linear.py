@@ -145,7 +145,7 @@ def _reduce(problem: Problem, pattern: Pattern, relative: View, sums: _Sums, wor
         for c in range(width):
             for i in range(clusters):
                 work.solved[c, target + i * stride] += relative[a] * sums.zw[c, source + i * stride]
-    log_determinant = factorise(pattern, work.factor, work.words)
+    log_determinant = factorise(problem.potrf, pattern, work.factor, work.words)
     for a in range(width):
         solve_lower(pattern, work.factor, part(work.solved, a, 0))
         for b in range(a + 1):
@@ -174,7 +174,7 @@ def _by_relative(
                 part(images, k, 0), work.weights[k, c], part(work.solved, c, 0), pattern.columns
             )
         solve_upper(pattern, work.factor, part(images, k, 0))
-    invert(pattern, work.factor, work.spare, work.words)
+    invert(problem.potri, pattern, work.factor, work.spare, work.words)
     for a in range(problem.entry_count):
         source, target, stride, clusters = _columns_of(problem, pattern, sums, a)
         for k in range(rank):

@@ -47,12 +47,15 @@ NODE, LOG_WEIGHT = range(2)
 
 
 class Rule(NamedTuple):
-    """How to evaluate the likelihood. The first three are the addresses of callbacks."""
+    """How to evaluate the likelihood. Its integers are the addresses of compiled functions."""
 
     objective: int
     sweep: int
     constant: int
     """0 where the family's constant does not depend on θ."""
+    potrf: int
+    potri: int
+    """LAPACK's, where the structure is sparse."""
     grid: Floats
     """Nodes in order of their distance from 0."""
     adaptive: bool
@@ -82,6 +85,8 @@ class Problem(NamedTuple):
     objective: int
     sweep: int
     constant: int
+    potrf: int
+    potri: int
     grid: View
     nodes: int
     adaptive: bool
@@ -132,6 +137,8 @@ def open_problem(packed: Packed, rule: Rule, number: int, size: int) -> Problem:
         rule.objective,
         rule.sweep,
         rule.constant,
+        rule.potrf,
+        rule.potri,
         view_of(rule.grid),
         len(rule.grid),
         rule.adaptive,

@@ -3,6 +3,7 @@
 import math
 
 from numba import types
+from numba.extending import get_cython_function_address
 
 from glmmsim.kernels.compiling import caller, inlined, inner
 from glmmsim.kernels.dense import add_scaled, dot
@@ -15,6 +16,11 @@ _LOWER = ord("L")
 
 LAPACK_WORDS = 3
 """The integers of work space that `factorise` and `invert` need."""
+
+
+def lapack_addresses() -> list[int]:
+    module = "scipy.linalg.cython_lapack"
+    return [get_cython_function_address(module, name) for name in ("dpotrf", "dpotri")]
 
 
 @inner
@@ -43,7 +49,7 @@ def set_identity(pattern: Pattern, values: View) -> None:
 
 
 @inner
-def factorise(pattern: Pattern, values: View, words: View) -> float:
+def factorise(potrf: int, pattern: Pattern, values: View, words: View) -> float:
     """Overwrite H with L, where H = LL′, and return log|L|, or NaN.
 
     A head column keeps 1/Lₖₖ on its diagonal.
@@ -74,7 +80,7 @@ def factorise(pattern: Pattern, values: View, words: View) -> float:
                 column = _tail_column(pattern, values, j)
                 for m in range(n, stop):
                     column[row_of[m]] -= own * values[m]
-    if not _on_tail(pattern.potrf, pattern, values, words):
+    if not _on_tail(potrf, pattern, values, words):
         return math.nan
     for k in range(head, pattern.columns):
         logs += math.log(_tail_column(pattern, values, k)[k])
@@ -109,14 +115,14 @@ def solve_upper(pattern: Pattern, factor: View, vector: View) -> None:
 
 
 @inner
-def invert(pattern: Pattern, values: View, spare: View, words: View) -> None:
+def invert(potri: int, pattern: Pattern, values: View, spare: View, words: View) -> None:
     """Overwrite L with the entries of S = H⁻¹ on its pattern, by Takahashi's recurrence.
 
     From the last column back, Sᵢₖ = −Σⱼ Sᵢⱼ Lⱼₖ/Lₖₖ over the rows j > k of column k. `spare` is as
     long as a column.
     """
     starts, row_of, head = pattern.starts, pattern.row_of, pattern.head
-    _on_tail(pattern.potri, pattern, values, words)
+    _on_tail(potri, pattern, values, words)
     for k in range(head - 1, -1, -1):
         first, stop = starts[k], starts[k + 1]
         sums = part(spare, 0, -first)

@@ -7,16 +7,14 @@ in proportion to their size, and crossed ones are dense only in the smaller fact
 
 from typing import NamedTuple
 
-from numba.extending import get_cython_function_address
-
 from glmmsim.arrays import Floats
 from glmmsim.kernels.compiling import entry, inlined, inner
 from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.rows import FIRST_LEVELS, FIRST_PATTERN, Packed, rows_of
 from glmmsim.kernels.views import View, bits_of, cell, clear, part, reshaped, take_ints, view_of
 
-# A pattern starts with these, and LAPACK's dpotrf and dpotri by address.
-_COLUMNS, _HEAD, _ENTRIES, _POTRF, _POTRI, _HEADER = range(6)
+# A pattern starts with these.
+_COLUMNS, _HEAD, _ENTRIES, _HEADER = range(4)
 
 _DENSE_SHARE = 0.4
 
@@ -26,18 +24,11 @@ class Pattern(NamedTuple):
     head: int
     tail_start: int  # in the values, of the dense tail, which is stored column after column
     values: int
-    potrf: int
-    potri: int
     bases: View  # the column of each factor's first effect
     column_of: View  # for each slot and effect, WIDTH columns
     position_of: View  # for each slot and pair of effects, WIDTH positions in the values
     starts: View  # of each head column, whose first entry is its diagonal
     row_of: View
-
-
-def lapack_addresses() -> list[int]:
-    module = "scipy.linalg.cython_lapack"
-    return [get_cython_function_address(module, name) for name in ("dpotrf", "dpotri")]
 
 
 @inlined
@@ -58,8 +49,6 @@ def open_pattern(memory: View, slots: int, effects: int, factors: int) -> Patter
         head,
         entries,
         entries + (columns - head) ** 2,
-        memory[_POTRF],
-        memory[_POTRI],
         part(memory, 0, _HEADER),
         reshaped(column_of, effects * WIDTH),
         reshaped(position_of, pairs * WIDTH),
@@ -126,9 +115,7 @@ def _number_effects(packed: Packed, number: int, memory: View) -> tuple[int, int
 
 
 @entry
-def find_patterns(
-    packed: Packed, count: int, potrf: int, potri: int, largest_tail: int, memory: Floats
-) -> int:
+def find_patterns(packed: Packed, count: int, largest_tail: int, memory: Floats) -> int:
     """Fill `packed.pattern` for the first `count` data sets.
 
     Returns the length used, which is beyond its end if it was too short, or −1 for a dense tail
@@ -170,7 +157,7 @@ def find_patterns(
         used += columns + 1 + entries
         if used > len(packed.pattern):
             return used
-        own[_HEAD], own[_ENTRIES], own[_POTRF], own[_POTRI] = head, entries, potrf, potri
+        own[_HEAD], own[_ENTRIES] = head, entries
         pattern = open_pattern(own, slots, effects, factors)
         pattern.starts[0] = 0
         for k in range(head):
