@@ -41,7 +41,7 @@ def test_laplace_adequate():
     source = integration_study(2000, laplace_error=0.02)
     answer = summarise(source).findings[0]
     assert answer.headline == "laplace is the cheapest method with negligible numerical error."
-    assert "agq:5 (1.0 ms) also passes" in answer.detail
+    assert "agq:5 (0.0010 SEs, 1.0 ms) also passes" in answer.detail
     assert all(one.tone is not Tone.WARNING for one in summarise(source).findings)
 
 
@@ -154,3 +154,18 @@ def test_the_worst_replicate_is_the_planted_one():
     source = study([method("laplace", moved), method("benchmark", exact)])
     worst = summarise(source).troubles[0].cases[0]
     assert (worst.replicate, worst.in_se) == (42, pytest.approx(3.005))
+
+
+def test_one_wild_difference_does_not_hide_an_error_that_matters():
+    exact = unbiased(200)
+    moved = exact + 0.4 * SE
+    moved[0] += 100 * SE
+    source = study([method("laplace", moved), method("benchmark", exact)])
+    assert finding(source, "laplace is not accurate enough").tone is Tone.WARNING
+
+
+def test_between_close_times_fewer_nodes_count_as_cheaper():
+    exact = unbiased(100)
+    times = {"laplace": 1.1, "agq:5": 1.0, "benchmark": 3.0}
+    source = study([method(rule, exact, seconds=seconds) for rule, seconds in times.items()])
+    assert "fewer nodes" in finding(source, "laplace is the cheapest").detail

@@ -1,17 +1,21 @@
-import io
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from made_records import integration_study, method, study, unbiased
 from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
 
 from glmmsim import GlmmsimError
 from glmmsim.analysis.summary import summarise
 from glmmsim.model.parameters import Kind
+from glmmsim.report.figures import SvgPainter
 from glmmsim.report.page import notebook_html, page_html
 from glmmsim.report.plots import plot
+from glmmsim.report.scenario_plots import ScenarioPlots
 from glmmsim.report.terminal import summary_text
+from glmmsim.report.trends import trends
 
 KINDS = ("estimates", "differences", "measures", "zip", "time", "trends")
 BAD_MATHS = r"$\nosuch{$ 東"
@@ -49,7 +53,7 @@ def test_the_page_states_how_the_study_was_run():
         "glmmsim dataset &#39;my study.toml&#39; --replicate 7",
         "simulated designs",
     ):
-        assert words in html
+        assert words in re.sub("</?span>", "", html)
     assert html.index("<h2>Findings") < html.index("<table")
     assert "http" not in html.replace("http-equiv", "")
 
@@ -99,9 +103,9 @@ def test_a_notebook_gets_a_fragment_with_its_own_styles():
 @pytest.mark.filterwarnings("ignore:Glyph")
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_plot_is_a_figure_in_which_names_stay_text(kind):
-    picture = io.BytesIO()
-    plot(grid(BAD_MATHS), kind).savefig(picture, format="png", dpi=40)
-    assert picture.getvalue().startswith(b"\x89PNG")
+    figure = plot(grid(BAD_MATHS), kind)
+    assert isinstance(figure, Figure)
+    assert figure._repr_png_().startswith(b"\x89PNG")
 
 
 def test_a_method_has_one_colour_in_every_plot():
@@ -136,3 +140,13 @@ def test_the_boundary_mass_is_labelled():
 def test_a_plot_that_cannot_be_made_says_why(kind, options, cause):
     with pytest.raises(GlmmsimError, match=cause):
         plot(summarise(study([method("laplace", unbiased(50))])), kind, **options)
+
+
+def test_a_panel_is_the_same_whatever_was_drawn_before_it():
+    summary = grid()
+    plots = ScenarioPlots(summary, 1, ["laplace"])
+    charts = [plots.time(), plots.estimates(), trends(summary), plots.differences(), plots.zip()]
+    panels = [chart.panels[0] for chart in [*charts, plots.measures()]]
+    fresh, painter = [SvgPainter().svg(panel, 3.3) for panel in panels], SvgPainter()
+    assert [painter.svg(panel, 3.3) for panel in panels] == fresh
+    assert [painter.svg(panel, 3.3) for panel in panels[::-1]] == fresh[::-1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from glmmsim.analysis.discrepancy import Discrepancy
 from glmmsim.analysis.pairing import Pairs
-from glmmsim.analysis.uncertainty import Measure, mean_of
+from glmmsim.analysis.uncertainty import Measure, mean_of, ratio, root_of
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,16 @@ class Attribution:
     mse_change: Measure
     """The method's MSE less the benchmark's, with the small SE of a paired difference."""
     less_variable: bool
+    capped_in_se: Measure
+    """The discrepancy RMSE in SEs with no difference counted above 1: a lower bound that stays
+    precise where a few wild differences leave the RMSE itself uncertain."""
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def attribution_of(discrepancy: Discrepancy, pairs: Pairs) -> Attribution:
     error, reference_error = pairs.estimate - pairs.truth, pairs.reference - pairs.truth
     bias, reference_bias = mean_of(error), mean_of(reference_error)
+    in_se = (pairs.estimate - pairs.reference) * ratio(1, discrepancy.typical_se.value)
     return Attribution(
         discrepancy=discrepancy,
         bias=bias,
@@ -33,4 +37,5 @@ def attribution_of(discrepancy: Discrepancy, pairs: Pairs) -> Attribution:
         reference_mse=mean_of(np.square(reference_error)),
         mse_change=mean_of(np.square(error) - np.square(reference_error)),
         less_variable=bias.mcse < reference_bias.mcse,
+        capped_in_se=root_of(mean_of(np.minimum(np.square(in_se), 1))),
     )

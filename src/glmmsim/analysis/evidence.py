@@ -68,6 +68,18 @@ class Evidence:
         """The z beyond which a feature is said to go with a problem."""
         return critical_z(sum(len(trouble.contrasts) for trouble in self.troubles))
 
+    @cached_property
+    def _attempts(self) -> dict[tuple[int, str], int]:
+        return {(one.scenario, one.method): one.attempted for one in self.convergence}
+
+    def attempted(self, discrepancy: Discrepancy) -> int:
+        return self._attempts[discrepancy.scenario, discrepancy.method]
+
+    @property
+    def mostly_failed(self) -> bool:
+        """With every method, in every scenario."""
+        return bool(self.convergence) and all(c.failed > c.converged for c in self.convergence)
+
     def label(self, number: int) -> str:
         """What sets a scenario apart, such as `cluster.count = 20`."""
         scenario = self.scenarios[number]

@@ -15,7 +15,7 @@ from glmmsim.reading.frames import columns_of, missing_in, row_name
 from glmmsim.reading.labels import stray_word
 from glmmsim.reading.layout import marks_of
 
-LABELS = {"scenario": "1", "method": "estimator", "parameter": "parameter"}
+LABELS = {"scenario": "1", "method": "estimator", "parameter": "theta"}
 """The columns that name things, with the name to use where the column is absent."""
 NUMBERS = ("estimate", "se", "df", "lower", "upper", "p_value", "truth")
 _ROLES = (*LABELS, "replicate", *NUMBERS, "converged", "status", "boundary")

@@ -38,8 +38,9 @@ class Contrast:
 
 @dataclass(frozen=True)
 class Case:
-    """A replicate that is worth replaying: a failed fit, or else a large discrepancy."""
+    """A replicate that is worth replaying."""
 
+    problem: Problem
     scenario: int
     replicate: int
     method: str
@@ -62,7 +63,7 @@ class TroubleFinder:
 
     def __init__(self, scenario: ScenarioRecords) -> None:
         self._scenario = scenario
-        self._largest = np.zeros(len(scenario.replicate))
+        self._largest = np.full(len(scenario.replicate), -1.0)
         self._cases: list[Case] = []
 
     def add(self, discrepancy: Discrepancy, pairs: Pairs) -> None:
@@ -75,6 +76,7 @@ class TroubleFinder:
         listed = min(_LISTED, len(in_se))
         self._cases += [
             Case(
+                problem=Problem.DISCREPANCY,
                 scenario=discrepancy.scenario,
                 replicate=int(pairs.replicate[row]),
                 method=discrepancy.method,
@@ -88,7 +90,7 @@ class TroubleFinder:
         ]
 
     def result(self) -> Trouble:
-        problems = {problem: rows for problem, rows in self._problems().items() if rows.any()}
+        problems = {name: rows for name, rows in self._problems().items() if rows[0].any()}
         contrasts = [
             contrast
             for feature, values in self._scenario.features.items()
@@ -97,23 +99,42 @@ class TroubleFinder:
         worst: dict[int, Case] = {}
         for case in sorted(self._cases, key=lambda case: (-case.in_se, case.replicate)):
             worst.setdefault(case.replicate, case)
-        cases = (*self._first_failures(), *list(worst.values())[:_LISTED])
+        cases = (
+            *self._first_failures(),
+            *self._first_on_boundary(),
+            *list(worst.values())[:_LISTED],
+        )
         return Trouble(self._scenario.info.number, tuple(contrasts), cases)
 
     def _rows(self, replicates: Ints) -> Ints:
+        if len(replicates) == len(self._largest):
+            return np.arange(len(replicates))
         return np.searchsorted(self._scenario.replicate, replicates)
 
-    def _problems(self) -> dict[Problem, Flags]:
-        problems = {problem: np.zeros(len(self._largest), dtype=bool) for problem in Problem}
+    def _problems(self) -> dict[Problem, tuple[Flags, Flags]]:
+        """The replicates that have each problem, and all those that could have had it."""
+        failed, on_boundary, fitted = np.zeros((3, len(self._largest)), dtype=bool)
         for method in self._scenario.methods:
-            converged = method.fits.converged
-            problems[Problem.FAILURE][self._rows(method.replicate[~converged])] = True
-            on_boundary = method.replicate[converged & method.fits.boundary]
-            problems[Problem.BOUNDARY][self._rows(on_boundary)] = True
-        if self._largest.any():
-            cut_off = np.quantile(self._largest, 1 - LARGEST_SHARE)
-            problems[Problem.DISCREPANCY] = self._largest > cut_off
-        return problems
+            rows, converged = self._rows(method.replicate), method.fits.converged
+            failed[rows[~converged]] = True
+            fitted[rows[converged]] = True
+            on_boundary[rows[converged & method.fits.boundary]] = True
+        paired = self._largest >= 0
+        cut_off = np.quantile(self._largest[paired], 1 - LARGEST_SHARE) if paired.any() else 0.0
+        return {
+            Problem.FAILURE: (failed, failed | fitted),
+            Problem.BOUNDARY: (on_boundary, fitted),
+            Problem.DISCREPANCY: (self._largest > cut_off, paired),
+        }
+
+    def _first_on_boundary(self) -> list[Case]:
+        return [
+            Case(Problem.BOUNDARY, self._scenario.info.number, replicate, method.info.name)
+            for method in self._scenario.methods
+            for replicate in method.replicate[method.fits.converged & method.fits.boundary][
+                :1
+            ].tolist()
+        ][:1]
 
     def _first_failures(self) -> list[Case]:
         """Two replicates for each cause of failure."""
@@ -122,28 +143,35 @@ class TroubleFinder:
             statuses = method.fits.status
             for status in map(Status, np.unique(statuses[~method.fits.converged])):
                 for replicate in method.replicate[statuses == status][:2].tolist():
-                    case = Case(self._scenario.info.number, replicate, method.info.name, status)
+                    case = Case(
+                        Problem.FAILURE,
+                        self._scenario.info.number,
+                        replicate,
+                        method.info.name,
+                        status,
+                    )
                     found.setdefault(status, {}).setdefault(replicate, case)
         return [case for cases in found.values() for case in list(cases.values())[:2]]
 
 
-def _contrasts(feature: str, values: Floats, problems: dict[Problem, Flags]) -> list[Contrast]:
-    """Wilcoxon's rank-sum statistic, since features such as counts of events are skewed."""
-    known = np.isfinite(values)
-    values = values[known]
-    if not problems or len(values) == 0 or values.min() == values.max():
+def _contrasts(
+    feature: str, values: Floats, problems: dict[Problem, tuple[Flags, Flags]]
+) -> list[Contrast]:
+    """A permutation test on ranks, since features such as counts of events are skewed."""
+    if not problems:
         return []
+    known = np.isfinite(values)
     _, level, ties = np.unique(values, return_inverse=True, return_counts=True)
-    n = len(values)
-    centred_ranks = (np.cumsum(ties) - (ties + n) / 2)[level]
-    spread = float(centred_ranks.std(ddof=1))
+    ranks = (np.cumsum(ties) - ties / 2)[level]
     contrasts = []
-    for problem, rows in problems.items():
-        affected = rows[known]
-        count = int(np.count_nonzero(affected))
-        if 0 < count < n:
-            z = float(centred_ranks[affected].sum()) / (spread * math.sqrt(count * (n - count) / n))
-            means = float(values[affected].mean()), float(values[~affected].mean())
-            enough = min(count, n - count) >= _FEWEST_COMPARED
-            contrasts.append(Contrast(problem, feature, count, *means, z if enough else 0.0))
+    for problem, (affected, possible) in problems.items():
+        pool, affected = possible & known, affected & known
+        n, count = int(np.count_nonzero(pool)), int(np.count_nonzero(affected))
+        if not 0 < count < n or not (spread := float(ranks[pool].std(ddof=1))):
+            continue
+        shift = float(ranks[affected].mean() - ranks[pool].mean())
+        z = shift / spread * math.sqrt(count * n / (n - count))
+        means = float(values[affected].mean()), float(values[pool & ~affected].mean())
+        enough = min(count, n - count) >= _FEWEST_COMPARED
+        contrasts.append(Contrast(problem, feature, count, *means, z if enough else 0.0))
     return contrasts

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from glmmsim.analysis.attribution import Attribution
 from glmmsim.analysis.discrepancy import Discrepancy
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.uncertainty import Z_95, critical_z, ratio, replicates_to_settle
@@ -19,8 +20,8 @@ FEWEST_JUDGED = 30
 class Grade(StrEnum):
     NEGLIGIBLE = "negligible"
     MATTERS = "matters"
-    CLOSE = "too close to call"
-    TOO_FEW = "too few fits"
+    CLOSE = "undecided"
+    TOO_FEW = "not judged"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Verdict:
 
     grade: Grade
     worst: Discrepancy
+    negligible: tuple[str, ...]
+    """The parameters for which the error is negligible."""
     replicates_needed: float = math.nan
     """To settle a close call."""
 
@@ -44,24 +47,24 @@ def size(discrepancy: Discrepancy) -> float:
     return 0.0 if discrepancy.below_resolution or math.isnan(value) else value
 
 
-def grade_of(discrepancy: Discrepancy, attempted: int, z: float) -> Grade:
+def grade_of(one: Attribution, attempted: int, z: float) -> Grade:
     """`z` allows for the number of comparisons.
 
     Only an alarm needs it: a method passes only if every one of its comparisons does.
     """
-    error = discrepancy.in_se
+    error = one.discrepancy.in_se
     if not can_judge(error.n, attempted):
         return Grade.TOO_FEW
-    if discrepancy.below_resolution or error.upper < NEGLIGIBLE:
+    if one.discrepancy.below_resolution or error.upper < NEGLIGIBLE:
         return Grade.NEGLIGIBLE
-    return Grade.MATTERS if error.value - z * error.mcse > NEGLIGIBLE else Grade.CLOSE
+    above = any(bound.value - z * bound.mcse > NEGLIGIBLE for bound in (error, one.capped_in_se))
+    return Grade.MATTERS if above else Grade.CLOSE
 
 
 def grades_of(evidence: Evidence) -> list[Grade]:
     """One for each of the evidence's discrepancies."""
-    attempted = {(one.scenario, one.method): one.attempted for one in evidence.convergence}
-    z = critical_z(len(evidence.discrepancies))
-    return [grade_of(one, attempted[one.scenario, one.method], z) for one in evidence.discrepancies]
+    z = critical_z(len(evidence.attributions))
+    return [grade_of(one, evidence.attempted(one.discrepancy), z) for one in evidence.attributions]
 
 
 def verdicts_of(evidence: Evidence) -> dict[tuple[int, str], Verdict]:
@@ -82,7 +85,9 @@ def _verdict(graded: Sequence[tuple[Grade, Discrepancy]], attempted: int, z: flo
     order = (Grade.MATTERS, Grade.TOO_FEW, Grade.CLOSE, Grade.NEGLIGIBLE)
     deciding = next(grade for grade in order if grade in grades)
     worst = max((one for grade, one in graded if grade is deciding), key=size)
+    fine = tuple(one.parameter for grade, one in graded if grade is Grade.NEGLIGIBLE)
     if deciding is not Grade.CLOSE:
-        return Verdict(deciding, worst)
+        return Verdict(deciding, worst, fine)
     gap = ratio(worst.in_se.value - NEGLIGIBLE, worst.in_se.mcse)
-    return Verdict(deciding, worst, replicates_to_settle(attempted, gap, z if gap > 0 else Z_95))
+    needed = replicates_to_settle(attempted, gap, z if gap > 0 else Z_95)
+    return Verdict(deciding, worst, fine, needed)

@@ -47,6 +47,8 @@ def with_error(measure: Measure, decimals: int | None = None, label: str = "") -
         return figure(measure.value)
     decimals = decimals_for(measure.mcse) if decimals is None else decimals
     error = figure(measure.mcse, 1) if decimals is None else rounded(measure.mcse, decimals)
+    if decimals is not None and measure.mcse > 0 and round(measure.mcse, decimals) == 0:
+        error = f"<{rounded(10.0**-decimals, decimals)}"
     return f"{rounded(measure.value, decimals)} ({label}{error})"
 
 

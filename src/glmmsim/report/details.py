@@ -176,8 +176,8 @@ class Details:
             ],
             lambda a: self._heading(scenarios, a.discrepancy.scenario, a.discrepancy.parameter),
             note="Integration error is the mean difference from the benchmark. Sampling is the "
-            "benchmark's own bias on the same replicates, from the finite sample or a wrong model: "
-            "more nodes would not remove it. The two add up to the bias.",
+            "benchmark's own bias on the same replicates, from the finite sample, a wrong model or "
+            "the loss of failed fits: more nodes would not remove it. The two add up to the bias.",
         )
 
     def estimates(self, scenarios: Collection[int]) -> Table:

@@ -6,11 +6,10 @@ from functools import cache
 from typing import TypeAlias
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from glmmsim.analysis.findings import Finding
 from glmmsim.notices import printable
-from glmmsim.report.figures import Chart, svg_of
+from glmmsim.report.figures import Chart, SvgPainter
 from glmmsim.report.layout import Flagged, Table, grouped
 
 
@@ -55,7 +54,6 @@ def _environment() -> Environment:
     )
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
-        "svg": lambda panel, width: Markup(svg_of(panel, width)),
         "by_topic": lambda findings: grouped(findings, lambda finding: finding.topic),
     }
     environment.tests["flagged"] = lambda cell: isinstance(cell, Flagged)
@@ -67,5 +65,11 @@ def render(title: str, subtitle: str, sections: Sequence[Section], whole_page: b
     template = _environment().get_template("page.html" if whole_page else "body.html")
     shown = [section for section in sections if section]
     return printable(
-        template.render(title=title, subtitle=subtitle, sections=shown, whole_page=whole_page)
+        template.render(
+            title=title,
+            subtitle=subtitle,
+            sections=shown,
+            painter=SvgPainter(),
+            whole_page=whole_page,
+        )
     )

@@ -6,7 +6,8 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from io import StringIO
+from functools import cached_property
+from io import BytesIO, StringIO
 from typing import Any
 
 import matplotlib as mpl
@@ -14,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
@@ -132,12 +134,22 @@ def as_rows(axes: Axes, rows: float) -> None:
     axes.spines["left"].set_visible(False)
 
 
+class _DisplayedFigure(Figure):
+    """A notebook shows a plain Figure only once pyplot has started its backend."""
+
+    def _repr_png_(self) -> bytes:
+        picture = BytesIO()
+        self.savefig(picture, format="png", dpi=100)
+        return picture.getvalue()
+
+
 def figure_of(chart: Chart) -> Figure:
     columns = min(chart.columns, len(chart.panels))
     rows = math.ceil(len(chart.panels) / columns)
     height = rows * (max(panel.height for panel in chart.panels) + 0.3) + 0.4 * bool(chart.legend)
     with mpl.rc_context(_STYLE):
-        figure = Figure((columns * chart.width, height), dpi=150, layout="constrained")
+        layout = ConstrainedLayoutEngine(wspace=0.06, hspace=0.06)
+        figure = _DisplayedFigure((columns * chart.width, height), dpi=150, layout=layout)
         for position, panel in enumerate(chart.panels, start=1):
             axes = figure.add_subplot(rows, columns, position)
             panel.draw(axes)
@@ -155,24 +167,51 @@ def figure_of(chart: Chart) -> Figure:
     return figure
 
 
-def svg_of(panel: Panel, width: float) -> str:
-    """An element to put in a page, with its text as text. One pass draws it: margins are fixed."""
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        # The browser draws the text, so Matplotlib's font need not have every character.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        warnings.filterwarnings("ignore", "Matplotlib currently does not support")
-        figure = Figure((width, panel.height), frameon=False)
-        axes = figure.add_axes((0, 0, 1, 1), facecolor="none")
-        panel.draw(axes)
-        _place(axes, width, panel.height)
-        text = StringIO()
-        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        FigureCanvasSVG(figure).print_svg(text, metadata=unsigned)
-    drawing = text.getvalue().partition('version="1.1">')[2]
-    # Every figure numbers its groups from 1, and a page's ids must differ.
-    drawing = re.sub(r'<g id="[^"]*"|<style.*?</style>', lambda m: "<g" * (m[0][1] == "g"), drawing)
-    drawing = re.sub(r"\s*\n\s*", " ", drawing)
-    return f'<svg viewBox="0 0 {72 * width:g} {72 * panel.height:g}" aria-hidden="true">{drawing}'
+class SvgPainter:
+    """Draws panel after panel on one pair of axes: new axes and ticks would double the time."""
+
+    @cached_property
+    def _canvas(self) -> FigureCanvasSVG:
+        figure = Figure(frameon=False)
+        figure.add_axes((0, 0, 1, 1), facecolor="none")
+        return FigureCanvasSVG(figure)
+
+    def svg(self, panel: Panel, width: float) -> str:
+        """An element for a page, with its text as text. Fixed margins need no layout pass."""
+        with mpl.rc_context(_STYLE), warnings.catch_warnings():
+            # The browser draws the text, so Matplotlib's font need not have every character.
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            warnings.filterwarnings("ignore", "Matplotlib currently does not support")
+            figure, text = self._canvas.figure, StringIO()
+            figure.set_size_inches(width, panel.height)
+            (axes,) = figure.axes
+            _wipe(axes)
+            panel.draw(axes)
+            _place(axes, width, panel.height)
+            self._canvas.print_svg(
+                text, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+            )
+        drawing = text.getvalue().partition('version="1.1">')[2]
+        # Every figure numbers its groups from 1, and its styles would reach the whole page.
+        drawing = re.sub(r'(?<=<g) id="[^"]*"|<style.*?</style>', "", drawing)
+        drawing = re.sub(r" *\n\s*", " ", drawing)
+        return (
+            f'<svg viewBox="0 0 {72 * width:g} {72 * panel.height:g}" aria-hidden="true">{drawing}'
+        )
+
+
+def _wipe(axes: Axes) -> None:
+    """Undo all that a panel may do. `Axes.clear` would discard the ticks."""
+    for artist in [*axes.lines, *axes.patches, *axes.texts, *axes.collections]:
+        artist.remove()
+    if "log" in (axes.get_xscale(), axes.get_yscale()):
+        axes.set(xscale="linear", yscale="linear")
+    axes.relim()
+    axes.set_xlim(0, 1, auto=True)
+    axes.set_ylim(0, 1, auto=True)
+    axes.use_sticky_edges = True
+    axes.yaxis.set_visible(True)
+    axes.spines["left"].set_visible(True)
 
 
 def _place(axes: Axes, width: float, height: float) -> None:

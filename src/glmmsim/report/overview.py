@@ -183,7 +183,7 @@ def scenario_overview(details: Details, scenarios: Iterable[ScenarioInfo]) -> Ta
 
     keys = dict.fromkeys(key for info in summary.study.scenarios for key in info.varied)
     columns: list[Column[ScenarioInfo]] = [
-        Column("Scenario", lambda info: str(info.number), is_text=True),
+        Column("Scenario", lambda info: str(info.number)),
         Column("Name", lambda info: info.name, is_text=True),
         *(Column(short_key(key), partial(varied, key)) for key in keys),
         *(Column(method, partial(error, method)) for method in summary.methods),

@@ -1,10 +1,13 @@
 """What a study's page says, in order."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from glmmsim.analysis.findings import Topic
+from glmmsim.analysis.findings.failures import association
 from glmmsim.analysis.findings.statistical import LEAST_RATE_GAP
 from glmmsim.analysis.summary import Summary
+from glmmsim.analysis.trouble import Problem
 from glmmsim.analysis.verdicts import FEWEST_JUDGED, NEGLIGIBLE
 from glmmsim.analysis.wording import listed, stated
 from glmmsim.report import overview, problems, statements
@@ -42,7 +45,12 @@ def notebook_html(summary: Summary) -> str:
 
 
 def _findings(summary: Summary) -> Section:
-    key = "Monte Carlo (MC) SEs, or 95% Wilson limits for a rate, are in brackets."
+    key = (
+        "Brackets hold a Monte Carlo (MC) SE, or a rate's 95% Wilson limits. The figures behind a "
+        "finding are marked in the tables."
+    )
+    if summary.discrepancies and not summary.is_outside:
+        key += " A discrepancy is a method's difference from the benchmark on the same data."
     return Section("Findings", [Findings(summary.findings), f"{statements.SCOPE} {key}"])
 
 
@@ -101,9 +109,12 @@ def _problems(summary: Summary, hardest: int) -> Section:
     worst = max(summary.convergence, key=lambda one: min(one.failed, one.converged), default=None)
     scenario = worst.scenario if worst and worst.failed else hardest
     features = problems.features_table(summary, scenario)
-    lead = f"The features are those{summary.where(scenario)}." if summary.is_grid else ""
-    blocks: list[Block] = [problems.cases_table(summary, summary.scenarios)]
-    return Section("Where it goes wrong", [lead, features, *blocks] if features else blocks)
+    blocks: list[Block] = [
+        *(association(summary, problem).strip() for problem in Problem),
+        replace(features, title=features.title + summary.where(scenario)),
+        problems.cases_table(summary, summary.scenarios),
+    ]
+    return Section("Where it goes wrong", blocks)
 
 
 def _shared_description(summary: Summary) -> dict[str, str]:

@@ -47,7 +47,7 @@ def features_table(evidence: Evidence, scenario: int) -> Table:
     columns: list[Column[list[Contrast]]] = [
         Column("Feature", lambda row: row[0].feature.replace("_", " "), is_text=True),
         *(
-            Column(f"{_HEADERS[problem]} ({counted(count, 'replicate')})", partial(cell, problem))
+            Column(f"{_HEADERS[problem]} (n = {count:,})", partial(cell, problem))
             for problem, count in counts.items()
         ),
     ]
@@ -56,21 +56,25 @@ def features_table(evidence: Evidence, scenario: int) -> Table:
         grouped(contrasts, lambda one: one.feature).values(),
         columns,
         note="The mean of each feature in the replicates where any method had the problem, against "
-        f"the other replicates. The largest discrepancies are the top {level(LARGEST_SHARE)}. A "
-        "marked difference is beyond chance, by a rank test that allows for the number of "
-        "comparisons.",
+        "the others that could have had it. The largest discrepancies are the top "
+        f"{level(LARGEST_SHARE)}. A marked difference is beyond chance, by a rank test that allows "
+        "for the number of comparisons.",
     )
 
 
 def cases_table(evidence: Evidence, scenarios: Collection[int]) -> Table:
     cases = [case for one in evidence.troubles if one.scenario in scenarios for case in one.cases]
-    by_status = grouped(cases, lambda case: case.status)
-    distant = sorted(by_status.pop(Status.CONVERGED, []), key=lambda case: -case.in_se)
-    failed = [case for alike in by_status.values() for case in alike[:2]]
+    by_problem = grouped(cases, lambda case: case.problem)
+    by_status = grouped(by_problem.get(Problem.FAILURE, []), lambda case: case.status)
+    shown = [case for alike in by_status.values() for case in alike[:2]]
+    distant = sorted(by_problem.get(Problem.DISCREPANCY, []), key=lambda case: -case.in_se)
+    shown += distant[:_MOST_CASES] + by_problem.get(Problem.BOUNDARY, [])[:1]
 
     def problem(case: Case) -> str:
-        if case.status is not Status.CONVERGED:
+        if case.problem is Problem.FAILURE:
             return f"failed: {case.status}"
+        if case.problem is Problem.BOUNDARY:
+            return "converged on a boundary"
         values = f"{figure(case.estimate)} against {figure(case.reference)}"
         return f"{case.parameter} is {values}, {figure(case.in_se, 2)} SEs apart"
 
@@ -84,10 +88,11 @@ def cases_table(evidence: Evidence, scenarios: Collection[int]) -> Table:
         Column("What happened", problem, is_text=True),
         Column("Replay", partial(replay_command, evidence), is_text=True, is_code=True),
     ]
-    note = "The first failures of each kind, then the largest differences from the reference."
+    note = "Where there are any: the first failures of each kind, the largest differences from the "
+    note += "reference, and the first boundary fit."
     if not evidence.is_outside:
         note += " Each command gives the data that were fitted."
-    return tabulate("The worst replicates", [*failed, *distant[:_MOST_CASES]], columns, note=note)
+    return tabulate("The worst replicates", shown, columns, note=note)
 
 
 def causes_table(evidence: Evidence) -> Table:

@@ -169,16 +169,17 @@ class ScenarioPlots:
         for title, name, cells in parts:
             if any(math.isfinite(measure_of(one, name).value) for one in cells):
                 rows = len(cells) + 1.8 * len({one.parameter for one in cells})
-                draw = partial(self._draw_measure, name, cells)
+                draw = partial(self._draw_measure, name, cells, measure is None)
                 panels.append(Panel(title, draw, 0.8 + 0.12 * rows))
         caption = "With 95% Monte Carlo limits. The dashed line is the value to hope for."
         return Chart("Measures", caption, panels, self._legend(self.cells))
 
-    def _draw_measure(self, name: str, cells: list[Performance], axes: Axes) -> None:
+    def _draw_measure(self, name: str, cells: list[Performance], named: bool, axes: Axes) -> None:
         rows: dict[Cell, float] = {}
-        row = 0.0
+        row = 0.0 if named else -1.2
         for parameter, group in grouped(cells, lambda one: one.parameter).items():
-            write(axes, 0, -row - 1.1, parameter, bbox={"color": "white", "pad": 0.5})
+            if named:
+                write(axes, 0, -row - 1.1, parameter, bbox={"color": "white", "pad": 0.5})
             rows |= {cell_of(one): -row - 2 - at for at, one in enumerate(group)}
             row += 1.8 + len(group)
         for method, own in grouped(cells, lambda one: one.method).items():

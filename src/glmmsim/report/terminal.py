@@ -17,7 +17,18 @@ from glmmsim.report.overview import main_tables
 _WIDEST = 100
 _GAP = "  "
 # The first to go from a table that is too wide. The CSV files and the page have them all.
-_DISPENSABLE = ("Model SE", "Emp. SE", "Rank", "Largest", "Causes", "Uncond. %", "Reject %", "RMSE")
+_DISPENSABLE = (
+    "Model SE",
+    "Emp. SE",
+    "Rank",
+    "Largest",
+    "Causes",
+    "Uncond. %",
+    "Reject %",
+    "Per fit",
+    "Mean",
+    "RMSE",
+)
 _SIGNS = {
     Tone.GOOD: ("+", "green"),
     Tone.WARNING: ("!", "red"),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from statistics import median
+from statistics import fmean, geometric_mean
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -59,9 +59,7 @@ def trends(summary: Summary, parameter: str | None = None, measure: str | None =
     if len(keys) == 1 and len(keys[0].levels) == len(summary.scenarios):
         caption = "With 95% Monte Carlo limits."
     else:
-        caption = (
-            "Each small point is a scenario, and a line joins the medians over the other keys."
-        )
+        caption = "Each small point is a scenario, and a line joins the means over the other keys."
     caption += (
         " Scenarios with too few converged fits to judge appear only in the convergence plot."
     )
@@ -123,7 +121,7 @@ def _telling(cells: list[Performance], name: str) -> list[str]:
 def _performance(name: str, cells: list[Performance]) -> _Series:
     points = {(one.scenario, one.method): measure_of(one, name) for one in cells}
     return _Series(
-        title=f"{measure_title(name)}: {cells[0].parameter}",
+        title=f"{measure_title(name).partition(',')[0]}: {cells[0].parameter}",
         label=measure_title(name),
         scale=measure_scale(name),
         targets=[target_of(one, name) for one in cells],
@@ -140,9 +138,7 @@ def _numerical_error(summary: Summary) -> _Series:
         and 0 < verdict.worst.in_se.value < math.inf
     }
     title = "Difference from the reference" if summary.is_outside else "Numerical error"
-    return _Series(
-        f"{title}: the worst parameter", "Discrepancy, in SEs", "log", [NEGLIGIBLE], points
-    )
+    return _Series(f"{title}, worst parameter", "Discrepancy, in SEs", "log", [NEGLIGIBLE], points)
 
 
 def _draw(series: _Series, key: _Key, pens: dict[str, Pen], axes: Axes) -> None:
@@ -157,8 +153,10 @@ def _draw(series: _Series, key: _Key, pens: dict[str, Pen], axes: Axes) -> None:
         else:
             lower = np.maximum(lower, value / 10) if series.scale == "log" else lower
             axes.plot(segments(x, x), segments(lower, upper), color=pen.colour, linewidth=0.9)
-        medians = [median(value[x == place]) for place in places]
-        axes.plot(places, medians, **pen.points(linestyle="-"))
+        mean = geometric_mean if series.scale == "log" else fmean
+        axes.plot(
+            places, [mean(value[x == place]) for place in places], **pen.points(linestyle="-")
+        )
     label_axis(axes.yaxis, series.label, series.scale)
     mark_target(axes.axhline, series.targets)
     if series.scale == "log":

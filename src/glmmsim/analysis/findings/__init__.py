@@ -11,5 +11,6 @@ __all__ = ["Finding", "Tone", "Topic", "findings_of"]
 
 def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
     """In the order of reading: what undermines all the rest comes first."""
-    parts = (warnings_first, numerical_findings, statistical_findings, failure_findings)
+    verdicts = () if evidence.mostly_failed else (numerical_findings, statistical_findings)
+    parts = (warnings_first, *verdicts, failure_findings)
     return tuple(finding for part in parts for finding in part(evidence))

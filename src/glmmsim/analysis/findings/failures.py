@@ -12,7 +12,7 @@ from glmmsim.analysis.uncertainty import rate_of
 from glmmsim.analysis.wording import counted, figure, listed, percent, with_range
 from glmmsim.fitting.fits import STATUS_MEANINGS, Status
 
-OUTSIDE_FAILURE = "no finite estimate, or marked as not converged in the table"
+OUTSIDE_FAILURE = "no finite estimate, or a mark in the table that it did not converge"
 _WORRYING_SHARE = 0.05
 _finding = partial(Finding, Topic.CONVERGENCE)
 
@@ -58,13 +58,13 @@ def failure_findings(evidence: Evidence) -> Iterator[Finding]:
     yield _failures(evidence, cells)
     if on_boundary := [one for one in cells if one.boundary]:
         most = max(on_boundary, key=lambda one: one.boundary_rate.value)
+        share = "highest share" if len(cells) > 1 else "share"
         total = sum(one.boundary for one in on_boundary)
         yield _finding(
             Tone.NOTE,
             f"{counted(total, 'converged fit')} {'lies' if total == 1 else 'lie'} on a boundary.",
-            f"The highest share is {with_range(most.boundary_rate)}{_place(evidence, most)}. Such "
-            "fits, with an SD of 0 for example, are not failures, and stay in every summary."
-            f"{association(evidence, Problem.BOUNDARY)}",
+            f"The {share} is {with_range(most.boundary_rate)}{_place(evidence, most)}. Such "
+            "fits, with an SD of 0 for example, are not failures, and stay in every summary.",
         )
     if nonfinite := [one for one in evidence.performance if one.nonfinite]:
         yield _finding(
@@ -104,10 +104,12 @@ def _failures(evidence: Evidence, cells: list[Convergence]) -> Finding:
     causes = listed((f"{status} ({count:,})" for status, count in causes_of(cells)), len(Status))
     if evidence.is_outside and [status for status, _ in causes_of(cells)] == [Status.ERROR]:
         causes = OUTSIDE_FAILURE
+    already_given = any(one.failed > one.converged for one in cells)
+    rate = "" if already_given else f"{_lowest_rate(evidence, cells)} "
     return _finding(
         Tone.WARNING if worrying else Tone.NOTE,
         f"{failed:,} of {attempted:,} fits failed: {causes}.",
-        f"{_lowest_rate(evidence, cells)} Bias and coverage are conditional on convergence."
+        f"{rate}Bias and coverage are conditional on convergence."
         f"{association(evidence, Problem.FAILURE)}",
     )
 

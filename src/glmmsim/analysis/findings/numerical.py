@@ -21,6 +21,7 @@ from glmmsim.analysis.wording import about, duration, figure, listed, percent, w
 
 _finding = partial(Finding, Topic.NUMERICAL)
 _THRESHOLD = f"the threshold of {NEGLIGIBLE}"
+_SAME_TIME = 1.25
 _LEAST_MSE_CHANGE = 0.005
 _LEAST_RELATIVE_CONVERGENCE = 0.95
 
@@ -118,7 +119,10 @@ def _recommendation(
             f"Negligible means a discrepancy RMSE under {NEGLIGIBLE} standard errors for every "
             f"parameter. Use {reference} ({duration(seconds[reference])} a fit), or more nodes.",
         )
-    cheapest, *others = sorted(passing, key=seconds.__getitem__)
+    by_time = sorted(passing, key=seconds.__getitem__)
+    as_fast = [method for method in by_time if seconds[method] <= _SAME_TIME * seconds[by_time[0]]]
+    cheapest = min(as_fast or by_time, key=partial(_most_nodes, evidence))
+    others = [method for method in by_time if method != cheapest]
     worst = _worst(_graded(passing[cheapest], Grade.NEGLIGIBLE))
     error = f"at most {_distance(evidence, worst)}, under {_THRESHOLD}"
     if worst.below_resolution:
@@ -128,12 +132,26 @@ def _recommendation(
         f"{duration(seconds[reference])} for {reference}."
     )
     if others:
-        times = listed(f"{method} ({duration(seconds[method])})" for method in others)
-        detail += f" {times} also {'passes' if len(others) == 1 else 'pass'}."
-    if seconds[reference] < seconds[cheapest]:
+        figures = listed(_in_brief(method, passing[method], seconds[method]) for method in others)
+        detail += f" {figures} also {'passes' if len(others) == 1 else 'pass'}."
+    if cheapest != by_time[0]:
+        detail += " Between times this close, the method with fewer nodes counts as cheaper."
+    if _SAME_TIME * seconds[reference] < seconds[cheapest]:
         return _finding(Tone.GOOD, f"{cheapest} has negligible numerical error{scope}.", detail)
     headline = f"{cheapest} is the cheapest method with negligible numerical error{scope}."
     return _finding(Tone.GOOD, headline, detail)
+
+
+def _most_nodes(evidence: Evidence, method: str) -> int:
+    return max(
+        (n for one in evidence.efforts if one.method == method for n in one.nodes), default=0
+    )
+
+
+def _in_brief(method: str, verdicts: list[Verdict], seconds: float) -> str:
+    worst = _worst(_graded(verdicts, Grade.NEGLIGIBLE))
+    error = "below resolution" if worst.below_resolution else f"{figure(size(worst), 2)} SEs"
+    return f"{method} ({error}, {duration(seconds)})"
 
 
 def _inaccurate(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Finding:
@@ -143,6 +161,8 @@ def _inaccurate(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Fin
     detail = f"Its discrepancy RMSE reaches {_distance(evidence, worst)}, above {_THRESHOLD}."
     if fine := _graded(verdicts, Grade.NEGLIGIBLE):
         detail += f" It is negligible{evidence.how_widely(v.worst.scenario for v in fine)}."
+    elif spared := [p for p in verdicts[0].negligible if all(p in v.negligible for v in verdicts)]:
+        detail += f" It is negligible for {listed(spared)}."
     if evidence.methods[method].method.startswith("gh"):
         detail += " With large clusters, fixed nodes can also give several maxima."
     return _finding(Tone.WARNING, f"{method} is not accurate enough{scope}.", detail)
@@ -163,11 +183,10 @@ def _close_call(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Fin
 def _lower_mse(evidence: Evidence) -> Iterator[Finding]:
     """The clearest case of an approximation that seems to beat the benchmark, Laplace's first."""
     z = critical_z(len(evidence.attributions))
-    attempted = {(one.scenario, one.method): one.attempted for one in evidence.convergence}
     lower = [
         one
         for one in evidence.attributions
-        if can_judge(one.bias.n, attempted[one.discrepancy.scenario, one.discrepancy.method])
+        if can_judge(one.bias.n, evidence.attempted(one.discrepancy))
         and evidence.methods[one.discrepancy.method].method != "python"
         and -one.mse_change.value > z * one.mse_change.mcse
         and -one.mse_change.value > _LEAST_MSE_CHANGE * one.reference_mse.value
@@ -178,9 +197,11 @@ def _lower_mse(evidence: Evidence) -> Iterator[Finding]:
     best = min(laplace or lower, key=lambda one: one.mse_change.value / one.reference_mse.value)
     one = best.discrepancy
     cause = "shrink the estimate" if best.less_variable else "offset the benchmark's own bias"
+    names = listed(a.discrepancy.parameter for a in lower if a.discrepancy.method == one.method)
     yield _finding(
         Tone.NOTE,
-        f"{one.method} has a lower MSE than {one.reference}, but that is not better integration.",
+        f"{one.method} has a lower MSE than {one.reference} for {names}, but that is not better "
+        "integration.",
         f"Its MSE for {one.parameter}{evidence.where(one.scenario)} is "
         f"{percent(-best.mse_change.value / best.reference_mse.value)} lower because its "
         f"integration error happens to {cause}. Methods are ranked by discrepancy alone.",
@@ -215,8 +236,9 @@ def _agreement(evidence: Evidence) -> Iterator[Finding]:
     yield Finding(
         Topic.AGREEMENT,
         Tone.NOTE,
-        f"{furthest.method} differs most from {furthest.reference}.",
-        f"On the same {furthest.rmse.n:,} replicates, its root mean squared difference is "
-        f"{figure(furthest.rmse.value)}, or {_distance(evidence, furthest)}. Its mean difference "
-        f"is {with_error(furthest.mean, label='MC SE ')}.",
+        f"Estimates differ from those of {furthest.reference} by up to "
+        f"{figure(size(furthest), 2)} standard errors, as a root mean square.",
+        f"That is {with_error(furthest.rmse, label='MC SE ')}, for {furthest.parameter} with "
+        f"{furthest.method}{evidence.where(furthest.scenario)}, on the same {furthest.rmse.n:,} "
+        f"replicates. The mean difference there is {with_error(furthest.mean)}.",
     )

@@ -26,7 +26,7 @@ from glmmsim.analysis.wording import (
 )
 
 LEAST_RATE_GAP = 0.01
-_MOST_PARAMETERS = 3
+_MOST_PARAMETERS = 2
 _finding = partial(Finding, Topic.PERFORMANCE)
 _with_mcse = partial(with_error, label="MC SE ")
 
@@ -103,9 +103,15 @@ def _by_parameter(
 
 
 def _extent(evidence: Evidence, cells: list[Performance]) -> str:
-    methods = evidence.by_whom(one.method for one in cells)
-    scenarios = evidence.how_widely(one.scenario for one in cells)
-    return f"{methods}{',' if methods and scenarios else ''}{scenarios}"
+    """Which methods, and in how many scenarios."""
+    scenarios = defaultdict(set)
+    for one in cells:
+        scenarios[one.method].add(one.scenario)
+    methods, anywhere = evidence.by_whom(scenarios), set().union(*scenarios.values())
+    if all(own == anywhere for own in scenarios.values()):
+        return f"{methods}{evidence.how_widely(anywhere)}"
+    counts = listed(f"{len(own):,} with {method}" for method, own in scenarios.items())
+    return f"{evidence.how_widely(anywhere)} ({counts})"
 
 
 def _subject(evidence: Evidence, cells: list[Performance], worst: Performance) -> str:
@@ -230,7 +236,8 @@ def _no_shortfall(evidence: Evidence, cells: list[Performance]) -> Finding:
     if not precise:
         detail += " About 500 replicates give coverage a Monte Carlo SE of 1 percentage point."
     tone = Tone.GOOD if precise else Tone.UNSURE
-    return _finding(tone, "No interval is shown to fall short of its level.", detail)
+    margin = " by as much as a percentage point" if z < -Z_95 else ""
+    return _finding(tone, f"No interval is shown to fall short of its level{margin}.", detail)
 
 
 def _test_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Finding]:
