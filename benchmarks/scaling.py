@@ -2,7 +2,7 @@
 
     python benchmarks/scaling.py [--replicates 1000000]
 
-Each figure is for the whole command in a new process: start-up, fits, store, tables and report.
+The seconds are for the whole command in a new process: start-up, fits, store, tables and report.
 Memory is the peak, sampled every 50 ms, of the summed resident sizes of it and its workers.
 """
 
@@ -22,6 +22,8 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "integration.toml"
 
 class Cost(NamedTuple):
     seconds: float
+    fitting_seconds: float
+    """From the start of the command until its last fit was stored."""
     peak_bytes: int
     stored_bytes: int
     files: int
@@ -37,16 +39,17 @@ def measure(replicates: int, jobs: int) -> Cost:
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "glmmsim", "run", EXAMPLE, "--out", out]
         command += ["--replicates", str(replicates), "--jobs", str(jobs)]
-        started, peak = time.perf_counter(), 0
+        started, peak = time.time(), 0
         run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while run.poll() is None:
             peak = max(peak, resident_bytes(run))
             time.sleep(0.05)
-        seconds = time.perf_counter() - started
+        seconds = time.time() - started
         if run.returncode:
             raise subprocess.CalledProcessError(run.returncode, command)
-        sizes = [path.stat().st_size for path in Path(out).rglob("*.parquet")]
-    return Cost(seconds, peak, sum(sizes), len(sizes))
+        files = [path.stat() for path in Path(out).rglob("*.parquet")]
+    fitting_seconds = max(file.st_mtime for file in files) - started
+    return Cost(seconds, fitting_seconds, peak, sum(file.st_size for file in files), len(files))
 
 
 def main() -> None:
@@ -54,20 +57,25 @@ def main() -> None:
     parser.add_argument("--replicates", type=int, default=1_000_000)
     many = parser.parse_args().replicates
     measure(100, jobs=1)  # Compiles the kernels, if they are not cached.
-    print("| Replicates | Workers | Seconds | Peak memory, MB | Store, MB | Files |")
-    print("|--:|--:|--:|--:|--:|--:|")
-    seconds = {}
+    print(
+        "| Replicates | Workers | Seconds | Of which fitting | Peak memory, MB | Store, MB | Files |"
+    )
+    print("|--:|--:|--:|--:|--:|--:|--:|")
+    costs = []
     for replicates, jobs in ((many // 10, 1), (many, 1), (many, 2)):
         cost = measure(replicates, jobs)
-        seconds[replicates, jobs] = cost.seconds
+        costs.append(cost)
         print(
-            f"| {replicates:,} | {jobs} | {cost.seconds:.1f} | {cost.peak_bytes / 1e6:,.0f} "
-            f"| {cost.stored_bytes / 1e6:,.0f} | {cost.files} |",
+            f"| {replicates:,} | {jobs} | {cost.seconds:.1f} | {cost.fitting_seconds:.1f} "
+            f"| {cost.peak_bytes / 1e6:,.0f} | {cost.stored_bytes / 1e6:,.0f} | {cost.files} |",
             flush=True,
         )
-    one = seconds[many, 1]
-    print(f"\nTen times the replicates took {one / seconds[many // 10, 1]:.1f} times as long.")
-    print(f"Two workers were {one / seconds[many, 2]:.2f} times as fast as one.")
+    tenth, one, two = costs
+    print(f"\nTen times the replicates took {one.seconds / tenth.seconds:.1f} times as long.")
+    print(
+        f"Two workers were {one.seconds / two.seconds:.2f} times as fast as one, and "
+        f"{one.fitting_seconds / two.fitting_seconds:.2f} times until the last fit was stored."
+    )
 
 
 if __name__ == "__main__":

@@ -20,10 +20,10 @@ ROOT = Path(__file__).parents[2]
 # It saves after every few replicates, so that a kill often lands in the middle of a write.
 RESTLESS_RUN = """
 import sys
-from glmmsim.running import runner
+from glmmsim.running import runner, tasks
 from glmmsim.running.store import writing
 from running.studies import stored
-runner._TASK_SECONDS = 0.0
+runner._TASK_SECONDS = tasks._SAFE_ROW_NODES = 0
 writing._MOST_UNSAVED_ESTIMATES = 0
 stored(sys.argv[1], replicates=2000)
 """

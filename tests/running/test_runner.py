@@ -96,6 +96,7 @@ def test_workers_start_only_for_enough_work(monkeypatch):
             raise InterruptedError
 
     ticks = count(step=0.1)
+    monkeypatch.setattr(tasks, "_SAFE_ROW_NODES", 0)
     monkeypatch.setattr(tasks, "perf_counter", lambda: next(ticks))
     monkeypatch.setattr(workers, "LocalWorkers", Recorded)
     monkeypatch.setattr("joblib.cpu_count", lambda: 3)
@@ -110,12 +111,22 @@ def test_workers_start_only_for_enough_work(monkeypatch):
 def test_tasks_grow_to_the_time_asked_for(seconds_each, largest):
     (scenario,) = study().plan.scenarios
     agenda = Agenda([Task(scenario, scenario.analyses, range(1, 6001))])
+    agenda.start_small()
     taken = []
     while agenda.waiting:
         taken.append(agenda.take(0.25))
         agenda.finish(taken[-1], Outcome([], seconds_each * len(taken[-1].replicates), True))
     assert [number for task in taken for number in task.replicates] == list(range(1, 6001))
     assert max(len(task.replicates) for task in taken) == pytest.approx(largest, abs=1)
+
+
+def test_only_foreseeable_work_starts_with_many_replicates():
+    def first_size(**keys):
+        (scenario,) = study(**keys).plan.scenarios
+        return len(Agenda([Task(scenario, scenario.analyses, range(1, 501))]).take(0.25).replicates)
+
+    assert first_size() == 500
+    assert first_size(inference="profile") == first_size(methods=["laplace", "lme4:1"]) == 1
 
 
 def test_loading_is_not_timed_as_fitting(monkeypatch):

@@ -32,6 +32,7 @@ def computed(monkeypatch):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
+    monkeypatch.setattr(tasks, "_SAFE_ROW_NODES", 0)
     monkeypatch.setattr(writing, "_MOST_UNSAVED_ESTIMATES", 0)
 
 

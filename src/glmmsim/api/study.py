@@ -45,6 +45,18 @@ class Study:
             raise GlmmsimError(f"There is no replicate {replicate!r}. They count from 1.")
         return self.plan.scenarios[int(scenario) - 1].generate(int(replicate), 1).frame(0)
 
+    def limit(self, rows: int | None = None) -> "pd.DataFrame":
+        """What each method's estimates tend to as clusters grow in number but not in size.
+
+        It is exact where a cluster's outcomes can be enumerated. Otherwise it comes from one sample
+        of about `rows` rows, and has a Monte Carlo SE.
+        """
+        import pandas as pd
+
+        from glmmsim.workflows.limit import limits
+
+        return pd.DataFrame(limits(self.plan, rows))
+
     def run(
         self,
         out: str | PathLike[str] | None = None,

@@ -1,5 +1,6 @@
 """Put records that come in any order into whole arrays, without a second copy of them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -40,7 +41,7 @@ class _MethodCollector:
         self._info = info
         self._fits = _unfilled_fits(replicates, len(info.parameters))
         self._held = np.zeros(replicates, dtype=np.bool_)
-        self._seconds = 0.0
+        self._seconds: list[float] = []
         self._messages: dict[int, str] = {}
 
     def add(self, records: MethodRecords) -> None:
@@ -48,14 +49,14 @@ class _MethodCollector:
         for field in fields(Fits):
             getattr(self._fits, field.name)[rows] = getattr(records.fits, field.name)
         self._held[rows] = True
-        self._seconds += records.seconds
-        self._messages |= records.messages
+        self._seconds.append(records.seconds)
+        self._messages.update(records.messages)
 
     def records(self) -> MethodRecords:
         replicate = np.flatnonzero(self._held) + 1
         fits = self._fits.take(_rows(replicate) if len(replicate) else slice(0))
         messages = dict(sorted(self._messages.items()))
-        return MethodRecords(self._info, replicate, fits, self._seconds, messages)
+        return MethodRecords(self._info, replicate, fits, math.fsum(self._seconds), messages)
 
 
 class Collector:
@@ -68,6 +69,7 @@ class Collector:
         self._held = np.zeros(replicates, dtype=np.bool_)
 
     def add_fits(self, records: MethodRecords) -> None:
+        """Several threads may call this at once."""
         self._methods[records.info.name].add(records)
 
     def add_features(self, replicate: Ints, features: Mapping[str, Floats]) -> None:

@@ -118,7 +118,6 @@ def _run_locally(
             from glmmsim.running.workers import LocalWorkers
 
             _compile(agenda, rule)
-            agenda.start_small()
             with closing(LocalWorkers(jobs, progress.note)) as workers:
                 yield from _run_on(workers, agenda, rule)
         else:
@@ -143,6 +142,7 @@ def _compile(agenda: Agenda, rule: FittingRule) -> None:
 def _run_on(
     workers: Workers, agenda: Agenda, rule: FittingRule
 ) -> Generator[tuple[Task, Outcome], None, None]:
+    agenda.start_small()
     running: dict[Future[Outcome], Task] = {}
     while agenda.waiting or running:
         # A second task for each worker keeps it busy while this process writes.

@@ -5,16 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from time import perf_counter
 
-from glmmsim.fitting.methods import FittingRule
+from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.records import ScenarioRecords
 from glmmsim.running.loop import loaded, run_chunk
 from glmmsim.study.analysis import Analysis
 from glmmsim.study.scenario import Scenario
 
 # Enough to spread the cost of a call, and few enough to stay in the processor's cache.
-_ROWS_PER_CALL = 200_000
+_ROWS_PER_CALL = 400_000
 # A first replicate can fail at once, and so make all the others look cheap.
 _MOST_GROWTH = 32
+# Rows times nodes that any family fits in about a second, and the nodes of a usual benchmark.
+_SAFE_ROW_NODES = 10_000_000
+_BENCHMARK_NODES = 40
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,21 @@ class Task:
     def work(self) -> int:
         """A rough measure of its cost."""
         return len(self.replicates) * max(1, self.scenario.rows) * max(1, len(self.analyses))
+
+    @property
+    def safe_size(self) -> int:
+        """How many replicates to try untimed. Only a scalar effect's cost can be foreseen."""
+        nodes = 0
+        for analysis in self.analyses:
+            method, terms = analysis.method, analysis.coding.model.terms
+            scalar = sum(len(term.effects) for term in terms) <= 1
+            refits = analysis.info.inference.kind not in ("wald", "t")
+            if not isinstance(method, Method) or not scalar or refits:
+                return 1
+            climbs = method.integration in (Integration.AUTO, Integration.BENCHMARK)
+            nodes += _BENCHMARK_NODES if climbs else method.nodes
+        row_nodes = max(1, self.scenario.rows) * max(nodes, _BENCHMARK_NODES)
+        return max(1, _SAFE_ROW_NODES // row_nodes)
 
     def over(self, replicates: range) -> "Task":
         return Task(self.scenario, self.analyses, replicates, self.keeps_features)
@@ -67,15 +85,17 @@ class Agenda:
         self.done = 0
         self._work_left = sum(task.work for task in self.waiting)
         self._work_timed, self._seconds_timed = 0, 0.0
+        self._starts_small = False
         self._last: dict[object, tuple[int, float]] = {}
 
     def take(self, seconds: float) -> Task:
         """The next task, which should take about this long."""
         whole = self.waiting.popleft()
-        size = 1
         if whole.kind in self._last:
             count, taken = self._last[whole.kind]
             size = max(1, int(count * seconds / max(taken, seconds / _MOST_GROWTH)))
+        else:
+            size = 1 if self._starts_small else whole.safe_size
         if size < len(whole.replicates):
             self.waiting.appendleft(whole.over(whole.replicates[size:]))
         return whole.over(whole.replicates[:size])
@@ -91,6 +111,7 @@ class Agenda:
     def start_small(self) -> None:
         """New workers do their first task twice, so let it be short."""
         self._last.clear()
+        self._starts_small = True
 
     def seconds_left(self, evidence: float) -> float:
         """On one core; 0 until `evidence` seconds of work have been timed."""

@@ -80,6 +80,8 @@ def _encode(table: pa.Table, footer: str) -> bytes:
     pq.write_table(
         table.replace_schema_metadata({_FOOTER_KEY: footer}),
         sink,
+        # Estimates do not compress, and trying would double the time to write and read them.
+        compression={"replicate": "snappy"},
         use_dictionary=[name for name in _REPETITIVE if name in table.column_names],
         write_statistics=["scenario_id", "replicate"],
     )
@@ -93,8 +95,8 @@ def _checksum(content: bytes) -> str:
 def read_table(directory: Path, table: str, chunk: Chunk, columns: list[str] | None) -> pa.Table:
     path = directory / table / chunk.name
     try:
-        with path.open("rb") as file:
-            return pq.ParquetFile(pa.BufferReader(file.read())).read(columns)
+        with pq.ParquetFile(path) as file:
+            return file.read(columns, use_threads=False)
     except (OSError, pa.ArrowException) as error:
         raise GlmmsimError(f"{path} has been changed or removed since it was opened.") from error
 

@@ -1,6 +1,7 @@
 """A store as a source of records, read one scenario at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from glmmsim.running.store.tables import (
     read_features,
     read_fits,
 )
+
+_READING_THREADS = 3
 
 
 class Holdings:
@@ -60,13 +63,18 @@ class StoredRecords:
         info, stored = self.info.scenarios[number - 1], self.holdings.manifest.scenarios[number - 1]
         last = min(self.info.replicates, self.holdings.last_replicate([stored]))
         collector = Collector(info, last)
-        for chunk in self.holdings.chunks[stored.id]:
-            count = sum(len(range(s.start, min(s.stop, last + 1))) for s in chunk.replicates)
-            if count and chunk.methods:
-                self._read_fits(chunk, count, stored, info, collector)
-            elif count:
-                table = read_table(self.directory, "features", chunk, None)
-                collector.add_features(*read_features(table.slice(0, count)))
+        readings = []
+        with ThreadPoolExecutor(_READING_THREADS) as threads:
+            for chunk in self.holdings.chunks[stored.id]:
+                count = sum(len(range(s.start, min(s.stop, last + 1))) for s in chunk.replicates)
+                if count and chunk.methods:
+                    arguments = (chunk, count, stored, info, collector)
+                    readings.append(threads.submit(self._read_fits, *arguments))
+                elif count:
+                    table = read_table(self.directory, "features", chunk, None)
+                    collector.add_features(*read_features(table.slice(0, count)))
+        for reading in readings:
+            reading.result()
         return collector.records()
 
     def _read_fits(
