@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from glmmsim.arrays import Floats
+from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.methods import Method
 from glmmsim.fitting.wald import wald_columns
@@ -34,6 +35,11 @@ class Analysis:
     """A digest of all that decides its fits. Its name and its true values do not."""
     names_inference: bool = False
     """Whether the study chose `info.inference.kind`, rather than leave it at the default."""
+
+    def fit(self, fitter: Fitter) -> Fits:
+        assert isinstance(self.method, Method)
+        fitted = fitter.fit(self.method, self.info.inference)
+        return self.report(fitted.fits, fitted.covariance)
 
     def report(self, fits: Fits, covariance: Floats) -> Fits:
         """From fits of all the model's parameters to those of `info.parameters`."""

@@ -52,7 +52,9 @@ def read_generator(
     choice = read_model(table, model)
     formula, family = choice.formula, choice.family
     effects = table.choice("effects", SHAPES, "normal")
-    zeros = 0.0 if table.entries.get("extra_zeros") == 0 else table.between("extra_zeros", 0.0, 0, 1)
+    zeros = (
+        0.0 if table.entries.get("extra_zeros") == 0 else table.between("extra_zeros", 0.0, 0, 1)
+    )
     if zeros and family and family.support not in (Support.EVENTS, Support.COUNTS):
         table.fault("extra_zeros", f"Only counts and events have them, not {family.support.value}.")
         zeros = 0.0

@@ -41,7 +41,8 @@ def describe(
 
 def _model(outcome: Outcome) -> Iterator[str]:
     model = outcome.model
-    yield f"{model.formula}, {model.family.name.replace('_', ' ')} with the {model.family.link} link."
+    family = model.family.name.replace("_", " ")
+    yield f"{model.formula}, {family} with the {model.family.link} link."
     if model.terms:
         yield f"The random effects are {SHAPES[outcome.effects].description}."
     if outcome.extra_zeros:
@@ -56,7 +57,8 @@ def _design(design: StudyDesign, sample: Replicates) -> Iterator[str]:
         yield f"{'; '.join(map(_level, units.levels))}: {total} rows."
     else:
         to = " and ".join(f"{count:,} of {name}" for name, count in units.resize)
-        yield f"The rows of {units.source}{f', resized to {to}' if to else ''}: {units.size:,} rows."
+        resized = f", resized to {to}" if to else ""
+        yield f"The rows of {units.source}{resized}: {units.size:,} rows."
         if units.dropped:
             yield f"Rows left out for a missing value: {units.dropped:,}."
     yield from map(_variable, design.variables.values())
@@ -112,7 +114,7 @@ def _truth(outcome: Outcome) -> Iterator[str]:
         if model.family.link == "identity":
             yield "With this link, cluster-specific and marginal effects are the same."
         else:
-            yield "The effects are cluster-specific (at one value of the random effects), not marginal."
+            yield "The effects are cluster-specific (conditional), not marginal."
 
 
 def _iccs(population: Population) -> Iterator[str]:
@@ -146,14 +148,15 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
         elif family.support is not Support.REAL:
             noun = "event rate" if family.support is Support.EVENTS else "mean"
             baseline = population.mean(population.baseline, sds)
-            about = "" if generator.repeats_design else "about "
-            overall = _overall_mean(outcome, population, sample)
-            yield f"The {noun} is {about}{show(overall)} over the design and {show(baseline)} at baseline."
+            slopes = any(term.effects != (INTERCEPT,) for term in outcome.model.terms)
+            about = "" if generator.repeats_design and not slopes else "about "
+            overall = about + show(_overall_mean(outcome, population, sample))
+            yield f"The {noun} is {overall} over the design and {show(baseline)} at baseline."
             for name, mean in _contrasts(outcome, population, sample):
                 with np.errstate(all="ignore"):
                     ratio = np.exp(np.diff(family.apply_link(np.array([baseline, mean]))))[0]
                 marginal = f", a marginal {family.ratio} of {ratio:.3g}" if family.ratio else ""
-                yield f"With {name} = 1 it is {show(mean)}{marginal}."
+                yield f"Setting {name} to 1 makes that {show(mean)}{marginal}."
     except Unavailable as reason:
         yield f"Not given, since {reason}."
 
@@ -212,8 +215,8 @@ def _omissions(left_out: dict[str, list[str]]) -> Iterator[str]:
         yield f"The model of {', '.join(lacking)} leaves out {names}."
     if methods:
         yield (
-            "Unless a method states its own truth, it is judged against the generator's values, "
-            "so its bias includes any change of estimand, such as from cluster-specific to marginal."
+            "Unless it states its own truth, a method is judged against the generator's values, "
+            "so its bias includes any change of estimand, as from cluster-specific to marginal."
         )
 
 

@@ -108,11 +108,11 @@ class Table:
             self.expected(key, f"a number above {low:g}{below}")
         return default
 
-    def whole(self, key: str, default: int, low: int, high: int) -> int:
+    def whole(self, key: str, default: int, low: int, high: float = math.inf) -> int:
         if key in self:
             if is_whole(value := self.entries[key], low, high):
                 return int(value)
-            self.expected(key, f"a whole number from {low:,} to {high:,}")
+            self.expected(key, f"a whole number{_range(low, high)}")
         return default
 
     def flag(self, key: str) -> bool:
@@ -193,5 +193,5 @@ def digest(content: Any) -> str:
 
 def _range(low: float, high: float) -> str:
     if high < math.inf:
-        return f" from {low:,.10g} to {high:,.10g}"
+        return f" from {low:,.12g} to {high:,.12g}"
     return f" of at least {low:g}" if low > -math.inf else ""

@@ -91,6 +91,9 @@ class AnalysisBuilder:
         self, request: Request, coding: Coding, targets: Targets, assess: tuple[str, ...]
     ) -> Analysis | None:
         entry, model, method = request.entry, coding.model, request.method
+        if isinstance(method, Method):
+            with self.faults.at(entry.path):
+                check_method(model, method, request.inference, self.example.batch(coding))
         own, shared = entry.table("estimands"), self.study.table("estimands")
         estimands = {
             name: estimand
@@ -114,9 +117,6 @@ class AnalysisBuilder:
         needed = tuple(name for name in model.parameters if name in assessed or name in inputs)
         reported = (*(name for name in assessed if name not in estimands), *estimands)
         truth = self._truth(request, targets, kinds, estimands, reported)
-        if isinstance(method, Method):
-            with self.faults.at(entry.path):
-                check_method(model, method, request.inference, self.example.batch(coding))
         if method is None or truth is None:
             return None
         if targets.left_out:

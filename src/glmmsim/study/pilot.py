@@ -98,7 +98,7 @@ def _resized(
     modelled: Collection[str],
     groupings: Collection[str],
 ) -> dict[str, Column]:
-    """A systematic sample of the groups, sorted by their traits, which keeps each trait's shares."""
+    """A systematic sample of the groups, sorted by their traits, which keeps their balance."""
     groups = cluster_ranks([columns[name]])
     sizes = np.bincount(groups)
     if count == len(sizes):

@@ -74,7 +74,7 @@ def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
     faults = Faults()
     study = Table(keys, "", faults, (*STUDY_KEYS, *SCENARIO_KEYS))
     title = study.text("title") or "Simulation study"
-    seed = study.whole("seed", 1, 0, 2**128)
+    seed = study.whole("seed", 1, 0)
     replicates = study.whole("replicates", 500, 1, MOST_REPLICATES)
     rule = _read_rule(study)
     points = points_of(study)

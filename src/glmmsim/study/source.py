@@ -60,7 +60,7 @@ def _advice(message: str, text: str) -> str:
 
 
 def plain(value: Any, key: str = "", depth: int = 0) -> Any:
-    """Tables, lists, text and numbers in place of their NumPy and pandas kin. Data stay as they are."""
+    """Tables, lists and numbers in place of their NumPy and pandas kin, except in [data]."""
     if depth > MOST_DEPTH:
         raise GlmmsimError(f"The study cannot be read. {_TOO_DEEP}")
     if key == "data" and hasattr(value, "columns"):

@@ -206,7 +206,7 @@ class _Solver:
             return float(self.model.family.apply_link(np.array(mean)))
 
     def _follow_sds(self) -> None:
-        """Set all that follows from the other SDs: those given by a latent ICC, then the intercept."""
+        """Set what follows from the other SDs: those given as a latent ICC, then the intercept."""
         real = self.model.family.support is Support.REAL
         if latent := self._keys("icc" if real else "icc("):
             self.working_on = latent[0]
