@@ -57,9 +57,7 @@ def main() -> None:
     parser.add_argument("--replicates", type=int, default=1_000_000)
     many = parser.parse_args().replicates
     measure(100, jobs=1)  # Compiles the kernels, if they are not cached.
-    print(
-        "| Replicates | Workers | Seconds | Of which fitting | Peak memory, MB | Store, MB | Files |"
-    )
+    print("| Replicates | Workers | Seconds | Fitting | Peak memory, MB | Store, MB | Files |")
     print("|--:|--:|--:|--:|--:|--:|--:|")
     costs = []
     for replicates, jobs in ((many // 10, 1), (many, 1), (many, 2)):

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import sys
@@ -155,6 +156,16 @@ def test_fits_run_on_one_blas_thread_and_the_setting_is_restored():
         results = study(methods=[{"name": "threads", "method": threads}], replicates=2).run(jobs=1)
         assert threads() == before
     assert list(results.estimates.query("parameter == 'x'").estimate) == [1, 1]
+
+
+def test_a_runner_keeps_its_workers_from_one_plan_to_the_next():
+    plan = study(methods=[{"name": "pid", "method": lambda data: {"x": os.getpid()}}]).plan
+    with runner.Runner(jobs=2) as shared:
+        runs = [shared.run(plan).scenario(1).methods[0].fits.estimate[:, 1] for _ in range(3)]
+    processes = set(np.concatenate(runs))
+    assert len(processes) <= 2
+    assert os.getpid() not in processes
+    assert not multiprocessing.active_children()
 
 
 def test_progress_counts_up_to_the_total():

@@ -60,21 +60,20 @@ def _describe(scenarios: Sequence["ScenarioInfo"]) -> None:
     """The first scenario in full, and what the truth implies for the next few."""
     from glmmsim.report.escaping import one_line
 
-    width = min(get_terminal_size().columns, 100)
+    width, indent = min(get_terminal_size().columns, 100), "  " if len(scenarios) > 1 else ""
+    first_with: dict[tuple[str, ...], int] = {}
     for info in scenarios[:_MOST_SCENARIOS_DESCRIBED]:
-        lines = [one_line(f"Scenario {info.number}: {info.name}")] if len(scenarios) > 1 else []
-        for heading, text in info.description.items():
-            differs = text != scenarios[0].description.get(heading)
-            if info.number == 1 or (differs and heading.startswith(("ICC", "Marginal"))):
-                indent = "  " if len(scenarios) > 1 else ""
-                lines += textwrap.wrap(
-                    one_line(f"{heading}: {text}"),
-                    width,
-                    initial_indent=indent,
-                    subsequent_indent=indent + "  ",
-                )
-        for line in lines:
-            print(line)
+        lines = {heading: f"{heading}: {text}" for heading, text in info.description.items()}
+        implied = tuple(lines[name] for name in lines if name.startswith(("ICC", "Marginal")))
+        first = first_with.setdefault(implied, info.number)
+        if indent:
+            label = [info.name, *(f"{key} = {value}" for key, value in info.varied.items())]
+            print(one_line(f"Scenario {info.number}: {', '.join(filter(None, label))}"))
+        if implied and first != info.number:
+            implied = (f"ICC and marginal means as in scenario {first}.",)
+        for line in lines.values() if info.number == 1 else implied:
+            wrapper = textwrap.TextWrapper(width, indent, indent + "  ")
+            print(wrapper.fill(one_line(line)))
     if len(scenarios) > _MOST_SCENARIOS_DESCRIBED:
         print(f"The report describes all {len(scenarios)} scenarios.")
     print(flush=True)

@@ -77,10 +77,8 @@ def _fit_model(
         fitter = Fitter(coding.model, batch, rule, assess)
         shared = perf_counter() - started
         for analysis in analyses:
-            assert isinstance(analysis.method, Method)
             started = perf_counter()
-            fitted = fitter.fit(analysis.method, analysis.info.inference)
+            fits = analysis.fit(fitter)
             seconds = shared + perf_counter() - started
-            fits = analysis.report(fitted.fits, fitted.covariance)
             records[analysis.info.name] = MethodRecords(analysis.info, numbers, fits, seconds)
     return records

@@ -1,12 +1,12 @@
 """Run a plan: find what is missing, hand it to workers, and keep what comes back."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule, Method
@@ -45,6 +45,103 @@ class Workers(Protocol):
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]: ...
 
 
+class Runner:
+    """Runs plans one after another on the same workers, which end with its `with` block.
+
+    With no `jobs`, work starts in this process and moves to all cores once that would pay.
+    """
+
+    def __init__(
+        self, jobs: int | None = None, scheduler: Any = None, progress: Progress | None = None
+    ) -> None:
+        _check_jobs(jobs, scheduler)
+        self._jobs, self._scheduler = None if jobs == -1 else jobs, scheduler
+        self._progress = progress or Progress()
+        self._open = ExitStack()
+        self._workers: Workers | None = None
+        self._compiled: set[object] = set()
+        self._replicates_before, self._seconds_before = 0, 0.0
+
+    def __enter__(self) -> Self:
+        self._open.enter_context(closing(self._progress))
+        self._open.enter_context(on_compilation(self._progress.compiling))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    def run(self, plan: Plan, out: str | PathLike[str] | None = None) -> RecordSource:
+        """Compute all that the store `out` lacks, or everything in memory."""
+        analyses = [analysis for scenario in plan.scenarios for analysis in scenario.analyses]
+        check_outside_methods(analyses)
+        cluster = self._cluster() if self._scheduler is not None else None
+        versions = dict(library_versions())
+        if any(isinstance(analysis.method, str) for analysis in analyses):
+            versions |= cluster.submit(lme4_versions).result() if cluster else lme4_versions()
+        if out is None:
+            return self._fill(MemoryKeeper(plan, versions), plan.rule)
+
+        from glmmsim.running.store.writing import open_store
+
+        with open_store(Path(out), plan, versions, self._progress.note) as keeper:
+            return self._fill(keeper, plan.rule)
+
+    def _fill(self, keeper: Keeper, rule: FittingRule) -> RecordSource:
+        agenda, before = Agenda(keeper.missing()), self._replicates_before
+        self._progress.advance(before, before + agenda.total)
+        for task, outcome in self._outcomes(agenda, rule):
+            keeper.add(task, outcome.chunks)
+            agenda.finish(task, outcome)
+            self._progress.advance(before + agenda.done, before + agenda.total)
+        self._replicates_before += agenda.total
+        self._seconds_before += agenda.seconds_timed
+        return keeper.records()
+
+    def _outcomes(self, agenda: Agenda, rule: FittingRule) -> Iterator[tuple[Task, Outcome]]:
+        if self._scheduler is not None:
+            yield from _run_on(self._cluster(), agenda, rule)
+        while agenda.waiting:
+            foreseen = self._seconds_before + agenda.seconds_left(_TASK_SECONDS)
+            if self._jobs is None and foreseen > _SECONDS_WORTH_WORKERS:
+                from joblib import cpu_count
+
+                self._jobs = cpu_count()
+            if self._jobs is not None and self._jobs > 1:
+                self._compile(agenda, rule)
+                yield from _run_on(self._processes(self._jobs), agenda, rule)
+            else:
+                task = agenda.take(_TASK_SECONDS)
+                yield task, run_task(task, rule)
+
+    def _cluster(self) -> Workers:
+        from glmmsim.running.cluster import ClusterWorkers
+
+        if self._workers is None:
+            cluster = ClusterWorkers(self._scheduler, self._progress.note)
+            self._workers = self._open.enter_context(closing(cluster))
+        return self._workers
+
+    def _processes(self, jobs: int) -> Workers:
+        from glmmsim.running.workers import LocalWorkers
+
+        if self._workers is None:
+            processes = LocalWorkers(jobs, self._progress.note)
+            self._workers = self._open.enter_context(closing(processes))
+        return self._workers
+
+    def _compile(self, agenda: Agenda, rule: FittingRule) -> None:
+        """Fit one replicate of each kind of model here, so that workers find its kernels cached."""
+        for task in agenda.waiting:
+            ours = [analysis for analysis in task.analyses if isinstance(analysis.method, Method)]
+            kind = tuple(
+                (a.coding.model.family, a.coding.model.terms, a.method, a.info.inference.kind)
+                for a in ours
+            )
+            if kind not in self._compiled:
+                self._compiled.add(kind)
+                run_chunk(task.scenario, task.replicates.start, 1, rule, ours)
+
+
 def run_plan(
     plan: Plan,
     out: str | PathLike[str] | None = None,
@@ -52,46 +149,8 @@ def run_plan(
     scheduler: Any = None,
     progress: Progress | None = None,
 ) -> RecordSource:
-    """Compute all that `out` lacks, or everything in memory.
-
-    With no `jobs`, work starts in this process and moves to all cores once that would pay.
-    """
-    _check_jobs(jobs, scheduler)
-    analyses = [analysis for scenario in plan.scenarios for analysis in scenario.analyses]
-    check_outside_methods(analyses)
-    listener = progress or Progress()
-    with ExitStack() as stack:
-        stack.enter_context(on_compilation(listener.compiling))
-        cluster = None
-        if scheduler is not None:
-            from glmmsim.running.cluster import ClusterWorkers
-
-            cluster = stack.enter_context(closing(ClusterWorkers(scheduler, listener.note)))
-        versions = dict(library_versions())
-        if any(isinstance(analysis.method, str) for analysis in analyses):
-            versions |= cluster.submit(lme4_versions).result() if cluster else lme4_versions()
-
-        keeper: Keeper
-        if out is None:
-            keeper = MemoryKeeper(plan, versions)
-        else:
-            from glmmsim.running.store.writing import open_store
-
-            keeper = stack.enter_context(open_store(Path(out), plan, versions, listener.note))
-
-        agenda = Agenda(keeper.missing())
-        outcomes = (
-            _run_on(cluster, agenda, plan.rule)
-            if cluster
-            else _run_locally(agenda, plan.rule, jobs, listener)
-        )
-        with closing(listener), closing(outcomes):
-            listener.advance(0, agenda.total)
-            for task, outcome in outcomes:
-                keeper.add(task, outcome.chunks)
-                agenda.finish(task, outcome)
-                listener.advance(agenda.done, agenda.total)
-        return keeper.records()
+    with Runner(jobs, scheduler, progress) as runner:
+        return runner.run(plan, out)
 
 
 def _check_jobs(jobs: int | None, scheduler: Any) -> None:
@@ -106,42 +165,7 @@ def _check_jobs(jobs: int | None, scheduler: Any) -> None:
         )
 
 
-def _run_locally(
-    agenda: Agenda, rule: FittingRule, jobs: int | None, progress: Progress
-) -> Generator[tuple[Task, Outcome], None, None]:
-    while agenda.waiting:
-        if jobs in (None, -1) and agenda.seconds_left(_TASK_SECONDS) > _SECONDS_WORTH_WORKERS:
-            from joblib import cpu_count
-
-            jobs = cpu_count()
-        if jobs is not None and jobs > 1:
-            from glmmsim.running.workers import LocalWorkers
-
-            _compile(agenda, rule)
-            with closing(LocalWorkers(jobs, progress.note)) as workers:
-                yield from _run_on(workers, agenda, rule)
-        else:
-            task = agenda.take(_TASK_SECONDS)
-            yield task, run_task(task, rule)
-
-
-def _compile(agenda: Agenda, rule: FittingRule) -> None:
-    """Fit one replicate of each kind of model here, so that workers find its kernels cached."""
-    seen = set()
-    for task in agenda.waiting:
-        ours = [analysis for analysis in task.analyses if isinstance(analysis.method, Method)]
-        kind = tuple(
-            (a.coding.model.family, a.coding.model.terms, a.method, a.info.inference.kind)
-            for a in ours
-        )
-        if kind not in seen:
-            seen.add(kind)
-            run_chunk(task.scenario, task.replicates.start, 1, rule, ours)
-
-
-def _run_on(
-    workers: Workers, agenda: Agenda, rule: FittingRule
-) -> Generator[tuple[Task, Outcome], None, None]:
+def _run_on(workers: Workers, agenda: Agenda, rule: FittingRule) -> Iterator[tuple[Task, Outcome]]:
     agenda.start_small()
     running: dict[Future[Outcome], Task] = {}
     while agenda.waiting or running:

@@ -13,6 +13,8 @@ from glmmsim.study.scenario import Scenario
 
 # Enough to spread the cost of a call, and few enough to stay in the processor's cache.
 _ROWS_PER_CALL = 400_000
+# The engine holds several covariance matrices for each replicate.
+_COVARIANCES_PER_CALL = 1_000_000
 # A first replicate can fail at once, and so make all the others look cheap.
 _MOST_GROWTH = 32
 # Rows times nodes that any family fits in about a second, and the nodes of a usual benchmark.
@@ -68,7 +70,9 @@ class Outcome:
 def run_task(task: Task, rule: FittingRule) -> Outcome:
     before, started = loaded(), perf_counter()
     count = len(task.replicates)
-    calls = -(-count // max(1, _ROWS_PER_CALL // max(1, task.scenario.rows)))
+    width = max((len(analysis.coding.model.parameters) for analysis in task.analyses), default=1)
+    most = min(_ROWS_PER_CALL // max(1, task.scenario.rows), _COVARIANCES_PER_CALL // width**2)
+    calls = -(-count // max(1, most))
     chunks = []
     for call in range(calls):
         part = task.replicates[count * call // calls : count * (call + 1) // calls]
@@ -84,7 +88,7 @@ class Agenda:
         self.total = sum(len(task.replicates) for task in self.waiting)
         self.done = 0
         self._work_left = sum(task.work for task in self.waiting)
-        self._work_timed, self._seconds_timed = 0, 0.0
+        self._work_timed, self.seconds_timed = 0, 0.0
         self._starts_small = False
         self._last: dict[object, tuple[int, float]] = {}
 
@@ -106,7 +110,7 @@ class Agenda:
         self._last[task.kind] = len(task.replicates), outcome.seconds
         if outcome.typical:
             self._work_timed += task.work
-            self._seconds_timed += outcome.seconds
+            self.seconds_timed += outcome.seconds
 
     def start_small(self) -> None:
         """New workers do their first task twice, so let it be short."""
@@ -115,6 +119,6 @@ class Agenda:
 
     def seconds_left(self, evidence: float) -> float:
         """On one core; 0 until `evidence` seconds of work have been timed."""
-        if self._seconds_timed < evidence:
+        if self.seconds_timed < evidence:
             return 0.0
-        return self._work_left * self._seconds_timed / self._work_timed
+        return self._work_left * self.seconds_timed / self._work_timed

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -113,8 +113,8 @@ def _scenario(entry: dict[str, Any]) -> StoredScenario:
 
 
 def _method(entry: dict[str, Any]) -> MethodInfo:
-    inference = Inference(**entry["inference"])
-    entry["inference"] = replace(inference, df=inference.df and float(inference.df))
+    df = entry["inference"].pop("df")
+    entry["inference"] = Inference(**entry["inference"], df=df and float(df))
     entry["parameters"] = tuple(entry["parameters"])
     entry["kinds"] = tuple(map(Kind, entry["kinds"]))
     entry["truth"] = tuple(map(float, entry["truth"]))
