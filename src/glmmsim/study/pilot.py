@@ -165,9 +165,11 @@ class PilotReader:
     def __init__(self, base: Path | None) -> None:
         self._base = base or Path()
         self._frames: dict[str, Any] = {}
+        self.fits: dict[object, Any] = {}
+        """The fits that give true values, each made once too."""
 
     def read(self, study: Table, formula: Formula | None) -> Pilot | None:
-        table = study.table("data", ("file", "frame", "resize"))
+        table = study.table("data", ("file", "frame", "resize", "fit"))
         file = table.text("file")
         if ("frame" in table) == ("file" in table):
             if table.is_table:
@@ -176,14 +178,14 @@ class PilotReader:
         if "file" in table and file is None:
             return None
         with table.faults.at(table.path_of("frame" if file is None else "file")):
-            frame = table.entries["frame"] if file is None else self._frame(file)
+            frame = table.entries["frame"] if file is None else self.frame(file)
             columns = _design_columns(frame, formula)
             counts = table.table("resize", columns)
             resize = tuple((name, counts.whole(name, 2, 2, MOST_ROWS)) for name in counts)
             return Pilot(columns, "the data" if file is None else file, resize=resize)
         return None
 
-    def _frame(self, file: str) -> Any:
+    def frame(self, file: str) -> Any:
         from glmmsim.reading.tables import read_table
 
         if file not in self._frames:

@@ -15,6 +15,7 @@ from glmmsim.study.keys import Faults, Table, digest
 from glmmsim.study.methods import AnalysisBuilder
 from glmmsim.study.models import ModelChoice, read_model
 from glmmsim.study.pilot import PilotReader
+from glmmsim.study.pilot_fit import add_pilot_truth
 from glmmsim.study.replicates import Replicates
 from glmmsim.study.requests import read_estimands, read_requests
 from glmmsim.study.streams import Streams
@@ -52,6 +53,7 @@ def read_scenario(
     table.require("formula", '"y ~ x + (1 | cluster)"')
     table.require("family", '"binomial"')
     model = read_model(table, ModelChoice())
+    pilot = add_pilot_truth(study, model, pilots)
     requests, estimands = read_requests(study, model), read_estimands(study)
     formulas = [request.model.formula for request in requests if request.model.formula]
     groupings = {name for formula in formulas for name in formula.group_variables}
@@ -68,7 +70,7 @@ def read_scenario(
         name=point.name,
         varied=point.varied,
         content=tried.content,
-        description=describe(tried.generator, tried.sample, builder.left_out),
+        description=describe(tried.generator, tried.sample, builder.left_out) | pilot,
         methods=tuple(analysis.info for analysis in analyses),
     )
     rows = round(tried.sample.complete_rows / len(tried.sample))

@@ -1,0 +1,87 @@
+"""`[data] fit`: true values that the study leaves out come from a fit to its pilot data."""
+
+import math
+from typing import Any
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.causes import cause_of
+from glmmsim.fitting.engine import Fitter
+from glmmsim.fitting.methods import FittingRule, Integration, Method
+from glmmsim.model.families import Family
+from glmmsim.model.parameters import Kind
+from glmmsim.study.keys import Faults, Table
+from glmmsim.study.models import ModelChoice, read_model
+from glmmsim.study.pilot import PilotReader
+from glmmsim.study.truth import parameter_of
+
+PILOT = "Pilot"
+"""The heading of the scenario's description that says what came from the fit."""
+
+
+def add_pilot_truth(study: Table, model: ModelChoice, pilots: PilotReader) -> dict[str, str]:
+    """Fill in `study`'s truth, and describe what was filled in."""
+    # These tables are read again, and their other faults are reported then.
+    quiet = Table(study.entries, "", Faults())
+    data, stated = quiet.table("data"), quiet.table("truth")
+    formula, family, _ = read_model(quiet.table("generator"), model)
+    wanted, file = data.entries.get("fit", False), data.text("file")
+    if not isinstance(wanted, bool | str):
+        study.faults.add("data.fit", "Expected true, or the pilot's own formula in quotes.")
+    elif wanted and formula and family and stated.is_table and (file or "frame" in data):
+        text = formula.text if wanted is True else str(wanted)
+        with study.faults.at("data.fit"):
+            if (key := (file or id(data.entries["frame"]), text, family)) not in pilots.fits:
+                frame = pilots.frame(file) if file else data.entries["frame"]
+                pilots.fits[key] = _fit(text, family, frame, advise=wanted is True)
+            estimates, kinds, source = pilots.fits[key]
+            given = set(map(parameter_of, stated))
+            taken = {name: value for name, value in estimates.items() if name not in given}
+            study.entries["truth"] = _usable(taken, kinds) | stated.entries
+            return {PILOT: _account(taken, kinds, source)} if taken else {}
+    return {}
+
+
+def _fit(
+    formula: str, family: Family, frame: Any, advise: bool
+) -> tuple[dict[str, float], dict[str, Kind], str]:
+    from glmmsim.reading.observed import prepare_data
+
+    try:
+        observed = prepare_data(formula, frame, family)
+    except GlmmsimError as error:
+        advice = ' If the pilot lacks a term, give its own model, as in fit = "y ~ 1 + (1 | g)".'
+        raise GlmmsimError(f"The pilot cannot be fitted. {error}{advice * advise}") from None
+    model = observed.coding.model
+    fitted = Fitter(model, observed.batch, FittingRule()).fit(Method(Integration.AUTO))
+    solved = fitted.parts[0][1]
+    if not fitted.fits.converged[0]:
+        raise GlmmsimError(f"The pilot's fit failed, so it gives no truth. {cause_of(solved)}")
+    estimates = dict(zip(model.parameters, fitted.fits.estimate[0].tolist(), strict=True))
+    source = f"a fit of {model.formula} to the pilot's {observed.rows:,} rows (by {solved.method})"
+    return estimates, model.kinds, source
+
+
+def _usable(estimates: dict[str, float], kinds: dict[str, Kind]) -> dict[str, float]:
+    """Rounded, since random streams depend on the truth and the last digits on the machine."""
+    for name, value in estimates.items():
+        if not math.isfinite(value) and kinds[name] is not Kind.CORRELATION:
+            raise GlmmsimError(
+                f"The pilot's estimate of {name!r} is infinite. State it in [truth]."
+            )
+    return {
+        name: 0.0 if math.isnan(value) else float(f"{value:.4g}")
+        for name, value in estimates.items()
+    }
+
+
+def _account(taken: dict[str, float], kinds: dict[str, Kind], source: str) -> str:
+    text = (
+        f"The values of {', '.join(taken)} are estimates from {source}, and are treated as known. "
+        "Every group, copied or not, gets new random effects in each replicate."
+    )
+    if zero := [name for name, value in taken.items() if kinds[name] is Kind.SD and value == 0]:
+        text += (
+            f" The pilot puts {' and '.join(zero)} at 0, which small pilots often do by chance and "
+            "which flatters power: state a plausible value in [truth]."
+        )
+    return text
