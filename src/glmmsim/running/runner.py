@@ -111,6 +111,7 @@ class Runner:
                 yield from _run_on(self._processes(self._jobs), agenda, rule)
             else:
                 task = agenda.take(_TASK_SECONDS)
+                self._compiled.add(_kernels_of(task))
                 yield task, run_task(task, rule)
 
     def _cluster(self) -> Workers:
@@ -132,13 +133,9 @@ class Runner:
     def _compile(self, agenda: Agenda, rule: FittingRule) -> None:
         """Fit one replicate of each kind of model here, so that workers find its kernels cached."""
         for task in agenda.waiting:
-            ours = [analysis for analysis in task.analyses if isinstance(analysis.method, Method)]
-            kind = tuple(
-                (a.coding.model.family, a.coding.model.terms, a.method, a.info.inference.kind)
-                for a in ours
-            )
-            if kind not in self._compiled:
-                self._compiled.add(kind)
+            if _kernels_of(task) not in self._compiled:
+                self._compiled.add(_kernels_of(task))
+                ours = [one for one in task.analyses if isinstance(one.method, Method)]
                 run_chunk(task.scenario, task.replicates.start, 1, rule, ours)
 
 
@@ -163,6 +160,14 @@ def _check_jobs(jobs: int | None, scheduler: Any) -> None:
             f"jobs must be a whole number from 1 to {_MOST_JOBS}, or -1 for all cores, "
             f"not {jobs!r}."
         )
+
+
+def _kernels_of(task: Task) -> object:
+    """Equal for tasks that need the same kernels."""
+    return tuple(
+        (one.coding.model.family, one.coding.model.terms, one.info.method, one.info.inference.kind)
+        for one in task.analyses
+    )
 
 
 def _run_on(workers: Workers, agenda: Agenda, rule: FittingRule) -> Iterator[tuple[Task, Outcome]]:

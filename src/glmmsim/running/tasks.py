@@ -119,6 +119,6 @@ class Agenda:
 
     def seconds_left(self, evidence: float) -> float:
         """On one core; 0 until `evidence` seconds of work have been timed."""
-        if self.seconds_timed < evidence:
+        if self.seconds_timed <= evidence:
             return 0.0
         return self._work_left * self.seconds_timed / self._work_timed
