@@ -1,0 +1,174 @@
+"""`glmmsim.power` and its table."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from glmmsim.api.results import _writing_to as writing_to
+from glmmsim.api.study import Study
+from glmmsim.errors import GlmmsimError
+from glmmsim.notices import printable
+from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv
+from glmmsim.report.power.findings import findings
+from glmmsim.report.power.protocol import protocol
+from glmmsim.report.power.tables import rows_of
+from glmmsim.running.progress import Progress, TerminalProgress
+from glmmsim.running.runner import Runner
+from glmmsim.study.keys import is_number
+from glmmsim.study.source import plain
+from glmmsim.workflows.power.answer import Answer, answer
+from glmmsim.workflows.power.hypothesis import Question
+from glmmsim.workflows.power.solving import Goal
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TABLE_FILE = "power.csv"
+_USUAL_TARGET, _HIGHEST_TARGET = 0.8, 0.999
+
+
+def power(
+    study: Study | str | PathLike[str],
+    test: str | Sequence[str],
+    *,
+    solve: str | None = None,
+    target: float | None = None,
+    maximum: float | None = None,
+    method: str | None = None,
+    inference: str | None = None,
+    alpha: float | None = None,
+    null: str | Sequence[str] = (),
+    replicates: int | None = None,
+    out: str | PathLike[str] | None = None,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    progress: bool | Progress = True,
+) -> "Power":
+    """The power and type I error of a test that a coefficient, a term or several are 0.
+
+    `solve` names a number of clusters, a cluster size or the effect by its dotted key, and finds
+    the smallest that gives `target` power (0.8 by default), trying nothing beyond `maximum`.
+    `method` chooses one of the study's methods: by default all are run, and the first is solved
+    for. `inference`, `alpha` and `replicates` replace the study's. `null` names the generator's
+    coefficients to set to 0 for the type I error, if they are not those tested. With `out`, the
+    table and the page go into that folder.
+    """
+    if not isinstance(study, Study | str | PathLike):
+        raise GlmmsimError(
+            f"power needs a Study or a study file's path, not {type(study).__name__}."
+        )
+    alpha, target, maximum = plain([alpha, target, maximum])
+    if alpha is not None and not (is_number(alpha) and 0 < alpha < 1):
+        raise GlmmsimError(f"alpha lies between 0 and 1, not {alpha!r}.")
+    question = Question(
+        _names(test, "test"), _names(null, "null") if null else (), method, inference, alpha
+    )
+    goal = _goal(solve, target, maximum)
+    plan = (study if isinstance(study, Study) else Study.from_file(study)).plan
+    if replicates is not None:
+        plan = plan.changed({"replicates": replicates})
+    if out is not None:
+        _prepare_folder(Path(out))
+    if not isinstance(progress, Progress):
+        progress = TerminalProgress() if progress else Progress()
+    with Runner(jobs, scheduler, progress) as runner:
+        found = answer(plan, question, goal, runner)
+    table = Power(rows_of(found))
+    table.answer = found
+    if out is not None:
+        table.write(out)
+    return table
+
+
+def _names(given: Any, argument: str) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given
+    if not (isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names)):
+        raise GlmmsimError(f"{argument} is the name of a coefficient or a term, or a list of them.")
+    return tuple(dict.fromkeys(name.strip() for name in names))
+
+
+def _goal(solve: Any, target: Any, maximum: Any) -> Goal | None:
+    if solve is None and target is None and maximum is None:
+        return None
+    if not isinstance(solve, str):
+        raise GlmmsimError("Name the key to solve for, as in --solve levels.cluster.count.")
+    target = _USUAL_TARGET if target is None else target
+    if not (is_number(target) and 0 < target <= _HIGHEST_TARGET):
+        raise GlmmsimError(
+            f"The target is a power above 0 and up to {_HIGHEST_TARGET}, such as 0.8, not {target!r}."
+        )
+    if maximum is not None and not is_number(maximum):
+        raise GlmmsimError(f"The maximum is a number, not {maximum!r}.")
+    return Goal(solve.strip(), target, maximum)
+
+
+def _prepare_folder(directory: Path) -> None:
+    with writing_to(directory):
+        if (directory / PAGE_FILE).exists() != (directory / _TABLE_FILE).exists():
+            raise GlmmsimError(
+                f"{directory} has a {PAGE_FILE} or {_TABLE_FILE} that is not from an earlier power "
+                "run. Choose another folder."
+            )
+        check_replaceable(directory)
+        directory.mkdir(parents=True, exist_ok=True)
+
+
+class Power(pd.DataFrame):
+    """A frame with a row for each scenario and method. Frames made from it are plain ones."""
+
+    _metadata: ClassVar[list[str]] = ["answer"]
+    answer: Answer
+
+    def findings(self) -> list[str]:
+        """What the table shows, in plain sentences."""
+        return [str(finding) for finding in findings(self.answer)]
+
+    def summary(self) -> str:
+        """What `glmmsim power` prints."""
+        from glmmsim.report.power.display import power_text
+
+        return power_text(self.answer)
+
+    def protocol(self, scenario: int = 1, method: str | None = None) -> str:
+        """A paragraph that gives the design, assumptions, test, replicates and result."""
+        for position, one in enumerate(self.answer.estimates):
+            trial = one.trial
+            if trial.scenario.info.number == scenario and method in (None, trial.test.info.name):
+                return protocol(self.answer, position)
+        raise GlmmsimError(f"There is no row for scenario {scenario!r} and method {method!r}.")
+
+    def curve(self) -> "Figure":
+        """Power over the study's grid, or along the search."""
+        from glmmsim.report.figures import figure_of
+        from glmmsim.report.power.curves import curves
+
+        if not (chart := curves(self.answer)):
+            raise GlmmsimError("A curve needs several scenarios, as from [vary], or `solve`.")
+        return figure_of(chart)
+
+    def report(self, path: str | PathLike[str] = PAGE_FILE) -> Path:
+        """Write one page that needs no network."""
+        from glmmsim.report.power.page import page_html
+
+        with writing_to(path):
+            Path(path).write_text(page_html(self.answer), encoding="utf-8")
+        return Path(path)
+
+    def write(self, directory: str | PathLike[str]) -> Path:
+        """Write the table and the page into a folder, and return the page's path."""
+        _prepare_folder(Path(directory))
+        page = self.report(Path(directory, PAGE_FILE))
+        with writing_to(directory):
+            write_csv(self, Path(directory, _TABLE_FILE))
+        return page
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *map(printable, self.findings())])
+
+    def _repr_html_(self) -> str:
+        from glmmsim.report.power.page import notebook_html
+
+        return notebook_html(self.answer)

@@ -1,0 +1,101 @@
+"""`glmmsim power`: power, type I error and sample size."""
+
+import json
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from glmmsim.notices import tell
+
+if TYPE_CHECKING:
+    from glmmsim.api.power import Power
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+def power(
+    study_file: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")],
+    test: Annotated[
+        list[str], _option("NAME", "A coefficient or a term. Repeat it for a joint test.")
+    ],
+    solve: Annotated[
+        str | None, _option("KEY", "Find the smallest value of this, such as levels.cluster.count.")
+    ] = None,
+    target: Annotated[
+        float | None, _option("POWER", "The power to solve for. [default: 0.8]")
+    ] = None,
+    maximum: Annotated[float | None, _option("VALUE", "The furthest value to try.")] = None,
+    method: Annotated[
+        str | None, _option("NAME", "One of the study's methods. --solve takes the first.")
+    ] = None,
+    inference: Annotated[
+        str | None, _option("TEST", "wald, t, lrt or profile, in place of the study's.")
+    ] = None,
+    alpha: Annotated[
+        float | None, _option("LEVEL", "Replaces 1 less the study's confidence.")
+    ] = None,
+    null: Annotated[
+        list[str] | None,
+        _option("NAME", "What to set to 0 in the generator, if not what is tested."),
+    ] = None,
+    replicates: Annotated[
+        int | None, _option("R", "Replaces the study's number of replicates.")
+    ] = None,
+    out: Annotated[Path | None, _option("DIR", "A folder for report.html and power.csv.")] = None,
+    jobs: Annotated[int | None, _option("N", "Processes. A long run uses all cores.")] = None,
+    scheduler: Annotated[
+        str | None, _option("ADDRESS", "Run on this Dask scheduler's workers.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Estimate power beside the type I error, or solve for a sample size."""
+    from rich.console import Console
+
+    from glmmsim.api.power import power as estimate_power
+    from glmmsim.kernels.watching import on_compilation
+    from glmmsim.report.files import PAGE_FILE
+    from glmmsim.report.power.display import print_power
+    from glmmsim.running.progress import TerminalProgress
+
+    progress = TerminalProgress(always=True)
+    with on_compilation(progress.compiling):
+        table = estimate_power(
+            study_file, test, solve=solve, target=target, maximum=maximum, method=method,
+            inference=inference, alpha=alpha, null=null or (), replicates=replicates, out=out,
+            jobs=jobs, scheduler=scheduler, progress=progress,
+        )  # fmt: skip
+    if as_json:
+        print(json.dumps(_as_data(table), indent=2, allow_nan=False, default=str))
+    else:
+        print_power(table.answer, Console())
+    if out is not None:
+        tell(f"The report is {out / PAGE_FILE}")
+
+
+def _as_data(table: "Power") -> dict[str, Any]:
+    from glmmsim.report.power.tables import rows_of
+
+    answer = table.answer
+    rows = [{key: _finite(value) for key, value in row.items()} for row in rows_of(answer)]
+    data: dict[str, Any] = {"test": answer.question.tested}
+    if hardest := answer.hardest:
+        lower, upper = hardest.limits
+        data |= {
+            "solve": hardest.axis.key,
+            "target": hardest.target,
+            "solution": hardest.value,
+            "solution_lower": lower,
+            "solution_upper": upper,
+            "search": str(hardest.ending),
+            "ceiling": None if hardest.crossing else hardest.estimate.power.rate.value,
+        }
+    return data | {"results": rows, "findings": table.findings()}
+
+
+def _finite(value: Any) -> Any:
+    """JSON has neither NaN nor infinity."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value

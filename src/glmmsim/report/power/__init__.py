@@ -1,0 +1,1 @@
+"""How an answer about power is shown: its findings, tables, curves and page."""

@@ -1,0 +1,148 @@
+"""Power curves: over a grid, and along a search."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from glmmsim.analysis.evidence import setting, short_key
+from glmmsim.analysis.uncertainty import Measure
+from glmmsim.report.figures import GREY, INK, Chart, Panel, Pen, label_axis, pens, shortened
+from glmmsim.report.layout import grouped
+from glmmsim.report.power import wording
+from glmmsim.report.scenario_plots import mark_target, segments
+from glmmsim.study.keys import is_number
+from glmmsim.workflows.power.answer import Answer
+from glmmsim.workflows.power.estimates import Estimate
+from glmmsim.workflows.power.solving import Solution
+
+_MOST_LINES, _MOST_PANELS, _MOST_TICKS = 9, 12, 8
+_WIDTH, _HEIGHT = 4.2, 2.8
+# Values that span more than this ratio go on a log scale.
+_WIDE = 20
+
+
+def curves(answer: Answer) -> Chart:
+    """It has no panels for a single design that was not solved."""
+    return _searches(answer.solutions) if answer.solutions else _grid(answer.estimates)
+
+
+def _grid(estimates: list[Estimate]) -> Chart:
+    infos = [one.trial.scenario.info for one in estimates]
+    if len({info.number for info in infos}) == 1:
+        return Chart("", "", [])
+    numeric = [key for key in infos[0].varied if all(is_number(i.varied[key]) for i in infos)]
+    across = max(
+        numeric,
+        key=lambda key: (len({info.varied[key] for info in infos}), not key.startswith("truth")),
+        default=None,
+    )
+
+    def others(one: Estimate) -> str:
+        info = one.trial.scenario.info
+        keys = [f"{short_key(k)} = {setting(v)}" for k, v in info.varied.items() if k != across]
+        return ", ".join(filter(None, (info.name, *keys))) if across else ""
+
+    def method(one: Estimate) -> str:
+        return one.trial.test.info.name
+
+    lines, panels = method, others
+    if len(grouped(estimates, method)) == 1 and 1 < len(grouped(estimates, others)) <= _MOST_LINES:
+        lines, panels = others, lambda one: ""
+    legend = pens(grouped(estimates, lines))
+    groups = grouped(estimates, panels)
+    drawn = [
+        Panel(
+            ": ".join(filter(None, (title, name))),
+            partial(_draw_grid, grouped(own, lines), legend, across, title),
+            _HEIGHT,
+        )
+        for name, own in list(groups.items())[:_MOST_PANELS]
+        for title in ("Power", "Type I error")
+    ]
+    caption = "With 95% Wilson limits. The dashed line is the test's nominal level."
+    if len(groups) > _MOST_PANELS:
+        caption += f" These are the first {_MOST_PANELS} of {len(groups):,} pairs of panels."
+    return Chart("Power curve", caption, drawn, legend if len(legend) > 1 else {}, 2, _WIDTH)
+
+
+def _draw_grid(
+    lines: dict[str, list[Estimate]],
+    legend: dict[str, Pen],
+    key: str | None,
+    title: str,
+    axes: Axes,
+) -> None:
+    places: set[float] = set()
+    for name, own in lines.items():
+        points = {}
+        for one in own:
+            info = one.trial.scenario.info
+            points[info.varied[key] if key else info.number] = (
+                one.power if title == "Power" else one.null
+            ).rate
+        _plot(axes, points, legend[name].points(linestyle="-" if key else ""))
+        places |= points.keys()
+    if title == "Power":
+        axes.set_ylim(-0.02, 1.02)
+    else:
+        mark_target(axes.axhline, [one.trial.test.alpha for own in lines.values() for one in own])
+        axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
+    label_axis(axes.yaxis, title, "percent")
+    _label_across(axes, short_key(key) if key else "Scenario", sorted(places))
+    if not key and len(places) <= 4:
+        infos = {
+            one.trial.scenario.info.number: one.trial.scenario.info
+            for own in lines.values()
+            for one in own
+        }
+        names = [shortened(wording.label(info), 44 // len(infos)) for info in infos.values()]
+        axes.set_xticks(list(infos), names, parse_math=False)
+        axes.set_xlim(min(infos) - 0.5, max(infos) + 0.5)
+
+
+def _searches(solutions: list[Solution]) -> Chart:
+    panels = [
+        Panel(f"Power{wording.where(one.estimate)}", partial(_draw_search, one), _HEIGHT)
+        for one in solutions[:_MOST_PANELS]
+    ]
+    caption = (
+        "Grey points are the search's, and the black diamond is the fresh run at the value "
+        "reported, all with 95% Wilson limits. The dashed line is the target, and any shaded band "
+        "the solution's 95% limits."
+    )
+    return Chart(
+        "Power curve", caption, panels, {}, min(len(panels), 2), _WIDTH if panels[1:] else 5.5
+    )
+
+
+def _draw_search(solution: Solution, axes: Axes) -> None:
+    value = solution.axis.value
+    points = {value(x): probe.rate for x, probe in solution.probes.items() if probe.possible}
+    _plot(axes, points, Pen(GREY, "o", "").points(markersize=3.5))
+    final = {value(solution.x): solution.estimate.power.rate}
+    _plot(axes, final, Pen(INK, "D", "").points(markersize=5.5))
+    lower, upper = solution.limits
+    if lower is not None and upper is not None:
+        axes.axvspan(lower, upper, color="#0072b2", alpha=0.15, linewidth=0)
+    mark_target(axes.axhline, [solution.target])
+    axes.set_ylim(max(axes.get_ylim()[0], -0.02), 1.02)
+    label_axis(axes.yaxis, "Power", "percent")
+    _label_across(axes, short_key(solution.axis.key), sorted(points), ticks=False)
+
+
+def _plot(axes: Axes, points: dict[float, Measure], style: dict[str, object]) -> None:
+    x = np.array(sorted(points))
+    value, _, _, lower, upper = np.array([points[place] for place in sorted(points)]).T
+    axes.plot(segments(x, x), segments(lower, upper), color=style["color"], linewidth=0.9)
+    axes.plot(x, value, **style)
+
+
+def _label_across(axes: Axes, name: str, places: Sequence[float], ticks: bool = True) -> None:
+    wide = places[0] > 0 and places[-1] > _WIDE * places[0]
+    label_axis(axes.xaxis, name, "log" if wide else "linear")
+    gaps = np.diff(np.log(places) if wide else places)
+    if ticks and len(places) <= _MOST_TICKS and gaps.min(initial=math.inf) > gaps.sum() / 12:
+        axes.set_xticks(places)

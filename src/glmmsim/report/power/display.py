@@ -1,0 +1,41 @@
+"""An answer about power in the terminal."""
+
+from io import StringIO
+
+from rich.console import Console
+
+from glmmsim.analysis.wording import counted
+from glmmsim.report.power import wording
+from glmmsim.report.power.findings import findings
+from glmmsim.report.power.protocol import protocol
+from glmmsim.report.power.tables import power_table
+from glmmsim.report.statements import SCOPE
+from glmmsim.report.terminal import print_findings, print_paragraph, print_table
+from glmmsim.workflows.power.answer import Answer
+
+
+def extent(answer: Answer) -> str:
+    """`Power for arm: 4 scenarios of 1,000 replicates, seed 1`."""
+    plan = answer.plan
+    scenarios = f"{len(plan.scenarios):,} scenarios of " if plan.scenarios[1:] else ""
+    replicates = counted(plan.replicates, "replicate")
+    return f"Power for {wording.tested(answer)}: {scenarios}{replicates}, seed {plan.seed}"
+
+
+def print_power(answer: Answer, console: Console) -> None:
+    print_paragraph(answer.plan.title, console, style="bold")
+    print_paragraph(extent(answer), console)
+    console.print()
+    print_findings(findings(answer), console)
+    print_table(power_table(answer), console)
+    if len(answer.estimates) == 1 and not answer.estimates[0].power.mostly_failed:
+        console.print()
+        print_paragraph("For a protocol", console, style="bold underline")
+        print_paragraph(protocol(answer, 0), console)
+    print_paragraph(SCOPE, console, style="dim")
+
+
+def power_text(answer: Answer) -> str:
+    text = StringIO()
+    print_power(answer, Console(file=text, width=100, color_system=None, force_jupyter=False))
+    return text.getvalue()

@@ -1,0 +1,79 @@
+"""An answer about power as one offline page."""
+
+from glmmsim.analysis.wording import listed
+from glmmsim.report.document import Block, Facts, Findings, Section, render
+from glmmsim.report.power import wording
+from glmmsim.report.power.curves import curves
+from glmmsim.report.power.display import extent
+from glmmsim.report.power.findings import findings
+from glmmsim.report.power.protocol import protocol
+from glmmsim.report.power.tables import power_table, search_table
+from glmmsim.report.statements import SCOPE
+from glmmsim.workflows.power.answer import Answer
+
+_MOST_PARAGRAPHS = 64
+
+
+def page_html(answer: Answer) -> str:
+    searches = [search_table(one) for one in answer.solutions[:_MOST_PARAGRAPHS]]
+    sections = [
+        _findings(answer),
+        Section(
+            "Power",
+            [power_table(answer), curves(answer), *(Section(t.title, [t]) for t in searches)],
+        ),
+        _protocols(answer),
+        _methods(answer),
+    ]
+    return render(answer.plan.title, extent(answer), sections)
+
+
+def notebook_html(answer: Answer) -> str:
+    sections = [_findings(answer), Section("Power", [power_table(answer)])]
+    return render(answer.plan.title, extent(answer), sections, whole_page=False)
+
+
+def _findings(answer: Answer) -> Section:
+    return Section(
+        "Findings", [Findings(findings(answer)), f"{SCOPE} 95% Wilson limits are in brackets."]
+    )
+
+
+def _protocols(answer: Answer) -> Section:
+    estimates = answer.estimates
+    if len(estimates) == 1:
+        return Section("For a protocol", [protocol(answer, 0)])
+    blocks: list[Block] = ["Open the design and method that you choose."]
+    for position, one in enumerate(estimates[:_MOST_PARAGRAPHS]):
+        title = f"Method {one.trial.test.info.name!r}{wording.where(one)}"
+        blocks.append(Section(title, [protocol(answer, position)]))
+    if estimates[_MOST_PARAGRAPHS:]:
+        blocks.append(
+            f"These are the first {_MOST_PARAGRAPHS}. In Python, protocol() gives any other."
+        )
+    return Section("For a protocol", blocks)
+
+
+def _methods(answer: Answer) -> Section:
+    first, *others = (one.trial.scenario.info.description for one in answer.estimates)
+    design = {k: text for k, text in first.items() if all(o.get(k) == text for o in others)}
+    if any(other != design for other in others):
+        design["By scenario"] = 'What differs between scenarios is given under "For a protocol".'
+    rule = answer.plan.rule
+    zeroed = listed((name for one in answer.estimates for name in one.trial.effect), 12)
+    rules = {
+        "Power": "The share of all replicates whose test rejects, in either direction. A fit that "
+        f"fails, within {rule.max_iterations:,} iterations, is counted as no rejection and is never "
+        "redrawn. A fit on a boundary has not failed.",
+        "Type I error": f"The same share with {zeroed or 'the effect'} at 0 and all else as it was. "
+        "It is called inflated when its lower 95% limit, among the fits that converged, is above "
+        "the test's level. The other tests of the same model are then run on the same data sets.",
+    }
+    if answer.solutions:
+        rules["Search"] = (
+            "Small runs bracket the target, and larger ones close in on it. A line through the "
+            "probits of the nearby powers gives the solution and its limits. The power and type I "
+            "error at the solution come from replicates that the search did not use."
+        )
+    rules["Software"] = ", ".join(f"{name} {version}" for name, version in answer.versions.items())
+    return Section("How it was run", [Facts("The data", design), Facts("The rules", rules)])

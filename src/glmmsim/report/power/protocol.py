@@ -1,0 +1,155 @@
+"""A paragraph for a protocol or a grant: design, assumptions, test, replicates and result."""
+
+from glmmsim import __version__
+from glmmsim.analysis.uncertainty import Measure
+from glmmsim.analysis.wording import level, listed, percent
+from glmmsim.model.families import Support
+from glmmsim.report.power import wording
+from glmmsim.study.effects import SHAPES
+from glmmsim.study.levels import Level, Levels, RandomCount
+from glmmsim.study.pilot_fit import PILOT
+from glmmsim.study.scenario import Scenario
+from glmmsim.study.variables import Variable
+from glmmsim.workflows.power.answer import Answer
+from glmmsim.workflows.power.estimates import Estimate
+from glmmsim.workflows.power.solving import Solution
+
+_MOST_ASSUMPTIONS = 30
+
+
+def protocol(answer: Answer, position: int) -> str:
+    """For one of the answer's estimates."""
+    one = answer.estimates[position]
+    solution = answer.solutions[position] if answer.solutions else None
+    scenario = one.trial.scenario
+    sentences = [
+        f"Power was estimated by simulation, with glmmsim {__version__}.",
+        _design(scenario),
+        _assumptions(scenario),
+        scenario.info.description.get(PILOT, ""),
+        scenario.info.description.get("Dropout", ""),
+        _analysis(one, wording.tested(answer)),
+        _search(solution) if solution else "",
+        _result(one, answer.plan.seed, fresh=solution is not None),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _design(scenario: Scenario) -> str:
+    design = scenario.generator.design
+    units = design.units
+    if isinstance(units, Levels):
+        about = "about " if units.varying else ""
+        rows = units.size if units.varying else scenario.rows
+        text = f"The design has {listed(map(_level, units.levels), 10)}"
+        text += f" ({about}{rows:,.0f} {_rows(scenario)} in all)."
+    else:
+        sizes = listed(f"{count:,} {wording.plural(name)}" for name, count in units.resize)
+        resized = f", resized by whole groups to {sizes}" if sizes else ""
+        text = f"The design is that of {units.source}{resized} ({units.size:,} {_rows(scenario)})."
+    return " ".join([text, *map(_variable, design.variables.values())])
+
+
+def _rows(scenario: Scenario) -> str:
+    return "rows" if scenario.generator.outcome.coding.formula.trials else "observations"
+
+
+def _level(one: Level) -> str:
+    count, name = one.count, wording.plural(one.name)
+    each = f" in each {' and '.join(one.within)}" if one.within else ""
+    if isinstance(count, RandomCount):
+        return f"on average {count.mean:g} {name}{each} (CV {count.cv:g}, at least {count.min})"
+    if len(set(count)) > 1:
+        return f"{min(count):,} to {max(count):,} {name}{each} (mean {one.mean_count:.3g})"
+    return f"{count[0]:,} {name if count[0] > 1 else one.name}{each}"
+
+
+def _variable(variable: Variable) -> str:
+    name, per = variable.name, " and ".join(variable.per)
+    arguments = {key: value.text for key, value in variable.arguments.items()}
+    if variable.kind == "expression":
+        return f"The variable {name} is {arguments['expression']}."
+    if variable.kind in ("cycle", "allocate"):
+        values = [str(value) for value in variable.listed]
+        shares = ":".join(str(values.count(value)) for value in dict.fromkeys(values))
+        strata = f", stratified by {listed(variable.strata)}" if variable.strata else ""
+        how = f"at random, {shares}{strata}" if variable.kind == "allocate" else "in turn"
+        return f"Each {per} is given a value of {name} ({listed(values, 12)}) {how}."
+    settings = listed((f"{key} {text}" for key, text in arguments.items()), 12)
+    if variable.kind == "sequence":
+        return f"The variable {name} advances with each {per} ({settings})."
+    kind = {"integer": "uniform integer", "lognormal": "lognormal, on the log scale"}.get(
+        variable.kind, variable.kind
+    )
+    return f"For each {per}, {name} is drawn at random ({kind}: {settings})."
+
+
+def _assumptions(scenario: Scenario) -> str:
+    outcome = scenario.generator.outcome
+    model, family = outcome.model, outcome.model.family
+    truth = scenario.info.content["truth"]
+    values = listed((wording.assumption(*entry) for entry in truth.items()), _MOST_ASSUMPTIONS)
+    effects = f" and {SHAPES[outcome.effects].description} random effects" if model.terms else ""
+    zeros = f", {percent(outcome.extra_zeros)} extra zeros" if outcome.extra_zeros else ""
+    text = (
+        f"Outcomes were drawn from the {family.name.replace('_', ' ')} model {model.formula}, with "
+        f"the {family.link} link{zeros}{effects}, assuming {values}."
+    )
+    if model.terms and family.support is not Support.REAL:
+        if any(key.startswith("icc(") for key in truth):
+            text += " An ICC is on the latent scale unless stated."
+        text += " Effects are cluster-specific unless called marginal."
+    return text
+
+
+def _analysis(one: Estimate, tested: str) -> str:
+    test = one.trial.test
+    info, generating = test.info, one.trial.scenario.generator.outcome.model
+    model = "The same model"
+    if test.coding.model != generating:
+        model = f"The {info.family.replace('_', ' ')} model {info.formula} ({info.link} link)"
+    sides = "joint" if test.coefficients[1:] else "two-sided"
+    return (
+        f"{model} was fitted to each data set by {wording.fitting(one)}, and {tested} was tested at "
+        f"the {level(test.alpha)} level by a {sides} {wording.test_name(one)}."
+    )
+
+
+def _search(solution: Solution) -> str:
+    spent = sum(probe.attempts for probe in solution.probes.values() if probe.possible)
+    lead, target = f"A search over {spent:,} simulated data sets found that", level(solution.target)
+    at = wording.amount(solution, solution.x)
+    if not solution.crossing:
+        return f"{lead} {target} power is not reached, even with {at}."
+    lower, upper = solution.limits
+    limits = "" if lower == upper else f" (95% Monte Carlo limits {wording.limits(solution)})"
+    return f"{lead} {target} power needs {at}{limits}."
+
+
+def _result(one: Estimate, seed: int, fresh: bool) -> str:
+    tally, null = one.power, one.null
+    runs = f"{tally.attempts:,} {'further ' * fresh}simulated data sets (seed {seed})"
+    if tally.mostly_failed:
+        return (
+            f"In {runs}, {tally.failed:,} fits failed, so this analysis does not suit the design."
+        )
+    failed = (
+        f"counting the {tally.failed:,} failed fits as not significant"
+        if tally.failed > 1
+        else (
+            "counting the one failed fit as not significant"
+            if tally.failed
+            else "and no fit failed"
+        )
+    )
+    text = f"In {runs}, power was {_rate(tally.rate)}, {failed}. "
+    text += f"In as many with no effect, the type I error was {_rate(null.rate)}"
+    if null.failed:
+        text += f", or {percent(null.rate_converged.value)} without the {null.failed:,} that failed"
+    return text + (", which is above the nominal level." if one.inflated else ".")
+
+
+def _rate(rate: Measure) -> str:
+    return (
+        f"{percent(rate.value)} (95% Wilson limits {percent(rate.lower)} to {percent(rate.upper)})"
+    )

@@ -1,0 +1,126 @@
+"""An answer about power as rows of plain data, and as tables for a reader."""
+
+import math
+from typing import Any
+
+from glmmsim.analysis.uncertainty import Measure
+from glmmsim.analysis.wording import MISSING, percent
+from glmmsim.report.layout import Column, Flagged, Table, flag_if, tabulate
+from glmmsim.report.power import wording
+from glmmsim.workflows.power.answer import Answer
+from glmmsim.workflows.power.estimates import Estimate
+from glmmsim.workflows.power.search import Probe
+from glmmsim.workflows.power.solving import Solution
+
+
+def rows_of(answer: Answer) -> list[dict[str, Any]]:
+    """One for each scenario and method."""
+    rows = list(map(_row, answer.estimates))
+    for row, solution in zip(rows, answer.solutions, strict=False):
+        lower, upper = solution.limits
+        row |= {
+            solution.axis.key: solution.axis.value(solution.x),
+            "solution": math.nan if solution.value is None else solution.value,
+            "solution_lower": math.nan if lower is None else lower,
+            "solution_upper": math.nan if upper is None else upper,
+            "search": str(solution.ending),
+        }
+    return rows
+
+
+def _row(one: Estimate) -> dict[str, Any]:
+    info, test, power, null = one.trial.scenario.info, one.trial.test, one.power.rate, one.null.rate
+    return {
+        "scenario": info.number,
+        **({"name": info.name} if info.name else {}),
+        **info.varied,
+        "method": test.info.name,
+        "power": power.value,
+        "lower": power.lower,
+        "upper": power.upper,
+        "n": power.n,
+        "power_converged": one.power.rate_converged.value,
+        "failed": one.power.failed,
+        "type_1_error": null.value,
+        "type_1_lower": null.lower,
+        "type_1_upper": null.upper,
+        "type_1_converged": one.null.rate_converged.value,
+        "type_1_failed": one.null.failed,
+        "inflated": one.inflated,
+        "remedy": one.remedy and one.remedy.trial.test.info.inference.kind,
+        "inference": test.info.inference.kind,
+        "df": one.power.df[1],
+        "alpha": test.alpha,
+        "mcse": power.mcse,
+        "boundary": one.power.boundary,
+    }
+
+
+def _percent(rate: Measure) -> str:
+    if math.isnan(rate.value):
+        return MISSING
+    return f"{percent(rate.value, '')} ({percent(rate.lower, '')} to {percent(rate.upper, '')})"
+
+
+def _test(one: Estimate) -> str:
+    df = wording.degrees(one).replace("about ", "~")
+    return one.trial.test.info.inference.kind + (f", {df} df" if df else "")
+
+
+def _verdict(one: Estimate) -> str:
+    if one.power.mostly_failed:
+        return Flagged("most fits fail")
+    return Flagged("inflated") if one.inflated else ""
+
+
+def power_table(answer: Answer) -> Table:
+    estimates = answer.estimates
+    solutions = {id(solution.estimate): solution for solution in answer.solutions}
+    several = len({one.trial.test.info.name for one in estimates}) > 1
+    failures = any(one.power.failed for one in estimates)
+
+    def scenario(one: Estimate) -> str:
+        return wording.label(one.trial.scenario.info)
+
+    def name(one: Estimate) -> str:
+        return one.trial.test.info.name if several else scenario(one) or one.trial.test.info.name
+
+    columns: list[Column[Estimate]] = [
+        Column(
+            "Scenario" if scenario(estimates[0]) and not several else "Method", name, is_text=True
+        ),
+        Column("Needs", lambda one: _needs(solutions.get(id(one)))),
+        Column("Test", _test, is_text=True),
+        Column("Power %", lambda one: _percent(one.power.rate)),
+        Column("Failed", lambda one: f"{one.power.failed:,}"),
+        Column("If converged", lambda one: percent(one.power.rate_converged.value, "") * failures),
+        Column("Type I error %", lambda one: flag_if(one.inflated, _percent(one.null.rate))),
+        Column("Warning", _verdict, is_text=True),
+    ]
+    note = (
+        "95% Wilson limits are in brackets. A failed fit counts as no rejection. The type I error "
+        "is that of the same design with the effect at 0."
+    )
+    if solutions:
+        note += f' "Needs" is the value of {answer.solutions[0].axis.key}, with its 95% limits.'
+    return tabulate("Power", estimates, columns, lambda one: scenario(one) * several, note)
+
+
+def _needs(solution: Solution | None) -> str:
+    if solution is None:
+        return ""
+    if solution.value is None:
+        return Flagged("not reached")
+    lower, upper = solution.limits
+    return f"{solution.value:,.10g}" + (f" ({wording.limits(solution)})" if lower != upper else "")
+
+
+def search_table(solution: Solution) -> Table:
+    columns: list[Column[tuple[float, Probe]]] = [
+        Column(solution.axis.key, lambda pair: f"{solution.axis.value(pair[0]):,.10g}"),
+        Column("Replicates", lambda pair: f"{pair[1].attempts:,}"),
+        Column("Power %", lambda pair: _percent(pair[1].rate)),
+        Column("Failed", lambda pair: f"{pair[1].failed:,}"),
+    ]
+    tried = [pair for pair in sorted(solution.probes.items()) if pair[1].possible]
+    return tabulate(f"The values tried{wording.where(solution.estimate)}", tried, columns)

@@ -1,0 +1,145 @@
+"""Names and phrases that the findings, tables and protocol share."""
+
+import math
+import re
+
+from glmmsim.analysis.evidence import setting, short_key
+from glmmsim.analysis.wording import figure, listed, stated
+from glmmsim.fitting.methods import Integration
+from glmmsim.model.families import Support
+from glmmsim.records import ScenarioInfo
+from glmmsim.study.truth import parameter_of
+from glmmsim.workflows.power.answer import Answer
+from glmmsim.workflows.power.axes import Effect
+from glmmsim.workflows.power.estimates import Estimate
+from glmmsim.workflows.power.solving import Solution
+
+_IRREGULAR = {
+    "child": "children",
+    "person": "people",
+    "woman": "women",
+    "man": "men",
+    "mouse": "mice",
+}
+_FITTING = {
+    Integration.LAPLACE: "the Laplace approximation",
+    Integration.GH: "Gauss-Hermite quadrature",
+    Integration.AGQ: "adaptive quadrature",
+    Integration.BENCHMARK: "adaptive quadrature, refined until the estimates settled",
+    Integration.REML: "restricted maximum likelihood",
+}
+
+
+def tested(answer: Answer) -> str:
+    return listed(answer.question.tested)
+
+
+def label(info: ScenarioInfo) -> str:
+    keys = [f"{short_key(key)} = {setting(value)}" for key, value in info.varied.items()]
+    return ", ".join(filter(None, (info.name, *keys)))
+
+
+def where(one: Estimate) -> str:
+    """` with cluster.count = 20`, or nothing in a study of one scenario."""
+    info = one.trial.scenario.info
+    return f" {'in' if info.name else 'with'} {text}" if (text := label(info)) else ""
+
+
+def plural(level: str) -> str:
+    """Of a level's name, if it looks like a noun."""
+    if not re.fullmatch(r"[A-Za-z][a-z]{2,}", level):
+        return f"units of {level}"
+    if level.endswith(("ss", "x", "ch", "sh")):
+        return f"{level}es"
+    regular = re.sub(r"(?<=[^aeiou])y$", "ie", level).removesuffix("s") + "s"
+    return _IRREGULAR.get(level.lower(), regular)
+
+
+def assumption(key: str, value: float) -> str:
+    """One entry of `[truth]` in words."""
+    unit, _, inside = key.removesuffix(")").partition("(")
+    if parameter_of(key) == key:
+        return f"{key} = {stated(value)}"
+    if unit.startswith("icc"):
+        scale = " on the outcome's scale" if unit == "icc_observed" else ""
+        return f"an ICC of {stated(value)} for {inside}{scale}"
+    noun = unit.replace("_", " ")
+    article = "an" if noun.startswith("o") else "a"
+    return f"{article} {noun} of {stated(value)}" + (f" for {inside}" if inside else "")
+
+
+def amount(solution: Solution, x: float) -> str:
+    """`46 clusters`, `30 people in each cluster` or `an odds ratio of 0.55 for arm`."""
+    axis = solution.axis
+    value, (table, _, rest) = axis.value(x), axis.key.partition(".")
+    if isinstance(axis, Effect):
+        return assumption(rest, value)
+    if table == "variables":
+        return f"{rest} = {value:,}"
+    if table == "data":
+        return f"{value:,} {plural(rest.removeprefix('resize.'))}"
+    name = rest.removesuffix(".mean").removesuffix(".count")
+    levels = solution.estimate.trial.scenario.info.content["levels"]
+    parents = set(levels[name]["within"])
+    nearest = sorted(parents - {above for parent in parents for above in levels[parent]["within"]})
+    each = f" in each {' and '.join(nearest)}" if nearest else ""
+    return f"{'on average ' * rest.endswith('.mean')}{value:,} {plural(name)}{each}"
+
+
+def limits(solution: Solution) -> str:
+    """`44 to 48`."""
+    lower, upper = (None if end is None else f"{end:,.10g}" for end in solution.limits)
+    if lower is None:
+        return ""
+    return (
+        f"{lower} or beyond"
+        if upper is None
+        else lower
+        if lower == upper
+        else f"{lower} to {upper}"
+    )
+
+
+def degrees(one: Estimate) -> str:
+    """`18`, or `about 17.3` where they differ between replicates. Empty if infinite or unknown."""
+    least, median, most = one.power.df
+    if not math.isfinite(median):
+        return ""
+    text = f"{median:,.0f}" if abs(median - round(median)) < 0.05 else figure(median)
+    return text if most - least < 0.05 else f"about {text}"
+
+
+def test_name(one: Estimate) -> str:
+    """`likelihood-ratio test referred to F with 1 and 18 degrees of freedom (between-within)`."""
+    test = one.trial.test
+    inference, count = test.info.inference, len(test.coefficients)
+    gaussian = test.coding.model.family.support is Support.REAL
+    rule = "as stated" if inference.df else "Satterthwaite" if gaussian else "between-within"
+    df = degrees(one)
+    both = f"{count} and {df} degrees of freedom ({rule})" if df else f"{rule} degrees of freedom"
+    chi_squared = f"chi-squared with {count} degree{'s' * (count > 1)} of freedom"
+    match inference.kind, count:
+        case "wald", 1:
+            return "Wald z test"
+        case "wald", _:
+            return f"Wald test referred to {chi_squared}"
+        case "t", 1:
+            return f"t test with {both.removeprefix('1 and ')}"
+        case "t", _:
+            return f"Wald F test with {both}"
+        case "lrt", _:
+            return f"likelihood-ratio test referred to F with {both}"
+    return f"likelihood-ratio test referred to {chi_squared}"
+
+
+def fitting(one: Estimate) -> str:
+    """How its model was fitted, as in `adaptive quadrature with 7 nodes`."""
+    test = one.trial.test
+    name, _, nodes = test.info.method.partition(":")
+    model = test.coding.model
+    if name in ("lme4", "python"):
+        return f"lme4 with nAGQ = {nodes}" if nodes else "a Python function"
+    if name != "reml" and (model.family.support is Support.REAL or not model.terms):
+        return "maximum likelihood"
+    used = " or ".join(_FITTING[kind] for kind in sorted(one.power.integrations))
+    return f"{used} with {nodes} nodes" if nodes else used

@@ -1,0 +1,1 @@
+"""Power, type I error and sample size, by simulating and refitting."""

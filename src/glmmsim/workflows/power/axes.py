@@ -1,0 +1,239 @@
+"""The key that is solved for, as an axis along which power should rise from x = 0."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.formula.syntax import Form, Node
+from glmmsim.model.groups import cluster_ranks
+from glmmsim.study.grid import flattened
+from glmmsim.study.keys import is_number
+from glmmsim.study.levels import Level, Levels, RandomCount
+from glmmsim.study.pilot import Pilot
+from glmmsim.study.sheet import values_of
+from glmmsim.study.truth import parameter_of
+from glmmsim.study.variables import Variable
+from glmmsim.workflows.power.hypothesis import Trial
+
+MOST_ROWS_SEARCHED = 200_000
+_MOST_TRIALS_SEARCHED = 1_000_000
+_EFFECT_RANGE = 10_000
+_LONGEST_PILOT_BLOCK = 12
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Size:
+    """A count, in multiples of `step`."""
+
+    key: str
+    start: float
+    least: float
+    most: float
+    step: int = 1
+    in_list: bool = False
+    """Whether the study writes it as a list of one."""
+
+    exponent = 0.5
+    """The probit of power is nearly linear in this power of x."""
+
+    def up(self, x: float) -> float:
+        return self.step * math.ceil(x / self.step - _ROUNDING)
+
+    def down(self, x: float) -> float:
+        return self.step * math.floor(x / self.step + _ROUNDING)
+
+    def after(self, x: float) -> float:
+        return x + self.step
+
+    def value(self, x: float) -> float:
+        return int(x)
+
+    def setting(self, x: float) -> Any:
+        return [int(x)] if self.in_list else int(x)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """x is a coefficient's distance from 0. Its values are round, and at most 1% apart in x."""
+
+    key: str
+    start: float
+    least: float
+    most: float
+    sign: float
+    is_ratio: bool
+
+    exponent = 1.0
+
+    def up(self, x: float) -> float:
+        return self._rounded(x * (1 - _ROUNDING), outwards=True)
+
+    def down(self, x: float) -> float:
+        return self._rounded(x * (1 + _ROUNDING), outwards=False)
+
+    def after(self, x: float) -> float:
+        return self.up(x * (1 + 3 * _ROUNDING))
+
+    def value(self, x: float) -> float:
+        return float(f"{math.exp(self.sign * x) if self.is_ratio else self.sign * x:.10g}")
+
+    setting = value
+
+    def _rounded(self, x: float, outwards: bool) -> float:
+        size = math.exp(self.sign * x) if self.is_ratio else x
+        unit = 10.0 ** math.floor(math.log10((size * min(x, 1) if self.is_ratio else x) / 100))
+        rises = outwards == (self.sign > 0 or not self.is_ratio)
+        size = float(f"{unit * (math.ceil if rises else math.floor)(size / unit):.10g}")
+        return abs(math.log(size)) if self.is_ratio else size
+
+
+Axis = Size | Effect
+
+
+def axis_of(key: str, trial: Trial, keys: dict[str, Any], maximum: float | None) -> Axis:
+    """`keys` are the scenario's own. `maximum` is the furthest value to try."""
+    if key.startswith("truth."):
+        return _effect(key, trial, maximum)
+    sizes = dict(_sizes(trial, keys))
+    if key not in sizes:
+        effects = [f"truth.{name}" for name in trial.effect]
+        raise GlmmsimError(
+            f"Cannot solve for {key!r}, which is not one number of clusters, cluster size or "
+            f"effect of this study. {suggestion(key, [*sizes, *effects])}"
+        )
+    if not trial.has_effect:
+        raise GlmmsimError(
+            f"The true value of {' and '.join(map(repr, trial.test.coefficients))} is 0, so no "
+            "sample size gives power. State the effect to detect in [truth]."
+        )
+    key, start, least, step, in_list = sizes[key]
+    rows = trial.scenario.rows
+    most = max(MOST_ROWS_SEARCHED / rows, 4) * start
+    if key.startswith("variables."):
+        most = max(_MOST_TRIALS_SEARCHED, 4 * start)
+    least = step * math.ceil(least / step)
+    if maximum is not None and maximum < least:
+        raise GlmmsimError(f"The maximum, {maximum:g}, is below the least value, {least}.")
+    return Size(key, start, least, step * ((maximum or most) // step), step, in_list)
+
+
+def _effect(key: str, trial: Trial, maximum: float | None) -> Effect:
+    written = key.removeprefix("truth.")
+    name = parameter_of(written)
+    if name not in trial.effect or (name != written and "ratio(" not in written):
+        choices = [f"truth.{name}" for name in trial.effect]
+        raise GlmmsimError(
+            f"Cannot solve for {key!r}: of the true values, only the tested effect can be solved "
+            f"for. {suggestion(key, choices)}"
+        )
+    is_ratio, truth = name != written, trial.effect[name]
+    start, sign = abs(truth) or 0.5, -1.0 if truth < 0 else 1.0
+    # exp() of a larger coefficient would overflow.
+    most = min(start * _EFFECT_RANGE, 500.0 if is_ratio else math.inf)
+    if maximum is not None:
+        most = sign * (math.log(maximum) if is_ratio and maximum > 0 else maximum)
+        if most <= start / _EFFECT_RANGE or (is_ratio and maximum <= 0):
+            raise GlmmsimError(
+                f"The maximum, {maximum:g}, does not lie on the effect's side of none."
+            )
+    return Effect(key, start, start / _EFFECT_RANGE, most, sign, is_ratio)
+
+
+def _sizes(
+    trial: Trial, keys: dict[str, Any]
+) -> Iterator[tuple[str, tuple[str, float, int, int, bool]]]:
+    """For each key a user may write: the key to set, its value, least value, step and form."""
+    units = trial.scenario.generator.design.units
+    inputs, variables = _sources(trial)
+    if isinstance(units, Pilot):
+        groups = {*trial.test.coding.formula.group_variables, *(name for name, _ in units.resize)}
+        for name in sorted(groups & units.columns.keys()):
+            key, codes = f"data.resize.{name}", cluster_ranks([units.columns[name]])
+            blocks = [_block(v) for v in variables if v.per == (name,)]
+            step = math.lcm(_pilot_block(units, codes, inputs - {name}), *blocks)
+            yield key, (key, int(codes.max()) + 1, 2, step, False)
+    else:
+        for level in units.levels:
+            key, count = f"levels.{level.name}.count", level.count
+            if isinstance(count, RandomCount):
+                entry = (f"{key}.mean", count.mean, count.min, 1, False)
+                yield from ((key, entry), (entry[0], entry))
+            elif len(count) == 1:
+                least = 1 if level.within else 2
+                yield key, (key, count[0], least, _level_block(level, units, variables), False)
+    for key, value in flattened(keys.get("variables", {}), "variables."):
+        in_list = isinstance(value, list) and len(value) == 1
+        number = value[0] if in_list else value
+        if isinstance(number, str) and number.strip().isdecimal():
+            number = int(number)
+        if is_number(number) and number >= 1 and key.split(".")[1] in _trial_counts(trial):
+            yield key, (key, number, 1, 1, in_list)
+
+
+def _trial_counts(trial: Trial) -> set[str]:
+    """The variables that give a row its number of trials or its exposure."""
+    formula = trial.scenario.generator.outcome.coding.formula
+    return {name for part in (formula.trials, *formula.offsets) if part for name in part.names}
+
+
+def _sources(trial: Trial) -> tuple[set[str], list[Variable]]:
+    """Every name that the tested columns are made from, and the study's variables among them."""
+    known = trial.scenario.generator.design.variables
+    test = trial.test
+    names = {n for r in test.coding.fixed if r.name in test.coefficients for n in r.variables}
+    while more := {part for name in names & known.keys() for part in known[name].inputs} - names:
+        names |= more
+    return names, [known[name] for name in sorted(names & known.keys())]
+
+
+def _block(variable: Variable) -> int:
+    """The fewest units that give its values their shares exactly."""
+    if variable.kind == "allocate":
+        counts = Counter(values_of(variable.values).tolist()).values()
+        return sum(counts) // math.gcd(*counts)
+    return len(variable.values) if variable.kind == "cycle" else 1
+
+
+def _level_block(level: Level, units: Levels, variables: list[Variable]) -> int:
+    """The fewest units of a level that keep the tested columns balanced."""
+    own = {
+        variable.name: variable
+        for variable in variables
+        if variable.scope
+        and [one for one in units.levels if one.name in variable.scope][-1] is level
+    }
+    blocks = [
+        _block(variable) * math.lcm(*(_block(own[name]) for name in variable.strata if name in own))
+        for variable in own.values()
+    ]
+    for variable in variables:
+        for argument in variable.arguments.values():
+            blocks += _moduli(argument.tree) if level.name in argument.names else ()
+    return math.lcm(*blocks)
+
+
+def _moduli(node: Node) -> Iterator[int]:
+    """The 2 of a counterbalancing such as `(subject + item) % 2`."""
+    if node.form is Form.BINARY and node.word == "%%" and node.arguments[1].form is Form.NUMBER:
+        yield max(round(float(node.arguments[1].word)), 1)
+    for argument in node.arguments:
+        yield from _moduli(argument)
+
+
+def _pilot_block(pilot: Pilot, groups: np.ndarray, names: set[str]) -> int:
+    """The fewest groups that repeat the pilot's arms exactly, or 1 if that takes too many."""
+    count, traits = int(groups.max()) + 1, []
+    for name in sorted(names & pilot.columns.keys()):
+        if cluster_ranks([groups, pilot.columns[name]]).max() + 1 == count:
+            traits.append(pilot.columns[name])
+    if not traits:
+        return 1
+    arms = np.bincount(cluster_ranks(traits)[np.unique(groups, return_index=True)[1]])
+    block = count // math.gcd(*arms.tolist())
+    return block if block <= min(_LONGEST_PILOT_BLOCK, count / 2) else 1

@@ -1,0 +1,223 @@
+"""From what a user wants tested to a trial: a scenario, one test of it, and its null."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+
+import numpy as np
+
+from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.fitting.degrees import between_within
+from glmmsim.fitting.designs import Designs
+from glmmsim.fitting.engine import Fitter, check_method
+from glmmsim.fitting.fits import Fits
+from glmmsim.fitting.layout import lay_out
+from glmmsim.fitting.methods import Inference, Integration, Method
+from glmmsim.model.coding import Coding
+from glmmsim.model.families import Support
+from glmmsim.model.parameters import Kind
+from glmmsim.running.outside.fitters import check_outside_methods
+from glmmsim.study.analysis import Analysis
+from glmmsim.study.keys import digest
+from glmmsim.study.scenario import Scenario
+from glmmsim.study.truth import parameter_of
+
+_REML, _MAXIMUM_LIKELIHOOD = Method(Integration.REML), Method(Integration.LAPLACE)
+
+
+@dataclass(frozen=True)
+class Question:
+    tested: tuple[str, ...]
+    """Coefficients or terms, all tested together."""
+    null: tuple[str, ...] = ()
+    """Those of the generator that make up the effect, where their names do not show it."""
+    method: str | None = None
+    inference: str | None = None
+    alpha: float | None = None
+    """These three replace the study's choice."""
+
+
+@dataclass(frozen=True)
+class Test(Analysis):
+    """An analysis that reports one column: the test that some coefficients are all 0."""
+
+    coefficients: tuple[str, ...] = ()
+
+    @property
+    def alpha(self) -> float:
+        return round(1 - self.info.inference.confidence, 12)
+
+    def fit(self, fitter: Fitter) -> Fits:
+        """Its estimate is the first coefficient's, and its SE their root mean square."""
+        assert isinstance(self.method, Method)
+        fitted = fitter.fit(self.method)
+        p_value, df = fitted.test(self.coefficients, self.info.inference)
+        fits = fitted.fits
+        columns = [self.coding.model.parameters.index(name) for name in self.coefficients]
+        se = np.sqrt(np.mean(fits.se[:, columns] ** 2, axis=1, keepdims=True))
+        none = np.full(se.shape, np.nan)
+        return replace(
+            fits, estimate=fits.estimate[:, columns[:1]], se=se, df=df[:, None], lower=none,
+            upper=none, p_value=p_value[:, None],
+        )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Trial:
+    scenario: Scenario
+    test: Test
+    effect: dict[str, float]
+    """The generator's coefficients that the null sets to 0, with their true values."""
+
+    @property
+    def has_effect(self) -> bool:
+        return any(self.effect.values())
+
+    def under_null(self) -> "Trial":
+        """Its data are those of the study with a 0 written for each part of the effect."""
+        scenario, zeros = self.scenario, dict.fromkeys(self.effect, 0.0)
+        generator, content = scenario.generator, scenario.info.content
+        outcome = replace(generator.outcome, truth=generator.outcome.truth | zeros)
+        stated = {k: v for k, v in content["truth"].items() if parameter_of(k) not in zeros}
+        key = digest(content | {"truth": stated | zeros})
+        null = replace(scenario, key=key, generator=replace(generator, outcome=outcome))
+        return Trial(null, self.test, zeros)
+
+    def apart(self, stream: object) -> "Trial":
+        """On other replicates than the study's own. Variables that are fixed stay as they are."""
+        key = digest([self.scenario.key, stream])
+        return replace(self, scenario=replace(self.scenario, key=key))
+
+    def alternatives(self) -> list["Trial"]:
+        """The same model under each other test that allows for few clusters, the safest first."""
+        test, choices = self.test, [(self.test.method, "t")]
+        if isinstance(test.method, Method) and _is_gaussian(test):
+            choices = [(_REML, "t"), (_MAXIMUM_LIKELIHOOD, "lrt")]
+        elif isinstance(test.method, Method):
+            choices.insert(0, (test.method, "lrt"))
+        others = [
+            _test(replace(test, method=method), test.coefficients, Inference(kind, 1 - test.alpha))
+            for method, kind in choices
+        ]
+        return [replace(self, test=other) for other in others if other.key != test.key]
+
+
+def trials_of(scenario: Scenario, question: Question) -> list[Trial]:
+    """One for each of its methods that is asked about. All that cannot work is refused here."""
+    analyses = {analysis.info.name: analysis for analysis in scenario.analyses}
+    if question.method is not None:
+        if question.method not in analyses:
+            hint = suggestion(str(question.method), analyses)
+            raise GlmmsimError(f"The study has no method {question.method!r}. {hint}")
+        analyses = {question.method: analyses[question.method]}
+    trials = []
+    for name, analysis in analyses.items():
+        whose = f"The model of method {name!r}" if scenario.analyses[1:] else "The model"
+        coefficients = _coefficients(analysis.coding, question.tested, whose)
+        test = _test(analysis, coefficients, _inference(analysis, question))
+        _check(test, scenario)
+        trials.append(Trial(scenario, test, _effect(scenario, test, question.null)))
+    return trials
+
+
+def _coefficients(coding: Coding, names: Sequence[str], whose: str) -> tuple[str, ...]:
+    """A term may have its variables in any order, and `time` stands for `factor(time)`."""
+    terms, model = coding.coefficients_by_term, coding.model
+    by_parts = {_parts(term): members for term, members in terms.items()}
+    found: set[str] = set()
+    for name in names:
+        if name in model.fixed:
+            found.add(name)
+        elif members := terms.get(name) or by_parts.get(_parts(name)):
+            found.update(members)
+        elif name in model.kinds:
+            raise GlmmsimError(
+                f"Power is for fixed effects, and {name!r} is not one. Choose from "
+                f"{', '.join(map(repr, terms or model.fixed))}."
+            )
+        else:
+            hint = suggestion(name, [*terms, *model.fixed])
+            raise GlmmsimError(f"{whose} has no coefficient or term {name!r}. {hint}")
+    return tuple(name for name in model.fixed if name in found)
+
+
+def _parts(term: str) -> frozenset[str]:
+    return frozenset(re.sub(r"^factor\((.*)\)$", r"\1", part.strip()) for part in term.split(":"))
+
+
+def _is_gaussian(analysis: Analysis) -> bool:
+    return analysis.coding.model.family.support is Support.REAL
+
+
+def _inference(analysis: Analysis, question: Question) -> Inference:
+    """By default `t` for REML and outside fitters, which have no likelihood ratio, else `lrt`."""
+    stated, method = analysis.info.inference, analysis.method
+    restricted = method == _REML or (method == Method(Integration.AUTO) and _is_gaussian(analysis))
+    default = "t" if restricted or not isinstance(method, Method) else "lrt"
+    kind = question.inference or (stated.kind if analysis.names_inference else default)
+    confidence = stated.confidence if question.alpha is None else 1 - question.alpha
+    return Inference(kind, confidence, stated.df)
+
+
+def _test(analysis: Analysis, coefficients: tuple[str, ...], inference: Inference) -> Test:
+    method, info = analysis.method, analysis.info
+    if method == Method(Integration.AUTO) and _is_gaussian(analysis):
+        method = _REML if inference.kind in ("wald", "t") else _MAXIMUM_LIKELIHOOD
+    # What counts as a failed fit stays as the study has it.
+    assess = analysis.assess and tuple(sorted({*analysis.assess, *coefficients}))
+    info = replace(
+        info,
+        method=info.method if callable(method) else str(method),
+        inference=inference,
+        parameters=coefficients[:1],
+        kinds=(Kind.FIXED,),
+        truth=(0.0,),
+    )
+    fitting = id(method) if callable(method) else str(method)
+    key = digest([info.model_key, fitting, astuple(inference), assess, coefficients])
+    return Test(info, analysis.coding, method, assess, {}, key, coefficients=coefficients)
+
+
+def _check(test: Test, scenario: Scenario) -> None:
+    model, inference, name = test.coding.model, test.info.inference, test.info.name
+    batch = scenario.generate(1, 1).batch(test.coding)
+    if isinstance(test.method, Method):
+        check_method(model, test.method, inference, batch)
+    elif test.coefficients[1:]:
+        raise GlmmsimError(
+            f"Method {name!r} is an outside fitter, which gives no joint test. Test one "
+            f"coefficient, such as {test.coefficients[0]!r}."
+        )
+    check_outside_methods([test])
+    if inference.kind in ("t", "lrt") and not inference.df and not scenario.generator.dropout:
+        layout = lay_out(model)
+        every = np.ones((1, layout.coefficients), dtype=bool)
+        df = between_within(layout, Designs(batch), np.zeros(1, dtype=np.int64), every)[0]
+        for coefficient in test.coefficients:
+            if np.isnan(df[layout.order[model.parameters.index(coefficient)]]):
+                raise GlmmsimError(
+                    f"Method {name!r} has no degrees of freedom to test {coefficient!r}: there are "
+                    "no more clusters than coefficients at that level."
+                )
+
+
+def _effect(scenario: Scenario, test: Test, null: Sequence[str]) -> dict[str, float]:
+    """The tested coefficients, and those of the same variables that the test's model leaves out.
+
+    A generator with `arm * time` has no effect of `arm` only once `arm:time` is 0 too.
+    """
+    outcome = scenario.generator.outcome
+    if null:
+        return {n: outcome.truth[n] for n in _coefficients(outcome.coding, null, "The generator")}
+    tested = [r for r in test.coding.fixed if r.name in test.coefficients]
+    omitted = [r for r in outcome.coding.fixed if r.name not in test.coding.model.fixed]
+    names = [r.name for r in tested if r.name in outcome.truth]
+    names += [
+        r.name for r in omitted if any(t.pieces and t.variables <= r.variables for t in tested)
+    ]
+    if not names and (doubtful := [r.name for r in omitted if r.pieces and outcome.truth[r.name]]):
+        raise GlmmsimError(
+            f"The generator has no {test.coefficients[0]!r}, so it is not clear what to set to 0 "
+            f"for the type I error. Name that with `null`, as in --null {doubtful[0]!r}."
+        )
+    return {name: outcome.truth[name] for name in names}

@@ -1,0 +1,242 @@
+"""Find where a noisy power curve first reaches a target.
+
+Small probes bracket the crossing. Rounds of doubling size then close in on it, and a straight line
+through the probits of the probes near it gives the crossing and its limits.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from glmmsim.analysis.uncertainty import Z_95, Measure, rate_of, wilson_limits
+from glmmsim.workflows.power.axes import Axis, Effect
+
+_NORMAL = NormalDist()
+# A probe is surely on one side of the target beyond this many standard errors.
+_SURE = 3.0
+# All in probits of power: where bracketing aims, which probes the line follows, and how far on
+# either side of the crossing each round goes.
+_AIM, _NEAR, _OFFSETS = 0.8, 0.6, (0.35, 0.25, 0.15, 0.08)
+_PRECISE = 1.03
+# An SE falls as the power −0.5 of a size that helps. It has levelled off above the power −0.08.
+_LEVELLED, _BEYOND = 0.08, 8
+
+
+@dataclass(frozen=True)
+class Probe:
+    attempts: int
+    rejections: int = 0
+    failed: int = 0
+    se: float = math.nan
+    possible: bool = True
+    """False for a design too small to have a test."""
+
+    @property
+    def rate(self) -> Measure:
+        return rate_of(self.rejections, self.attempts)
+
+    @property
+    def probit(self) -> float:
+        return _NORMAL.inv_cdf((self.rejections + 0.5) / (self.attempts + 1))
+
+    @property
+    def mostly_failed(self) -> bool:
+        return 2 * self.failed > self.attempts
+
+    def side(self, target: float) -> int:
+        """−1 or 1 if its power is surely below or above the target, and otherwise 0."""
+        lower, upper = wilson_limits(self.rejections, self.attempts, _SURE)
+        return (lower > target) - (upper < target or not self.possible)
+
+
+class Ending(StrEnum):
+    REACHED = "reached"
+    CEILING = "ceiling"
+    """Power stops rising below the target."""
+    MAXIMUM = "maximum"
+    """Power is below the target at the furthest value that the search may try."""
+
+
+class Crossing(NamedTuple):
+    """The first x to reach the target, with 95% limits. Nothing may bound it from above."""
+
+    x: float
+    lower: float
+    upper: float | None
+
+
+class Search:
+    def __init__(
+        self,
+        axis: Axis,
+        target: float,
+        alpha: float,
+        simulate: Callable[[Sequence[float], int], Sequence[Probe]],
+    ) -> None:
+        """`simulate` must use new replicates at each call."""
+        self.axis, self.target, self._simulate = axis, target, simulate
+        self.probes: dict[float, Probe] = {}
+        self.shortfall = Ending.MAXIMUM
+        self.top = axis.down(axis.most)
+        """Where power is highest, if it never reaches the target."""
+        self._least = axis.up(axis.least)
+        self._goal, self._critical = _NORMAL.inv_cdf(target), _NORMAL.inv_cdf(1 - alpha / 2)
+        self._small = max(100, math.ceil(20 / min(target, 1 - target)))
+
+    def bracket(self) -> bool:
+        """Whether some value surely reaches the target."""
+        self._climb()
+        reached = [x for x, probe in self.probes.items() if probe.side(self.target) > 0]
+        self.top = min(reached, default=self.top)
+        return bool(reached)
+
+    def refine(self, replicates: int) -> Crossing:
+        """Spend up to this many replicates below `top`."""
+        self._descend()
+        crossing, slope = self.crossing()
+        for number, offset in enumerate(_OFFSETS):
+            if crossing.upper and crossing.upper <= crossing.lower * _PRECISE:
+                break
+            places = self._either_side(crossing.x, offset / slope if slope > 0 else math.inf)
+            share = 2**number / (2 ** len(_OFFSETS) - 1) / len(places)
+            self._probe(places, max(round(replicates * share), self._small // 2))
+            crossing, slope = self.crossing()
+        return crossing
+
+    def add(self, x: float, probe: Probe) -> None:
+        if old := self.probes.get(x):
+            counts = [
+                getattr(old, n) + getattr(probe, n) for n in ("attempts", "rejections", "failed")
+            ]
+            probe = Probe(counts[0], counts[1], counts[2], probe.se, probe.possible)
+        self.probes[x] = probe
+
+    def crossing(self) -> tuple[Crossing, float]:
+        """With the line's slope in the axis's power of x, which is 0 if it is not known."""
+        axis, (below, above) = self.axis, self._sure()
+        first, last = self._least if below is None else axis.after(below), above or self.top
+        if first >= last:
+            return Crossing(last, last, above), 0.0
+        near = {
+            x: probe
+            for x, probe in self.probes.items()
+            if x <= self.top and probe.possible
+            if x in (below, above) or first <= x <= last or abs(probe.probit - self._goal) < _NEAR
+        }
+        middle = min(axis.up(math.sqrt(first * last)), last)
+        if len(near) < 2:
+            return Crossing(middle, first, above), 0.0
+        grid = np.geomspace(below or first, last, 2001)[below is not None :]
+        fitted, se, slope = _line(near, grid, axis.exponent)
+        if slope <= 0:
+            return Crossing(middle, first, above), 0.0
+
+        def past(short: np.ndarray, otherwise: float | None) -> float | None:
+            """The first value beyond every point of the grid that falls short."""
+            if short[-1]:
+                return otherwise
+            return min(axis.up(grid[np.flatnonzero(short).max(initial=-1) + 1]), last)
+
+        x = past(fitted < self._goal, None) or last
+        lower = past(np.logical_and.accumulate(fitted + Z_95 * se < self._goal), None) or last
+        return Crossing(x, lower, past(fitted - Z_95 * se < self._goal, above)), slope
+
+    def _probe(self, places: Sequence[float], replicates: int) -> None:
+        for x, probe in zip(places, self._simulate(places, replicates), strict=True):
+            self.add(x, probe)
+
+    def _at(self, x: float) -> Probe:
+        if x not in self.probes:
+            self._probe([x], self._small)
+        return self.probes[x]
+
+    def _factor(self, probe: Probe, aim: float) -> float:
+        """What would take x to this probit, were the test's statistic normal."""
+        shift, wanted = (max(z + self._critical, 0.1) for z in (probe.probit, aim))
+        return float((wanted / shift) ** (1 / self.axis.exponent))
+
+    def _climb(self) -> None:
+        axis = self.axis
+        x = min(max(axis.up(axis.start), self._least), self.top)
+        is_effect, levelled = isinstance(axis, Effect), False
+        while (probe := self._at(x)).side(self.target) <= 0:
+            if is_effect and probe.mostly_failed:
+                return self._seek_peak(x)
+            if not is_effect and not levelled and self._has_levelled(x):
+                levelled, self.shortfall = True, Ending.CEILING
+                self.top = min(axis.up(_BEYOND * x), self.top)
+            if x >= self.top:
+                break
+            factor = np.clip(
+                self._factor(probe, self._goal + _AIM), 1.2, 4 ** (0.5 / axis.exponent)
+            )
+            x = self.top if levelled else min(axis.up(x * max(factor, 1.5 - is_effect)), self.top)
+        return None
+
+    def _has_levelled(self, x: float) -> bool:
+        """The SE tells this far more sharply than a few rejections do."""
+        earlier = max((other for other in self.probes if other <= x / 3), default=None)
+        if earlier is None:
+            return False
+        old, new = self.probes[earlier], self.probes[x]
+        sound = all(probe.failed <= 0.05 * probe.attempts for probe in (old, new))
+        return sound and new.se > old.se * (earlier / x) ** _LEVELLED
+
+    def _seek_peak(self, x: float) -> None:
+        """So large an effect separates the data, and power peaks at a smaller one."""
+        self.shortfall = Ending.CEILING
+        for _ in range(16):
+            x = max(self.axis.up(x / math.sqrt(2)), self._least)
+            probe, best = self._at(x), max(one.rate.value for one in self.probes.values())
+            if probe.side(self.target) > 0 or (probe.rate.upper < best and not probe.mostly_failed):
+                break
+        self.top = max(self.probes, key=lambda x: (self.probes[x].rate.value, -x))
+
+    def _descend(self) -> None:
+        x = min(self.probes)
+        while self._sure()[0] is None and x > self._least:
+            factor = np.clip(self._factor(self.probes[x], self._goal - _AIM), 0.25, 0.8)
+            x = max(self.axis.down(x * factor), self._least)
+            self._at(x)
+
+    def _sure(self) -> tuple[float | None, float | None]:
+        """The nearest values that are surely below the target, and surely above it."""
+        sides = {x: probe.side(self.target) for x, probe in self.probes.items() if x <= self.top}
+        above = min((x for x, side in sides.items() if side > 0), default=None)
+        short = [x for x, side in sides.items() if side < 0 and x < (above or self.top)]
+        return max(short, default=None), above
+
+    def _either_side(self, x: float, distance: float) -> list[float]:
+        """Two values, about this far from the crossing in the axis's power of x."""
+        axis, (below, above) = self.axis, self._sure()
+        first, last = self._least if below is None else axis.after(below), above or self.top
+        if math.isinf(distance):
+            places = np.geomspace(first, last, 4)[1:3].tolist()
+        else:
+            # The crossing lies between x and the value before it.
+            centre = ((x + axis.down(x * (1 - 1e-6))) / 2) ** axis.exponent
+            places = [max(centre + d, 0) ** (1 / axis.exponent) for d in (-distance, distance)]
+        low, high = (min(max(place, first), last) for place in places)
+        low, high = axis.down(low), axis.up(high)
+        return sorted({low, high} - {above} or {first})
+
+
+def _line(
+    probes: dict[float, Probe], grid: np.ndarray, exponent: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Probits on x^exponent by weighted least squares: values and SEs on a grid, and the slope."""
+    u = np.array(list(probes), dtype=float) ** exponent
+    z = np.array([probe.probit for probe in probes.values()])
+    rates = np.array([_NORMAL.cdf(one) for one in z])
+    attempts = np.array([probe.attempts for probe in probes.values()])
+    weights = attempts * np.exp(-(z**2)) / (2 * math.pi * rates * (1 - rates))
+    centre = np.average(u, weights=weights)
+    spread = weights @ (u - centre) ** 2
+    slope, away = weights @ (z * (u - centre)) / spread, grid**exponent - centre
+    se = np.sqrt(1 / weights.sum() + away**2 / spread)
+    return np.average(z, weights=weights) + slope * away, se, float(slope)

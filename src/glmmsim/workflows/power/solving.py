@@ -1,0 +1,129 @@
+"""The smallest size or effect that gives one scenario its target power."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.study.plan import Plan
+from glmmsim.workflows.power.axes import Axis, axis_of
+from glmmsim.workflows.power.estimates import Estimate, estimate
+from glmmsim.workflows.power.hypothesis import Question, Trial, trials_of
+from glmmsim.workflows.power.search import Crossing, Ending, Probe, Search
+from glmmsim.workflows.power.tallies import Simulator, Tally
+
+_SEARCH_REPLICATES = 8
+"""At most, for each replicate of the study."""
+_MOST_CONFIRMATIONS = 4
+# A ceiling lies at a large size, where this many rows in all must do.
+_CEILING_ROWS, _FEWEST_FOR_CEILING = 30_000_000, 200
+
+
+@dataclass(frozen=True)
+class Goal:
+    key: str
+    target: float = 0.8
+    maximum: float | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    axis: Axis
+    target: float
+    ending: Ending
+    crossing: Crossing | None
+    x: float
+    """The crossing, or else where power was highest."""
+    estimate: Estimate
+    """At x, on replicates that the search did not use."""
+    probes: dict[float, Probe]
+
+    @property
+    def value(self) -> float | None:
+        return self.axis.value(self.x) if self.crossing else None
+
+    @property
+    def limits(self) -> tuple[float | None, float | None]:
+        """From the smaller size or effect to the larger."""
+        ends = self.crossing[1:] if self.crossing else (None, None)
+        lower, upper = (end and self.axis.value(end) for end in ends)
+        return lower, upper
+
+    @property
+    def is_confirmed(self) -> bool:
+        return bool(self.crossing) and self.estimate.power.rate.upper >= self.target
+
+
+class Solver:
+    """Checks its question when it is made, and fits nothing until `solve`."""
+
+    def __init__(self, plan: Plan, number: int, question: Question, goal: Goal) -> None:
+        self._info, self._goal = plan.scenarios[number - 1].info, goal
+        self._plan = plan.changed({}, number)
+        self._question = replace(question, method=question.method or self._info.methods[0].name)
+        self.start = trials_of(plan.scenarios[number - 1], self._question)[0]
+        if goal.target <= self.start.test.alpha:
+            raise GlmmsimError(
+                f"The target must lie above the test's level, {self.start.test.alpha:g}."
+            )
+        self._axis = axis_of(goal.key, self.start, self._plan.source, goal.maximum)
+        self._trials: dict[float, Trial] = {}
+        self._calls = 0
+
+    def solve(self, simulator: Simulator) -> Solution:
+        axis, target, replicates = self._axis, self._goal.target, self._plan.replicates
+        search = Search(
+            axis, target, self.start.test.alpha, lambda xs, n: self._probes(simulator, xs, n)
+        )
+        if not search.bracket():
+            top = self._trial(search.top)
+            count = min(replicates, max(_CEILING_ROWS // top.scenario.rows, _FEWEST_FOR_CEILING))
+            if simulator.tallies([top], count)[0].rate.value < target:
+                best = estimate(simulator, [top], count)[0]
+                return Solution(
+                    axis, target, search.shortfall, None, search.top, best, search.probes
+                )
+        crossing = search.refine(_SEARCH_REPLICATES * replicates)
+        for _ in range(_MOST_CONFIRMATIONS - 1):
+            fresh = simulator.tallies([self._trial(crossing.x)], replicates)[0]
+            if fresh.rate.upper >= target or crossing.x >= search.top:
+                break
+            # These replicates are now part of the search, and the next value gets its own.
+            search.add(crossing.x, _probe_of(fresh))
+            x, lower, upper = search.crossing()[0]
+            x = max(x, axis.after(crossing.x))
+            crossing = Crossing(x, lower, upper and max(upper, x))
+        found = estimate(simulator, [self._trial(crossing.x)], replicates)[0]
+        return Solution(axis, target, Ending.REACHED, crossing, crossing.x, found, search.probes)
+
+    def _trial(self, x: float) -> Trial:
+        if x not in self._trials:
+            key, info = self._axis.key, self._info
+            try:
+                scenario = self._plan.changed({key: self._axis.setting(x)}).scenarios[0]
+                own = replace(scenario.info, number=info.number, name=info.name, varied=info.varied)
+                self._trials[x] = trials_of(replace(scenario, info=own), self._question)[0]
+            except GlmmsimError as error:
+                raise GlmmsimError(f"With {key} = {self._axis.value(x)}: {error}") from None
+        return self._trials[x]
+
+    def _probes(
+        self, simulator: Simulator, places: Sequence[float], replicates: int
+    ) -> list[Probe]:
+        self._calls += 1
+        trials = {}
+        for x in places:
+            try:
+                trials[x] = self._trial(x).apart(self._calls)
+            except GlmmsimError:
+                # A smaller design than the study's may have no test. A larger one must.
+                if x >= self._axis.start or self._axis.key.startswith("truth."):
+                    raise
+        tallies = dict(zip(trials, simulator.tallies([*trials.values()], replicates), strict=True))
+        return [
+            _probe_of(tallies[x]) if x in tallies else Probe(replicates, possible=False)
+            for x in places
+        ]
+
+
+def _probe_of(tally: Tally) -> Probe:
+    return Probe(tally.attempts, tally.rejections, tally.failed, tally.se)

@@ -1,0 +1,115 @@
+"""Run trials on the study's replicate loop, and count their rejections."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmmsim.analysis.uncertainty import Measure, rate_of
+from glmmsim.arrays import Floats
+from glmmsim.fitting.fits import Fits, Status
+from glmmsim.fitting.methods import Integration
+from glmmsim.running.runner import Runner
+from glmmsim.study.plan import Plan
+from glmmsim.workflows.power.hypothesis import Trial
+
+NO_TEST = "no_test"
+"""The cause of failure where a fit converged and has no p-value."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What one test did on the replicates of one scenario."""
+
+    attempts: int
+    rejections: int
+    p_values: Floats
+    """Rising. A failed fit has none."""
+    failures: dict[str, int]
+    """By cause, the commonest first."""
+    boundary: int
+    df: tuple[float, float, float]
+    """The least, the median and the most."""
+    se: float
+    """The median."""
+    integrations: frozenset[Integration]
+
+    @property
+    def failed(self) -> int:
+        return self.attempts - len(self.p_values)
+
+    @property
+    def mostly_failed(self) -> bool:
+        return 2 * self.failed > self.attempts
+
+    @property
+    def rate(self) -> Measure:
+        """Over all attempts: a failed fit does not reject."""
+        return rate_of(self.rejections, self.attempts)
+
+    @property
+    def rate_converged(self) -> Measure:
+        return rate_of(self.rejections, len(self.p_values))
+
+    def rate_below(self, threshold: float) -> Measure:
+        return rate_of(np.searchsorted(self.p_values, threshold), self.attempts)
+
+
+def tally_of(fits: Fits, alpha: float) -> Tally:
+    tested = fits.converged & ~np.isnan(fits.p_value[:, 0])
+    p_values = np.sort(fits.p_value[tested, 0])
+    causes = Counter(
+        {str(Status(code)) if code else NO_TEST: int(count)
+        for code, count in enumerate(np.bincount(fits.status[~tested])) if count}
+    )  # fmt: skip
+    df = np.sort(fits.df[tested, 0]) if tested.any() else np.array([math.nan])
+    se = np.sort(fits.se[tested, 0]) if tested.any() else np.array([math.nan])
+    return Tally(
+        attempts=len(fits),
+        rejections=int(np.searchsorted(p_values, alpha)),
+        p_values=p_values,
+        failures=dict(causes.most_common()),
+        boundary=int(np.count_nonzero(fits.boundary & tested)),
+        df=(float(df[0]), float(df[len(df) // 2]), float(df[-1])),
+        se=float(se[len(se) // 2]),
+        integrations=frozenset(map(Integration, np.flatnonzero(np.bincount(fits.integration)))),
+    )
+
+
+class Simulator:
+    """Runs nothing twice. Trials of the same data, as a grid of effects has under the null, share
+    their replicates."""
+
+    def __init__(self, plan: Plan, runner: Runner) -> None:
+        self._plan, self._runner = plan, runner
+        self._tallies: dict[tuple[str, str, int], Tally] = {}
+        self.versions: dict[str, str] = {}
+
+    def tallies(self, trials: Sequence[Trial], replicates: int) -> list[Tally]:
+        keys = [(trial.scenario.key, trial.test.key, replicates) for trial in trials]
+        by_data: dict[str, dict[str, Trial]] = {}
+        for key, trial in zip(keys, trials, strict=True):
+            if key not in self._tallies:
+                by_data.setdefault(trial.scenario.key, {})[trial.test.key] = trial
+        if by_data:
+            self._run([list(sharing.values()) for sharing in by_data.values()], replicates)
+        return [self._tallies[key] for key in keys]
+
+    def _run(self, groups: list[list[Trial]], replicates: int) -> None:
+        scenarios = []
+        for number, trials in enumerate(groups, 1):
+            tests = tuple(
+                replace(t.test, info=replace(t.test.info, name=t.test.key)) for t in trials
+            )
+            scenario = trials[0].scenario
+            info = replace(scenario.info, number=number, methods=tuple(t.info for t in tests))
+            scenarios.append(replace(scenario, info=info, analyses=tests))
+        plan = replace(self._plan, replicates=replicates, scenarios=tuple(scenarios))
+        source = self._runner.run(plan)
+        self.versions |= source.info.versions
+        for number, trials in enumerate(groups, 1):
+            for trial, records in zip(trials, source.scenario(number).methods, strict=True):
+                key = (trial.scenario.key, trial.test.key, replicates)
+                self._tallies[key] = tally_of(records.fits, trial.test.alpha)
