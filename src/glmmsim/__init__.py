@@ -11,7 +11,10 @@ __version__ = "0.1.0"
 _MODULE_OF = {
     "Fit": "glmmsim.api.fit",
     "fit": "glmmsim.api.fit",
+    "compare": "glmmsim.api.compare",
     "Study": "glmmsim.api.study",
+    "power": "glmmsim.api.power",
+    "Power": "glmmsim.api.power",
     "Results": "glmmsim.api.results",
     "load": "glmmsim.api.results",
     "summarize": "glmmsim.api.results",

@@ -1,21 +1,24 @@
-"""`glmmsim.fit` and its result."""
+"""`glmmsim.fit` and its result. What only some users ask of a fit is imported when they do."""
 
 import math
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+import warnings
+from functools import cached_property, lru_cache
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from glmmsim.arrays import Floats
-from glmmsim.errors import GlmmsimError
-from glmmsim.fitting.causes import cause_of
-from glmmsim.fitting.engine import Fitter
-from glmmsim.fitting.fits import Status
-from glmmsim.fitting.methods import FittingRule, Inference, Method, parse_method
+from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.fitting.inference import infer
+from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, Integration, parse_method
+from glmmsim.fitting.single import SingleFit
 from glmmsim.model.families import find_family
-from glmmsim.reading.observed import Observed, prepare_data
-from glmmsim.report.fit_summary import summary_text
+from glmmsim.reading.observed import prepare_data
+
+if TYPE_CHECKING:
+    from glmmsim.api.check import Check
+    from glmmsim.fitting.modes import Modes
 
 
 def fit(
@@ -40,42 +43,11 @@ def fit(
     asked = parse_method(method)
     rule = FittingRule(tolerance, max_iterations, benchmark_tolerance)
     observed = prepare_data(formula, data, find_family(family, link))
-    return Fit(observed, asked, Inference(inference, confidence, df), rule)
+    return Fit(observed, asked, Inference(inference, confidence, df), rule, _index_of(data))
 
 
-class Fit:
+class Fit(SingleFit):
     """One model, fitted to one data set."""
-
-    def __init__(
-        self, observed: Observed, asked: Method, inference: Inference, rule: FittingRule
-    ) -> None:
-        self.observed, self.asked, self.inference, self.rule = observed, asked, inference, rule
-        self.fitter = Fitter(observed.coding.model, observed.batch, rule)
-        self.fitted = self.fitter.fit(asked, inference)
-        self.fits, self.solved = self.fitted.fits, self.fitted.parts[0][1]
-
-    @property
-    def status(self) -> str:
-        return str(Status(self.fits.status[0]))
-
-    @property
-    def converged(self) -> bool:
-        return bool(self.fits.converged[0])
-
-    @property
-    def boundary(self) -> bool:
-        """Whether the maximum has an SD of 0, a correlation of ±1 or an infinite NB2 size."""
-        return bool(self.fits.boundary[0])
-
-    @property
-    def cause(self) -> str:
-        """Why the fit failed. Empty if it converged."""
-        return cause_of(self.solved)
-
-    @property
-    def method(self) -> str:
-        """The method that was used, and so what `auto` chose."""
-        return str(self.solved.method)
 
     @property
     def nodes(self) -> int:
@@ -98,11 +70,12 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        return 2 * self.fits.estimate.shape[1] - 2 * self.llf
+        """NaN for REML, as in statsmodels. `glmmsim.compare` puts fits on one scale."""
+        return self._criterion(2.0)
 
     @property
     def bic(self) -> float:
-        return math.log(self.nobs) * self.fits.estimate.shape[1] - 2 * self.llf
+        return self._criterion(math.log(self.nobs))
 
     @property
     def params(self) -> pd.Series:
@@ -124,34 +97,142 @@ class Fit:
     def cov_params(self) -> pd.DataFrame:
         return pd.DataFrame(self.fitted.covariance[0], self._names, self._names, copy=True)
 
-    def conf_int(self, alpha: float | None = None, inference: str | None = None) -> pd.DataFrame:
+    def conf_int(
+        self,
+        alpha: float | None = None,
+        inference: str | None = None,
+        *,
+        replicates: int = 999,
+        seed: int = 1,
+        jobs: int | None = None,
+    ) -> pd.DataFrame:
         """Limits for every parameter, at the fit's own level and by its own inference unless told.
 
-        A REML fit that `auto` chose is refitted by maximum likelihood for `profile`.
+        A REML fit that `auto` chose is refitted by maximum likelihood for `profile`. The last three
+        arguments serve `bootstrap`, which warns of any failed refits and counts them in `attrs`.
         """
-        if alpha is not None and not 0 < alpha < 1:
+        if alpha is not None and not (isinstance(alpha, Real) and 0 < alpha < 1):
             raise GlmmsimError(f"alpha lies between 0 and 1, not {alpha!r}.")
         confidence = self.inference.confidence if alpha is None else 1 - alpha
-        wanted = replace(
-            self.inference, kind=inference or self.inference.kind, confidence=confidence
-        )
+        kind, kinds = inference or self.inference.kind, (*INFERENCES, "bootstrap")
+        if kind not in kinds:
+            raise GlmmsimError(f"Unknown inference {kind!r}. {suggestion(str(kind), kinds)}")
+        if kind == "bootstrap" and self.converged:
+            return self._bootstrap(1 - confidence, replicates, seed, jobs)
         fits = self.fits
-        if wanted != self.inference:
-            fits = self.fitter.fit(self.asked, wanted).fits
+        if self.converged and (kind, confidence) != (
+            self.inference.kind,
+            self.inference.confidence,
+        ):
+            # The intervals of `lrt` are those of `t`.
+            wanted = Inference("t" if kind == "lrt" else kind, confidence, self.inference.df)
+            if kind == "profile" and self.solved.method.integration is Integration.REML:
+                fits = self.fitter.fit(self.asked, wanted).fits
+            else:
+                fits = infer(self.solved, wanted)
         return pd.DataFrame({"lower": fits.lower[0], "upper": fits.upper[0]}, self._names)
 
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """A row for each cluster and effect: its conditional mode (`estimate`) and SD (`sd`)."""
+        from glmmsim.fitting.modes import groupings_of
+
+        modes = self._modes
+        rows = [
+            (one.name, label, effect, mode, sd)
+            for one in groupings_of(self)
+            for effect, values, sds in zip(
+                one.effects, modes.values[one.name].T, modes.sds[one.name].T, strict=True
+            )
+            for label, mode, sd in zip(one.labels, values.tolist(), sds.tolist(), strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["group", "cluster", "effect", "estimate", "sd"])
+
+    def predict(
+        self,
+        new_data: Any = None,
+        clusters: str = "known",
+        scale: str = "response",
+        *,
+        unseen: str = "error",
+    ) -> pd.Series | pd.DataFrame:
+        """The mean of each new row, or of each row fitted; for an ordinal model, each category's
+        probability.
+
+        `clusters` is `known` (each cluster's conditional modes), `typical` (all effects 0) or
+        `average` (the mean over the population of clusters). Beside known clusters, `unseen` treats
+        new ones as `typical` or `average`. `scale` is `response` or `link`.
+        """
+        from glmmsim.fitting.prediction import predict
+
+        values = predict(self, lambda: self._modes, new_data, clusters, unseen, scale)
+        index = self.row_labels if new_data is None else _index_of(new_data)
+        if values.ndim == 2:
+            return pd.DataFrame(values, index, list(self.model.categories))
+        return pd.Series(values, index)
+
+    def check(
+        self, replicates: int = 500, seed: int = 1, jobs: int | None = None, progress: bool = True
+    ) -> "Check":
+        """Can this fit be trusted? Its numerical error, its recovery and its stability."""
+        from glmmsim.api.check import Check
+
+        return Check(self, replicates, seed, jobs, progress)
+
     def summary(self) -> str:
+        from glmmsim.report.fit_summary import summary_text
+
         return _Text(summary_text(self.observed, self.fits, self.asked, self.inference, self.cause))
 
     def __repr__(self) -> str:
-        return f"<Fit of {self.observed.coding.model.formula!r} by {self.method}: {self.status}>"
+        return f"<Fit of {self.model.formula!r} by {self.method}: {self.status}>"
 
     @cached_property
+    def _modes(self) -> "Modes":
+        from glmmsim.fitting.modes import conditional_modes
+
+        self.require_converged("random effects")
+        return conditional_modes(self)
+
+    def _bootstrap(
+        self, alpha: float, replicates: int, seed: int, jobs: int | None
+    ) -> pd.DataFrame:
+        from glmmsim.running.progress import TerminalProgress
+        from glmmsim.workflows.bootstrap import bootstrap
+
+        found = bootstrap(self, alpha, replicates, seed, jobs, TerminalProgress())
+        limits = pd.DataFrame({"lower": found.lower, "upper": found.upper}, self._names)
+        failures = {str(status): count for status, count in found.refits.failures.items()}
+        limits.attrs = {"replicates": replicates, "failed": found.refits.failed, "causes": failures}
+        if failures:
+            causes = ", ".join(f"{status} {count:,}" for status, count in failures.items())
+            warnings.warn(
+                f"{found.refits.failed:,} of {replicates:,} bootstrap refits failed ({causes}). "
+                "The limits come from the estimates that exist, infinite ones included.",
+                stacklevel=3,
+            )
+        return limits
+
+    def _criterion(self, penalty: float) -> float:
+        if self.solved.method.integration is Integration.REML:
+            return math.nan
+        return penalty * len(self.model.parameters) - 2 * self.llf
+
+    @property
     def _names(self) -> pd.Index:
-        return pd.Index(self.observed.coding.model.parameters)
+        return _name_index(self.model.parameters).view()
 
     def _series(self, values: Floats) -> pd.Series:
         return pd.Series(values[0], self._names, copy=True)
+
+
+@lru_cache(maxsize=64)
+def _name_index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
+
+
+def _index_of(data: Any) -> pd.Index | None:
+    return data.index if isinstance(data, pd.DataFrame) else None
 
 
 class _Text(str):

@@ -122,7 +122,7 @@ class Results:
         """Write the report as one page that needs no network."""
         from glmmsim.report.page import write_page
 
-        with _writing_to(path):
+        with writing_to(path):
             write_page(self._summary, Path(path))
         return Path(path)
 
@@ -130,7 +130,7 @@ class Results:
         """Write the CSV tables and the report into a folder, and return the report's path."""
         from glmmsim.report.files import write_tables
 
-        with _writing_to(directory):
+        with writing_to(directory):
             Path(directory).mkdir(parents=True, exist_ok=True)
             write_tables(self._summary, Path(directory))
         return self.report(Path(directory, "report.html"))
@@ -152,7 +152,7 @@ class Results:
 
 
 @contextmanager
-def _writing_to(path: str | PathLike[str]) -> Iterator[None]:
+def writing_to(path: str | PathLike[str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:

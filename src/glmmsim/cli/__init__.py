@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from glmmsim import __version__
-from glmmsim.cli import dataset, fit, init, power, report, run, summarize
+from glmmsim.cli import check, dataset, fit, init, power, report, run, summarize
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import tell
 
@@ -27,6 +27,7 @@ app.command()(run.run)
 app.command()(report.report)
 app.command()(dataset.dataset)
 app.command()(fit.fit)
+app.command()(check.check)
 app.command()(power.power)
 app.command()(summarize.summarize)
 

@@ -21,6 +21,8 @@ FamilyName = Annotated[
 ]
 LinkName = Annotated[str | None, typer.Option(help="For binomial: logit, probit or cloglog.")]
 MethodName = Annotated[str, typer.Option(help="auto, laplace, gh:K, agq:K, benchmark or reml.")]
+InferenceName = Annotated[str, typer.Option(help="wald, t, lrt or profile.")]
+Confidence = Annotated[float, typer.Option(help="The level of the intervals.")]
 Separator = Annotated[
     str | None, typer.Option(help="The character between cells, or 'tab'. Found if not given.")
 ]

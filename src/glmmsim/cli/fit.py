@@ -12,7 +12,7 @@ from glmmsim.cli import data_options as given
 if TYPE_CHECKING:
     from glmmsim.api.fit import Fit
 
-_NO_CONVERGED_FIT = 1
+NO_CONVERGED_FIT = 1
 
 
 def fit(
@@ -21,8 +21,8 @@ def fit(
     family: given.FamilyName,
     link: given.LinkName = None,
     method: given.MethodName = "auto",
-    inference: Annotated[str, typer.Option(help="wald, t, lrt or profile.")] = "wald",
-    confidence: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.95,
+    inference: given.InferenceName = "wald",
+    confidence: given.Confidence = 0.95,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     separator: given.Separator = None,
     decimal: given.Decimal = None,
@@ -48,7 +48,7 @@ def fit(
     charset = sys.stdout.encoding or "utf-8"
     print(text.encode(charset, "backslashreplace").decode(charset))
     if not result.converged:
-        raise typer.Exit(_NO_CONVERGED_FIT)
+        raise typer.Exit(NO_CONVERGED_FIT)
 
 
 def _as_data(result: "Fit") -> dict[str, Any]:

@@ -50,7 +50,7 @@ def _objective(kernel: str) -> int:
 
 
 @cache
-def _sweep(density: str) -> int:
+def sweep_address(density: str) -> int:
     return int(callback(sweep.sweep, sweep.SWEEP, density=getattr(densities, density)).address)
 
 
@@ -82,7 +82,7 @@ class Likelihood:
         potrf, potri = lapack()[0] if structure.sparse and len(self.layout.factors) > 1 else (0, 0)
         return Rule(
             _objective(structure.kernel),
-            _sweep(family.density),
+            sweep_address(family.density),
             _constant(family.name) if self._constant_varies else 0,
             potrf,
             potri,

@@ -21,7 +21,7 @@ class Tone(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    topic: Topic
+    topic: str
     tone: Tone
     headline: str
     detail: str

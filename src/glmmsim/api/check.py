@@ -1,0 +1,115 @@
+"""The result of `fit.check()`."""
+
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from glmmsim.api.results import Results, writing_to
+from glmmsim.api.study import Study
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.single import SingleFit
+from glmmsim.records import RecordSource
+from glmmsim.report.check import frames
+from glmmsim.report.check.text import check_text, print_check
+from glmmsim.running.progress import Progress, TerminalProgress
+from glmmsim.running.runner import run_plan
+from glmmsim.study.plan import Plan
+from glmmsim.workflows.check import check_fit
+
+
+class Check:
+    """Three separate answers on one fit. A move is in standard errors."""
+
+    def __init__(
+        self, fit: SingleFit, replicates: int, seed: int, jobs: int | None, progress: bool
+    ) -> None:
+        self._checked = check_fit(fit, replicates, seed, partial(_run, jobs, progress))
+
+    @property
+    def verdicts(self) -> dict[str, str]:
+        """For numerical, recovery and stability: fine, warning, undecided or not checked."""
+        return {part.lower(): str(one.verdict) for part, one in self._checked.answers.items()}
+
+    def findings(self) -> list[str]:
+        """The reasons for the verdicts, with any advice."""
+        return [f"{finding.topic}. {finding}".rstrip() for finding in self._checked.findings]
+
+    @property
+    def numerical(self) -> pd.DataFrame:
+        """A row for each method and parameter, with its `move` from the benchmark's estimate."""
+        return frames.numerical_frame(self._checked)
+
+    @property
+    def recovery(self) -> pd.DataFrame:
+        """The recovery study's measures of performance, with the estimates as the truth."""
+        return frames.recovery_frame(self._checked)
+
+    @property
+    def stability(self) -> pd.DataFrame:
+        """A row for each refit and parameter, with its `move` from the fit's estimate."""
+        return frames.stability_frame(self._checked)
+
+    @property
+    def influential(self) -> dict[str, list[str]]:
+        """For each grouping factor, the clusters that matter, most first."""
+        return {
+            one.group: [one.refits.labels[n] for n in one.ranking if one.matters[n]]
+            for one in self._checked.stability.deletions
+        }
+
+    @property
+    def study(self) -> Study:
+        """The recovery study, to vary with `changed`."""
+        return Study._from_plan(self._recovered()[0])
+
+    @property
+    def results(self) -> Results:
+        """Every replicate of the recovery study."""
+        return Results(self._recovered()[1])
+
+    def summary(self) -> str:
+        return check_text(self._checked)
+
+    def print(self) -> None:
+        """Show the summary, laid out for the terminal."""
+        from rich.console import Console
+
+        print_check(self._checked, Console())
+
+    def report(self, path: str | PathLike[str] = "report.html") -> Path:
+        """Write the check as one page that needs no network."""
+        from glmmsim.report.check.page import check_html
+
+        with writing_to(path):
+            Path(path).write_text(check_html(self._checked), encoding="utf-8")
+        return Path(path)
+
+    def write(self, directory: str | PathLike[str]) -> Path:
+        """Write the page, the tables and the study file into a folder. Returns the page's path."""
+        from glmmsim.report.check.files import write_check
+        from glmmsim.report.files import PAGE_FILE
+
+        with writing_to(directory):
+            write_check(self._checked, Path(directory))
+        return Path(directory, PAGE_FILE)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        from glmmsim.report.check.page import check_html
+
+        return check_html(self._checked, whole_page=False)
+
+    def _recovered(self) -> tuple[Plan, RecordSource]:
+        recovery = self._checked.recovery
+        self._checked.fit.require_converged("recovery study")
+        if recovery.plan is None or recovery.records is None:
+            raise GlmmsimError(" ".join(recovery.answer.remarks[0][1:]))
+        return recovery.plan, recovery.records
+
+
+def _run(jobs: int | None, progress: bool, plan: Plan) -> RecordSource:
+    return run_plan(plan, jobs=jobs, progress=TerminalProgress() if progress else Progress())

@@ -1,0 +1,39 @@
+"""`glmmsim.compare`."""
+
+import math
+from itertools import pairwise
+
+import pandas as pd
+
+from glmmsim.api.fit import Fit
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.comparison import RatioTest, on_one_scale, ratio_test
+
+
+def compare(*fits: Fit, test: bool = True) -> pd.DataFrame:
+    """AIC and BIC of fits to the same rows, and a likelihood-ratio test of each against the last.
+
+    The table runs from the fewest parameters to the most, and `model` is each fit's place among
+    the arguments. Fits by `auto` are refitted by a method that all share. With `test=False` the
+    models need not be nested.
+    """
+    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
+        raise GlmmsimError("Give two or more results of glmmsim.fit, as in compare(small, large).")
+    numbered = sorted(enumerate(on_one_scale(fits), 1), key=lambda one: len(one[1].model.kinds))
+    table = pd.DataFrame(
+        {
+            "model": number,
+            "formula": fit.model.formula,
+            "family": fit.model.family.name,
+            "method": fit.method,
+            "parameters": len(fit.model.parameters),
+            "llf": fit.fits.llf[0],
+        }
+        for number, fit in numbered
+    )
+    for name, penalty in (("aic", 2), ("bic", math.log(fits[0].nobs))):
+        table[name] = penalty * table["parameters"] - 2 * table["llf"]
+    if not test:
+        return table
+    tests = [ratio_test(small, large) for (_, small), (_, large) in pairwise(numbered)]
+    return table.join(pd.DataFrame([RatioTest(), *tests]))

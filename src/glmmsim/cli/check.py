@@ -1,0 +1,67 @@
+"""`glmmsim check`: whether one fit to a user's own file can be trusted."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from glmmsim.cli import data_options as given
+from glmmsim.cli.fit import NO_CONVERGED_FIT
+from glmmsim.notices import tell
+
+
+def check(
+    data: given.DataFile,
+    formula: given.FormulaText,
+    family: given.FamilyName,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder for the page, tables and study file."),
+    ] = None,
+    link: given.LinkName = None,
+    method: given.MethodName = "auto",
+    inference: given.InferenceName = "wald",
+    confidence: given.Confidence = 0.95,
+    replicates: Annotated[int, typer.Option(metavar="R", help="Data sets to simulate.")] = 500,
+    seed: Annotated[int, typer.Option(help="Of the simulation and the random changes.")] = 1,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Processes. A long run uses all cores.")
+    ] = None,
+    separator: given.Separator = None,
+    decimal: given.Decimal = None,
+    header_row: given.HeaderRow = None,
+    sheet: given.Sheet = None,
+    encoding: given.Encoding = None,
+    missing: given.Missing = None,
+    order: given.Order = None,
+) -> None:
+    """Fit a model to a data file, and say whether to trust the fit.
+
+    The exit status is 1 if the fit fails, and 0 whatever the verdicts.
+    """
+    table = given.read_data(
+        data, formula, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
+        encoding=encoding, missing=missing, order=order,
+    )  # fmt: skip
+
+    from glmmsim.api.fit import fit
+    from glmmsim.api.results import writing_to
+    from glmmsim.kernels.watching import on_compilation
+    from glmmsim.report.check.files import STUDY_FILE, check_folder
+    from glmmsim.running.progress import TerminalProgress
+
+    if out is not None:
+        with writing_to(out):
+            check_folder(out)
+    with on_compilation(TerminalProgress().compiling):
+        fitted = fit(
+            formula, table, family, link, method, inference=inference, confidence=confidence
+        )
+    checked = fitted.check(replicates, seed, jobs)
+    checked.print()
+    if out is not None:
+        tell(f"The report is {checked.write(out)}")
+        if (out / STUDY_FILE).exists():
+            tell(f"The recovery study, for you to vary, is {out / STUDY_FILE}")
+    if not fitted.converged:
+        raise typer.Exit(NO_CONVERGED_FIT)

@@ -1,0 +1,160 @@
+"""The random effects' conditional modes and SDs, given a fit's estimates."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.elimination import eliminate
+from glmmsim.fitting.likelihood import sweep_address
+from glmmsim.fitting.packing import aligned
+from glmmsim.fitting.scales import effect_map, standardised_root
+from glmmsim.fitting.single import SingleFit
+from glmmsim.kernels import derivatives
+from glmmsim.kernels.lanes import WIDTH
+from glmmsim.kernels.rows import COUNT, FIRST_FIXED, OFFSET, RESPONSE
+
+_MOST_STEPS = 1000
+# Squared lengths of a Newton step, in conditional SDs: one that is safe to take whole, and one
+# after which only rounding error is left.
+_SAFE, _LAST = 1e-4, 1e-10
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One grouping factor, with the effects of all of its terms."""
+
+    name: str
+    effects: tuple[str, ...]
+    term: int
+    """The row of `Batch.groups` that has its clusters."""
+    rows: Ints
+    """The rows of `Batch.effects` that its effects multiply."""
+    labels: tuple[str, ...]
+    root: Floats
+    """Λ, such that a cluster's effects have the covariance ΛΛ′."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.labels), len(self.effects)
+
+
+@dataclass(frozen=True)
+class Modes:
+    values: dict[str, Floats]
+    """By grouping factor, with a row for each cluster and a column for each effect."""
+    sds: dict[str, Floats]
+    scores: Floats
+    """Each row's ℓ′ in the linear predictor, at the modes."""
+    information: Floats
+    """Each row's −ℓ″."""
+
+
+def groupings_of(fit: SingleFit) -> list[Grouping]:
+    """In the order of the formula."""
+    likelihood = fit.solved.solver.likelihood
+    layout = likelihood.layout
+    mixing = effect_map(likelihood, fit.solved.numbers)
+    root = (mixing @ standardised_root(layout, fit.solved.maxima.theta))[0]
+    groupings = []
+    for number, factor in enumerate(layout.factors):
+        own = slice(*layout.factor_starts[number : number + 2])
+        rows, labels = layout.effect_rows[own], fit.observed.cluster_labels[factor.term]
+        groupings.append(
+            Grouping(factor.name, factor.effects, factor.term, rows, labels, root[own, own])
+        )
+    return sorted(groupings, key=lambda grouping: grouping.term)
+
+
+def coefficients_of(fit: SingleFit) -> tuple[Floats, Floats]:
+    """The fixed effects, and an ordinal model's thresholds."""
+    estimates, model = fit.fits.estimate[0], fit.model
+    thresholds = max(len(model.categories) - 1, 0)
+    return estimates[: len(model.fixed)], estimates[len(estimates) - thresholds :]
+
+
+def conditional_modes(fit: SingleFit) -> Modes:
+    """With b = Λu, maximise Σℓ(η + ZΛu) − u′u/2 by Newton's method. It is concave in u.
+
+    The conditional variance of b is ΛH⁻¹Λ′, where H = I + Λ′Z′diag(−ℓ″)ZΛ at the maximum.
+    """
+    batch, density = fit.observed.batch, _Density(fit)
+    fixed_part = batch.offset + coefficients_of(fit)[0] @ batch.fixed
+    value, scores, information = density.at(fixed_part)
+    groupings = sorted(groupings_of(fit), key=lambda grouping: -len(grouping.labels))
+    if not groupings:
+        return Modes({}, {}, scores, information)
+    shapes = [grouping.shape for grouping in groupings]
+    loads = sparse.hstack([_loads(fit, grouping) for grouping in groupings], format="csr")
+    transposed, u = loads.T.tocsr(), np.zeros(loads.shape[1])
+    length = math.inf
+    for _ in range(_MOST_STEPS):
+        weighted = transposed @ (sparse.diags_array(information) @ loads)
+        curvature = eliminate(weighted + sparse.eye_array(len(u), format="csr"), shapes)
+        if length < _LAST:
+            break
+        gradient = transposed @ scores - u
+        step, before = curvature.solve(gradient), value
+        length = step @ gradient
+        while True:
+            value, scores, information = density.at(fixed_part + loads @ (u + step))
+            if not step @ gradient > _SAFE or (value - before).sum() > step @ (u + step / 2):
+                break
+            step /= 2
+        u += step
+    if not length < _SAFE:
+        raise GlmmsimError("The search for the random effects' modes did not converge.")
+
+    blocks = [sparse.kron(sparse.eye_array(len(one.labels)), one.root) for one in groupings]
+    root = sparse.csr_array(sparse.block_diag(blocks))
+    ends = np.cumsum([clusters * width for clusters, width in shapes])
+
+    def by_factor(stacked: Floats) -> dict[str, Floats]:
+        parts = zip(groupings, np.split(stacked, ends[:-1]), strict=True)
+        return {grouping.name: part.reshape(grouping.shape) for grouping, part in parts}
+
+    sds = np.sqrt(curvature.variances(root))
+    return Modes(by_factor(root @ u), by_factor(sds), scores, information)
+
+
+def _loads(fit: SingleFit, grouping: Grouping) -> sparse.csr_array:
+    """One factor's columns of ZΛ."""
+    batch, (clusters, width) = fit.observed.batch, grouping.shape
+    values = batch.effects[grouping.rows].T @ grouping.root
+    columns = batch.groups[grouping.term][:, None] * width + np.arange(width)
+    parts = values.ravel(), columns.ravel(), np.arange(len(values) + 1) * width
+    return sparse.csr_array(parts, shape=(len(values), clusters * width))
+
+
+class _Density:
+    """The fitted density of each row, as a function of its linear predictor."""
+
+    def __init__(self, fit: SingleFit) -> None:
+        family, batch = fit.model.family, fit.observed.batch
+        self._sweep, self._phi = sweep_address(family.density), 0.0
+        if family.dispersion:
+            unit = fit.solved.solver.likelihood.packing.unit[0]
+            self._phi = float(fit.solved.maxima.theta[0, -1] + math.log(unit))
+        self._parts: list[tuple[np.ndarray, ...]] = [(batch.response, batch.trials, np.zeros(1))]
+        if len(thresholds := coefficients_of(fit)[1]):
+            # A category is an event at the threshold below it, and none at the one above.
+            category, cuts = batch.response.astype(np.int64), np.pad(thresholds, 1)
+            below, above = 1.0 * (category > 0), 1.0 * (category < len(thresholds))
+            self._parts = [(below, below, cuts[category]), (0 * above, above, cuts[category + 1])]
+
+    def at(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """ℓ up to a constant, ℓ′ and −ℓ″."""
+        slots = -(-len(eta) // WIDTH)
+        rows, found = (aligned(slots * n * WIDTH).reshape(slots, n, -1) for n in (FIRST_FIXED, 3))
+        total = np.zeros(found.shape)
+        for response, count, cut in self._parts:
+            for column, values in ((RESPONSE, response), (COUNT, count), (OFFSET, eta - cut)):
+                rows[:, column] = np.pad(values, (0, -len(eta) % WIDTH)).reshape(slots, WIDTH)
+            memory = aligned(derivatives.MEMORY)
+            derivatives.row_derivatives(self._sweep, rows, self._phi, found, memory)
+            total += found
+        value, first, second = total.transpose(1, 0, 2).reshape(3, -1)[:, : len(eta)]
+        return value, first, -second

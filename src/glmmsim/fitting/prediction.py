@@ -1,0 +1,107 @@
+"""Predictions for known clusters, for a typical cluster, and averaged over the population."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats
+from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.fitting.modes import Modes, coefficients_of, groupings_of
+from glmmsim.fitting.single import SingleFit
+from glmmsim.model.families import Family
+from glmmsim.reading.frames import columns_of, row_name
+from glmmsim.reading.new_data import UNSEEN, NewData, code_new_data
+from glmmsim.reading.observed import complete_rows
+
+_CHOICES = {
+    "clusters": ("known", "typical", "average"),
+    "unseen": ("error", "typical", "average"),
+    "scale": ("response", "link"),
+}
+# The trapezoid rule's reach and its largest step in u, and its largest step in the predictor.
+_REACH, _STEP, _STEP_IN_ETA = 10.0, 0.5, 0.3
+
+
+def predict(
+    fit: SingleFit, modes: Callable[[], Modes], data: Any, clusters: str, unseen: str, scale: str
+) -> Floats:
+    """One value a row, or a row of category probabilities. `data` is None for the rows fitted."""
+    for (option, choices), value in zip(_CHOICES.items(), (clusters, unseen, scale), strict=True):
+        if value not in choices:
+            raise GlmmsimError(f"Unknown {option} {value!r}. {suggestion(str(value), choices)}")
+    fit.require_converged("predictions")
+    known, family = clusters == "known", fit.model.family
+    averages = (unseen if known else clusters) == "average"
+    coefficients, thresholds = coefficients_of(fit)
+    if averages and scale == "link" and len(thresholds):
+        raise GlmmsimError("An ordinal model's population average has no linear predictor.")
+
+    new = _rows(fit, data, known)
+    eta, variance = new.offset + coefficients @ new.fixed, np.zeros(len(new.offset))
+    for grouping in groupings_of(fit):
+        columns, codes = new.effects[grouping.rows], new.groups[grouping.term]
+        seen = (codes != UNSEEN) & known
+        if seen.any():
+            eta += seen * (modes().values[grouping.name][codes].T * columns).sum(axis=0)
+        if averages:
+            variance += ~seen * np.square(grouping.root.T @ columns).sum(axis=0)
+        elif known and unseen == "error":
+            _refuse_unseen(data, grouping.name, ~seen & ~np.isnan(eta))
+    with np.errstate(all="ignore"):
+        if len(thresholds):
+            return eta if scale == "link" else _categories(family, eta, variance, thresholds)
+        if scale == "response":
+            return average(family, eta, variance)
+        return np.where(variance > 0, family.apply_link(average(family, eta, variance)), eta)
+
+
+def _rows(fit: SingleFit, data: Any, known: bool) -> NewData:
+    batch, ids = fit.observed.batch, fit.observed.coding.formula.group_variables
+    if data is None:
+        return NewData(batch.offset, batch.fixed, batch.effects, batch.groups)
+    if not (known and ids):
+        return code_new_data(fit.observed, data, clusters=False)
+    columns_of(data, ())
+    try:
+        named, _ = complete_rows(columns_of(data, ids))
+    except GlmmsimError as error:
+        advice = "To predict without clusters, give clusters='typical' or clusters='average'."
+        raise GlmmsimError(f"{error} {advice}") from None
+    new = code_new_data(fit.observed, data)
+    if named is not None:
+        new.offset[np.isin(np.arange(len(new.offset)), named, invert=True)] = np.nan
+    return new
+
+
+def _refuse_unseen(data: Any, group: str, unseen: Flags) -> None:
+    if unseen.any():
+        raise GlmmsimError(
+            f"The fit has not seen the cluster of {group!r} in "
+            f"{row_name(data, int(unseen.argmax()))}. Give unseen='typical' to set its effects to "
+            "0, or unseen='average' to average over them."
+        )
+
+
+def average(family: Family, eta: Floats, variance: Floats) -> Floats:
+    """E g⁻¹(η + e) for a normal e. For a smooth bounded g⁻¹ the trapezoid rule gives 12 digits."""
+    if family.link == "identity" or not variance.any():
+        return family.inverse_link(eta)
+    if family.link == "log":
+        return np.exp(eta + variance / 2)
+    sd = np.sqrt(variance)
+    mean = np.empty(len(eta))
+    # Each halving of the step is taken only for the rows whose SD needs it.
+    halvings = np.ceil(np.log2(np.maximum(sd * _STEP / _STEP_IN_ETA, 1))).clip(max=12)
+    for count in np.unique(halvings):
+        rows, step = halvings == count, _STEP / 2**count
+        nodes = np.arange(-_REACH, _REACH + step / 2, step)
+        weights, centre, spread = np.exp(-(nodes**2) / 2), eta[rows], sd[rows]
+        terms = zip(nodes, weights / weights.sum(), strict=True)
+        mean[rows] = sum(weight * family.inverse_link(centre + spread * u) for u, weight in terms)
+    return np.minimum(mean, 1.0)
+
+
+def _categories(family: Family, eta: Floats, variance: Floats, thresholds: Floats) -> Floats:
+    below = [average(family, threshold - eta, variance) for threshold in thresholds]
+    return np.diff(np.column_stack(below), axis=1, prepend=0.0, append=1.0)

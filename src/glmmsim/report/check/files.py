@@ -1,0 +1,86 @@
+"""A check's folder: its page, its tables, and the recovery study for the user to vary."""
+
+import hashlib
+from pathlib import Path
+
+import tomli_w
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.report.check import frames
+from glmmsim.report.check.text import TITLE
+from glmmsim.report.files import PAGE_FILE, write_csv
+from glmmsim.workflows.check import Checked
+from glmmsim.workflows.simulation import POISSON_SIZE
+
+STUDY_FILE, _DESIGN_FILE = "study.toml", "design.parquet"
+_TABLES = {
+    "numerical.csv": frames.numerical_frame,
+    "recovery.csv": frames.recovery_frame,
+    "stability.csv": frames.stability_frame,
+}
+_FILES = (PAGE_FILE, STUDY_FILE, _DESIGN_FILE, *_TABLES)
+_OPENING = """\
+# The recovery study of a check. Run as it is, it gives the same replicates:
+#     glmmsim run study.toml --out recovery
+# To vary it, change `methods`, `inference` (wald, t, lrt or profile) or a true value.
+"""
+_COMMENTS = {
+    "data": "Your rows, without the outcome. resize = { GROUP = 60 } sets a number of clusters.",
+    "truth": "The estimates of the fit.",
+}
+_SEAL = "\n# A later check replaces this file only while it matches this digest: "
+
+
+def check_folder(directory: Path) -> None:
+    """A check may replace only the files of an earlier one, and never a study that was edited."""
+    taken = [directory / name for name in _FILES if (directory / name).exists()]
+    page, study = directory / PAGE_FILE, directory / STUDY_FILE
+    if directory.exists() and not directory.is_dir():
+        raise GlmmsimError(f"{directory} is a file, not a folder.")
+    if taken and not (page.is_file() and f"<title>{TITLE}".encode() in page.read_bytes()):
+        raise GlmmsimError(f"{taken[0]} exists, and is not part of a check. Choose another folder.")
+    if (
+        study in taken
+        and _sealed((text := study.read_bytes()).partition(_SEAL.encode())[0]) != text
+    ):
+        raise GlmmsimError(f"{study} has been edited. Choose another folder, or move that file.")
+
+
+def write_check(checked: Checked, directory: Path) -> None:
+    from glmmsim.report.check.page import check_html
+
+    check_folder(directory)
+    page = check_html(checked)
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / PAGE_FILE).write_text(page, encoding="utf-8")
+    for name, frame_of in _TABLES.items():
+        write_csv(frame_of(checked), directory / name)
+    if (plan := checked.recovery.plan) is None:
+        # An earlier check's study would pass for this one's.
+        for name in (STUDY_FILE, _DESIGN_FILE):
+            (directory / name).unlink(missing_ok=True)
+        return
+    # Parquet keeps every digit, and the order of each factor's levels.
+    plan.source["data"]["frame"].to_parquet(directory / _DESIGN_FILE, index=False)
+    keys = plan.source | {"data": {"file": _DESIGN_FILE}}
+    (directory / STUDY_FILE).write_bytes(_sealed(_study_text(keys).encode()))
+
+
+def _study_text(keys: dict) -> str:
+    tables = {name: value for name, value in keys.items() if isinstance(value, dict)}
+    opening, comments = _OPENING, dict(_COMMENTS)
+    if "assess" in keys:
+        opening += (
+            "# `assess` leaves out what is on a boundary. Remove it if you move that inside.\n"
+        )
+    if keys["truth"].get("size") == POISSON_SIZE:
+        comments["truth"] += " This size stands for infinity, the Poisson limit."
+    parts = [opening, tomli_w.dumps({k: value for k, value in keys.items() if k not in tables})]
+    for name, table in tables.items():
+        comment = f"# {comments[name]}\n" if name in comments else ""
+        parts.append(comment + tomli_w.dumps({name: table}))
+    return "\n".join(parts)
+
+
+def _sealed(text: bytes) -> bytes:
+    return text + f"{_SEAL}{hashlib.sha256(text).hexdigest()[:12]}\n".encode()

@@ -1,0 +1,110 @@
+"""What a check's page says, in order."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from glmmsim.report.check import tables
+from glmmsim.report.check.text import SCOPE, extent_of, title_of
+from glmmsim.report.details import Details
+from glmmsim.report.document import Block, Facts, Findings, Section, render
+from glmmsim.report.figures import Chart, Panel, label_axis, pens, shortened
+from glmmsim.report.plots import plotted_parameters
+from glmmsim.report.scenario_plots import ScenarioPlots, mark_target
+from glmmsim.workflows.check import Checked
+from glmmsim.workflows.check.answers import Answer
+from glmmsim.workflows.check.clusters import Deletions
+
+_MOST_PANELS = 6
+_PENS = pens(["matters", "does not matter"])
+
+
+def check_html(checked: Checked, whole_page: bool = True) -> str:
+    """A notebook gets the verdicts alone, as a fragment."""
+    verdicts: list[Block] = [Findings(checked.findings), SCOPE * checked.fit.converged]
+    sections = [Section("Verdicts", verdicts)]
+    if whole_page:
+        sections += [
+            Section("The fit", [*checked.fit.observed.notes, tables.estimates(checked)]),
+            Section("Numerical", [_rule(checked.numerical.answer), *tables.numerical(checked)]),
+            Section("Recovery", _recovery(checked)),
+            Section("Stability", _stability(checked)),
+        ]
+    return render(title_of(checked), extent_of(checked), sections, whole_page)
+
+
+def _rule(answer: Answer) -> Facts:
+    return Facts(
+        "",
+        {"Verdict": f"{answer.verdict.capitalize()}.", "Rule": answer.rule} if answer.rule else {},
+    )
+
+
+def _recovery(checked: Checked) -> list[Block]:
+    summary = checked.recovery.summary
+    if summary is None:
+        return []
+    study, plots = summary.study, ScenarioPlots(summary, 1, plotted_parameters(summary, 1))
+    return [
+        _rule(checked.recovery.answer),
+        f"Each of {study.replicates:,} replicates keeps your rows, with their covariates, offsets "
+        "and numbers of trials. It draws new random effects and outcomes from the fitted model, "
+        f"and is refitted by {checked.fit.method}. The seed is {study.seed}.",
+        tables.recovery(checked),
+        plots.estimates(),
+        plots.measures(),
+        Details(summary).convergence([1]),
+    ]
+
+
+def _stability(checked: Checked) -> list[Block]:
+    blocks: list[Block] = [_rule(checked.stability.answer)]
+    for deletions in checked.stability.deletions:
+        blocks += [tables.clusters(deletions), _influence(deletions)]
+    return [*blocks, tables.disturbances(checked)]
+
+
+def _influence(deletions: Deletions) -> Chart:
+    refits = deletions.refits
+    reach = refits.sizes.max(axis=0) / deletions.limits
+    measured = np.flatnonzero(np.isfinite(refits.moves).any(axis=0))
+    columns = np.sort(measured[np.argsort(-reach[measured], kind="stable")[:_MOST_PANELS]])
+    panels = [
+        Panel(refits.model.parameters[column], partial(_draw_influence, deletions, column))
+        for column in columns.tolist()
+    ]
+    caption = (
+        "Each point is the fit without one cluster. The dashed lines are the limits, and the "
+        "cluster with the largest move that matters is named."
+    )
+    if len(columns) < len(measured):
+        caption += f" These {len(columns)} parameters come nearest to their limits."
+    legend = _PENS if deletions.matters.any() else {}
+    return Chart(f"Leaving out each {deletions.group}", caption, panels, legend)
+
+
+def _draw_influence(deletions: Deletions, column: int, axes: Axes) -> None:
+    refits, limit = deletions.refits, deletions.limits[column]
+    moves, places = refits.moves[:, column], np.arange(1, len(refits) + 1)
+    for pen, shown in zip(_PENS.values(), (deletions.matters, ~deletions.matters), strict=True):
+        size = 5 if shown.sum() < 30 else 2.5
+        axes.plot(places[shown], moves[shown], **pen.points(markersize=size))
+    worst = int((refits.sizes[:, column] * deletions.matters).argmax())
+    if deletions.beyond[worst, column]:
+        side = 1 if 2 * worst < len(refits) else -1
+        axes.annotate(
+            shortened(refits.labels[worst], 16),
+            (places[worst], moves[worst]),
+            xytext=(6 * side, 0),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            va="center",
+            parse_math=False,
+        )
+    mark_target(axes.axhline, [-limit, limit])
+    reach = 1.15 * max(limit, refits.sizes[:, column].max())
+    axes.set_ylim(-reach, reach)
+    label_axis(axes.xaxis, "Clusters left out, in order")
+    axes.xaxis.set_ticks([])
+    label_axis(axes.yaxis, "Move, in SEs")

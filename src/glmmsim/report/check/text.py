@@ -1,0 +1,69 @@
+"""What a check says about itself, and the summary that it prints."""
+
+from io import StringIO
+
+from rich.console import Console
+
+from glmmsim.analysis.wording import counted
+from glmmsim.report import terminal
+from glmmsim.report.check import tables
+from glmmsim.report.layout import grouped
+from glmmsim.workflows.check import Checked
+
+TITLE = "Check of "
+SCOPE = (
+    "None of this shows that the model suits the data. Recovery simulates from the model itself, "
+    "so it cannot see a missing covariate, a wrong family or link, or informative missing values."
+)
+
+
+def title_of(checked: Checked) -> str:
+    return TITLE + " ".join(checked.fit.model.formula.split())
+
+
+def extent_of(checked: Checked) -> str:
+    fit, observed = checked.fit, checked.fit.observed
+    family = fit.model.family
+    sizes = dict(zip((t.group for t in fit.model.terms), observed.cluster_counts, strict=True))
+    rows = counted(observed.rows, "row")
+    if observed.dropped:
+        rows += f" ({observed.dropped:,} more left out for missing values)"
+    data = ", ".join([rows, *(f"{count:,} clusters of {name}" for name, count in sizes.items())])
+    chosen = ", chosen by auto" * (fit.asked != fit.solved.method)
+    event = f" Event: {observed.event}." * bool(observed.event)
+    return (
+        f"{family.name.replace('_', ' ').capitalize()}, {family.link} link. "
+        f"Method: {fit.method}{chosen}. {data}.{event}"
+    )
+
+
+def print_check(checked: Checked, console: Console) -> None:
+    """The verdicts come last, where they are still on the screen."""
+    terminal.print_paragraph(title_of(checked), console, style="bold")
+    for line in (extent_of(checked), *checked.fit.observed.notes):
+        terminal.print_paragraph(line, console)
+    shown = [
+        tables.estimates(checked),
+        tables.numerical(checked)[0],
+        tables.recovery(checked),
+        *map(tables.clusters, checked.stability.deletions),
+        tables.disturbances(checked),
+    ]
+    for table in filter(None, shown):
+        terminal.print_table(table, console)
+    rules = {f"{part}: {one.verdict}": one.rule for part, one in checked.answers.items()}
+    for topic, findings in grouped(checked.findings, lambda finding: finding.topic).items():
+        console.print()
+        terminal.print_paragraph(topic, console, style="bold underline")
+        terminal.print_findings(findings, console)
+        if rule := rules.get(topic):
+            terminal.print_paragraph(f"Rule: {rule}", console, style="dim")
+    if checked.fit.converged:
+        console.print()
+        terminal.print_paragraph(SCOPE, console)
+
+
+def check_text(checked: Checked) -> str:
+    text = StringIO()
+    print_check(checked, Console(file=text, width=100, color_system=None, force_jupyter=False))
+    return text.getvalue()

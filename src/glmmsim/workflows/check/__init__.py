@@ -1,0 +1,55 @@
+"""Three separate answers to whether one fit can be trusted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from glmmsim.analysis.findings import Finding, Tone, Topic
+from glmmsim.fitting.single import SingleFit
+from glmmsim.records import RecordSource
+from glmmsim.study.plan import Plan
+from glmmsim.workflows.check.answers import Answer, not_checked
+from glmmsim.workflows.check.numerical import Numerical, check_numerical
+from glmmsim.workflows.check.recovery import Recovery, check_recovery
+from glmmsim.workflows.check.stability import Stability, check_stability
+from glmmsim.workflows.simulation import check_draws
+
+
+@dataclass(frozen=True)
+class Checked:
+    fit: SingleFit
+    numerical: Numerical
+    recovery: Recovery
+    stability: Stability
+
+    @property
+    def answers(self) -> dict[str, Answer]:
+        return {
+            "Numerical": self.numerical.answer,
+            "Recovery": self.recovery.answer,
+            "Stability": self.stability.answer,
+        }
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Each has its part and that part's verdict as its topic."""
+        findings = [
+            Finding(f"{part}: {answer.verdict}", *remark)
+            for part, answer in self.answers.items()
+            for remark in answer.remarks
+        ]
+        if not self.fit.converged:
+            headline = f"The fit failed: {self.fit.status}."
+            findings.insert(0, Finding(Topic.FIRST, Tone.WARNING, headline, self.fit.cause))
+        return findings
+
+
+def check_fit(
+    fit: SingleFit, replicates: int, seed: int, run: Callable[[Plan], RecordSource]
+) -> Checked:
+    """`run` runs a study."""
+    check_draws(replicates, seed)
+    if not fit.converged:
+        none = not_checked("There are no estimates to check.", "")
+        return Checked(fit, Numerical(none), Recovery(none), Stability(none))
+    recovery = check_recovery(fit, replicates, seed, run)
+    return Checked(fit, check_numerical(fit), recovery, check_stability(fit, seed))

@@ -1,0 +1,171 @@
+"""Refit without each cluster, and name those that matter."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from glmmsim.analysis.findings import Tone
+from glmmsim.analysis.wording import figure, listed, stated
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.modes import Grouping, Modes, groupings_of
+from glmmsim.fitting.single import SingleFit
+from glmmsim.model.parameters import INTERCEPT, Kind
+from glmmsim.workflows.check.answers import Remark
+from glmmsim.workflows.check.refits import Refits, refit
+
+# Between these many clusters are left out in turn: as many as keep the rows fitted near the third.
+_FEWEST, _MOST, _ROWS_FITTED = 100, 1000, 2_000_000
+# In SEs. One of m ordinary clusters moves a coefficient by about 1/√m, and a variance by far more.
+_LARGE, _SMALLEST_LIMIT, _BY_CHANCE, _IF_OUTLYING = 1.0, 0.5, 4.0, 0.25
+_FALSE_OUTLIERS = 0.01
+_MOST_DESCRIBED = 3
+RULE = (
+    f"A cluster matters if leaving it out makes the fit fail, or moves an estimate by "
+    f"{stated(_LARGE)} SE. For a coefficient, among m clusters, the limit is {stated(_BY_CHANCE)}/"
+    f"sqrt(m), kept between {_SMALLEST_LIMIT} and {stated(_LARGE)}. It is {_IF_OUTLYING} for an "
+    "outlying cluster: one whose standardised effect is so large that normal effects would give "
+    f"any such in {_FALSE_OUTLIERS:.0%} of data sets."
+)
+
+
+@dataclass(frozen=True)
+class Deletions:
+    """One grouping factor. Each array has an entry for each cluster that was left out."""
+
+    group: str
+    clusters: int
+    """How many it has in all."""
+    refits: Refits
+    rows: Ints
+    effect: Floats
+    """The most extreme of the cluster's modes, in SDs of that mode under the model."""
+    outlying: Flags
+
+    @cached_property
+    def limits(self) -> Floats:
+        """For each parameter, the move that matters."""
+        limit = np.clip(_BY_CHANCE / np.sqrt(self.clusters), _SMALLEST_LIMIT, _LARGE)
+        kinds = self.refits.model.kinds.values()
+        return np.array([limit if k in (Kind.FIXED, Kind.THRESHOLD) else _LARGE for k in kinds])
+
+    @cached_property
+    def beyond(self) -> Flags:
+        """For each cluster and parameter."""
+        return self.refits.sizes >= np.where(self.outlying[:, None], _IF_OUTLYING, self.limits)
+
+    @cached_property
+    def matters(self) -> Flags:
+        return self.beyond.any(axis=1) | ~self.refits.fits.converged
+
+    @cached_property
+    def ranking(self) -> Ints:
+        """Those that matter, failures first, and then by their largest move."""
+        return np.lexsort([-self.refits.largest, self.refits.fits.converged, ~self.matters])
+
+    def worst_column(self, number: int) -> int:
+        sizes, beyond = self.refits.sizes[number], self.beyond[number]
+        return int((sizes * beyond if beyond.any() else sizes).argmax())
+
+    @property
+    def extent(self) -> str:
+        if len(self.refits) == self.clusters:
+            return f"Each of the {self.clusters:,} clusters of {self.group} was left out in turn."
+        return (
+            f"Of the {self.clusters:,} clusters of {self.group}, {len(self.refits):,} were left "
+            "out in turn: those with the most extreme effects or the most pull on a coefficient."
+        )
+
+
+def delete_clusters(fit: SingleFit, modes: Modes) -> list[Deletions]:
+    effects = max(sum(values.size for values in modes.values.values()), 1)
+    cutoff = NormalDist().inv_cdf(1 - _FALSE_OUTLIERS / 2 / effects)
+    return [_delete(fit, modes, grouping, cutoff) for grouping in groupings_of(fit)]
+
+
+def _delete(fit: SingleFit, modes: Modes, grouping: Grouping, cutoff: float) -> Deletions:
+    batch, count = fit.observed.batch, len(grouping.labels)
+    codes, effect = batch.groups[grouping.term], _standardised_effects(modes, grouping)
+    suspicion = np.maximum(np.abs(effect), _pull(fit, modes, codes) * np.sqrt(count))
+    most = int(np.clip(_ROWS_FITTED // len(codes), _FEWEST, _MOST))
+    chosen = np.sort(np.argsort(-suspicion, kind="stable")[:most])
+    refits = refit(
+        fit,
+        [grouping.labels[code] for code in chosen],
+        lambda numbers: np.where(codes == chosen[numbers, None], np.nan, batch.response),
+    )
+    rows, effect = np.bincount(codes)[chosen], effect[chosen]
+    return Deletions(grouping.name, count, refits, rows, effect, np.abs(effect) > cutoff)
+
+
+def _standardised_effects(modes: Modes, grouping: Grouping) -> Floats:
+    """Over data sets, a mode varies by the effect's variance less its conditional variance."""
+    values, prior = modes.values[grouping.name], np.square(grouping.root).sum(axis=1)
+    spread = np.sqrt(np.maximum(prior - modes.sds[grouping.name] ** 2, 1e-12 * prior))
+    each = np.divide(values, spread, out=np.zeros(values.shape), where=spread > 0)
+    return each[np.arange(len(each)), np.abs(each).argmax(axis=1)]
+
+
+def _pull(fit: SingleFit, modes: Modes, codes: Ints) -> Floats:
+    """The largest move of a coefficient, in SEs, by one Newton step from the cluster's score."""
+    size = len(fit.model.fixed)
+    scores = [np.bincount(codes, column * modes.scores) for column in fit.observed.batch.fixed]
+    steps = fit.fitted.covariance[0, :size, :size] @ np.reshape(scores, (size, codes.max() + 1))
+    return np.abs(steps / fit.fits.se[0, :size, None]).max(axis=0, initial=0.0)
+
+
+def remarks_on(deletions: Deletions, alpha: float) -> Iterator[Remark]:
+    refits, ranking, group = deletions.refits, deletions.ranking.tolist(), deletions.group
+    mattering = [number for number in ranking if deletions.matters[number]]
+    if mattering:
+        names = listed(refits.labels[number] for number in mattering)
+        described = [_without(deletions, number) for number in mattering[:_MOST_DESCRIBED]]
+        yield Remark(
+            Tone.WARNING,
+            f"The fit depends on {group} {names}.",
+            f"{' '.join(described)} Look for errors in those rows. If there are none, keep them, "
+            f"and report the fit with and without. {deletions.extent}",
+        )
+    else:
+        detail = f"{deletions.extent} The largest change: w{_without(deletions, ranking[0])[1:]}"
+        yield Remark(Tone.GOOD, f"No single {group} decides the estimates.", detail)
+    if odd := [refits.labels[n] for n in ranking[len(mattering) :] if deletions.outlying[n]]:
+        yield Remark(
+            Tone.NOTE,
+            f"Outlying, but with little influence: {group} {listed(odd)}.",
+            "Such effects are too large for a normal distribution with the fitted SD.",
+        )
+    yield from _turned_tests(deletions, alpha)
+
+
+def _without(deletions: Deletions, number: int) -> str:
+    refits = deletions.refits
+    opening = f"Without {deletions.group} {refits.labels[number]},"
+    if not refits.fits.converged[number]:
+        return f"{opening} the fit fails ({refits.status(number)})."
+    name, _, change = refits.change(number, deletions.worst_column(number)).rpartition(" from ")
+    text = f"{opening} {name} goes from {change}."
+    if deletions.outlying[number]:
+        text += f" Its effect is outlying, at {figure(deletions.effect[number], 2)} SDs."
+    return text
+
+
+def _turned_tests(deletions: Deletions, alpha: float) -> Iterator[Remark]:
+    refits, turned = deletions.refits, {}
+    for column, name in enumerate(refits.model.fixed):
+        own, others = refits.reference.p_value[0, column], refits.fits.p_value[:, column]
+        crossing = (others > alpha) if own <= alpha else (others <= alpha)
+        if name != INTERCEPT and crossing.any():
+            number = int(np.where(crossing, np.abs(others - own), -1).argmax())
+            turned[name] = (
+                f"For {name}, p is {figure(own, 2)}, and {figure(others[number], 2)} without "
+                f"{deletions.group} {refits.labels[number]}."
+            )
+    if turned:
+        yield Remark(
+            Tone.NOTE,
+            f"One {deletions.group} can take the test of {listed(turned)} across {stated(alpha)}.",
+            " ".join(list(turned.values())[:_MOST_DESCRIBED]),
+        )

@@ -1,0 +1,153 @@
+"""Refit after small changes to the data, and from other starts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from glmmsim.analysis.findings import Tone
+from glmmsim.analysis.verdicts import NEGLIGIBLE
+from glmmsim.analysis.wording import counted, figure, stated
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.inference import infer
+from glmmsim.fitting.methods import Inference
+from glmmsim.fitting.modes import Modes
+from glmmsim.fitting.scales import coefficient_map
+from glmmsim.fitting.single import SingleFit
+from glmmsim.model.families import Support
+from glmmsim.reading.frames import FILE_ROW
+from glmmsim.workflows.check.answers import Remark
+from glmmsim.workflows.check.refits import Refits, in_ses, refit
+
+_VERSIONS, _SHARE_LEFT_OUT, _STARTS = 25, 0.01, 20
+_LARGE = 1.0
+_HIGHER = 1e-4
+RULE = (
+    f"A small change to the data matters if the fit then fails, or an estimate moves by "
+    f"{stated(_LARGE)} SE. Another start matters if it reaches a higher log likelihood with an "
+    f"estimate {NEGLIGIBLE} SEs away."
+)
+
+
+def change_data(fit: SingleFit, modes: Modes, random: np.random.Generator) -> dict[str, Refits]:
+    """By the kind of change."""
+    batch, rows = fit.observed.batch, fit.observed.rows
+    lost = max(round(_SHARE_LEFT_OUT * rows), 1)
+    samples = np.array([random.choice(rows, lost, replace=False) for _ in range(_VERSIONS)])
+    labels = [f"random sample {number + 1}" for number in range(_VERSIONS)]
+    if lost == 1:
+        labels = _row_names(fit, samples[:, 0])
+    residuals = np.abs(modes.scores) / np.sqrt(np.maximum(modes.information, 1e-300))
+    worst = np.argsort(-residuals, kind="stable")[:_VERSIONS]
+    changes = {
+        f"{counted(lost, 'row')} left out at random": _set(fit, labels, samples, np.nan),
+        "1 badly fitted row left out": _set(fit, _row_names(fit, worst), worst[:, None], np.nan),
+    }
+    support = fit.model.family.support
+    if support not in (Support.REAL, Support.POSITIVE):
+        possible = np.flatnonzero(batch.trials > 0)
+        chosen = random.choice(possible, min(_VERSIONS, len(possible)), replace=False)
+        tops = {Support.EVENTS: batch.trials[chosen], Support.COUNTS: np.inf}
+        old, top = batch.response[chosen], tops.get(support, len(fit.model.categories) - 1)
+        up = (old == 0) | ((old < top) & (random.random(len(chosen)) < 0.5))
+        new = old + np.where(up, 1, -1)
+        changes["1 outcome changed by 1"] = _set(fit, _row_names(fit, chosen), chosen[:, None], new)
+    return changes
+
+
+def _set(fit: SingleFit, labels: list[str], rows: Ints, values: Floats | float) -> Refits:
+    """Version v has the response `values[v]` in `rows[v]`."""
+    each = np.broadcast_to(values, len(rows))
+
+    def responses(numbers: Ints) -> Floats:
+        versions = np.tile(fit.observed.batch.response, (len(numbers), 1))
+        np.put_along_axis(versions, rows[numbers], each[numbers, None], axis=1)
+        return versions
+
+    return refit(fit, labels, responses)
+
+
+def _row_names(fit: SingleFit, rows: Ints) -> list[str]:
+    labels = fit.row_labels
+    form = "row {} of the file" if labels.name == FILE_ROW else "the row at index {}"
+    return [form.format(label) for label in labels[rows]]
+
+
+def change_start(fit: SingleFit, random: np.random.Generator) -> Refits:
+    """Scatter the usual start: coefficients by about 1 in the predictor, SDs by a factor of 3."""
+    solver = fit.solved.solver
+    layout, numbers = solver.likelihood.layout, np.zeros(_STARTS, dtype=np.int64)
+    size, starts = layout.coefficients, solver.start[numbers]
+    noise = random.standard_normal(starts.shape)
+    starts[:, :size] += noise[:, :size] / np.sqrt(max(size, 1))
+    if layout.thresholds:
+        matrix = coefficient_map(solver.likelihood, numbers[:1])[0][0]
+        natural = starts[:, :size] @ matrix.T
+        natural[:, : layout.thresholds].sort(axis=1)
+        starts[:, :size] = np.linalg.solve(matrix, natural.T).T
+    own, scatter = starts[:, layout.covariances], noise[:, layout.covariances]
+    on_diagonal = layout.entries[:, 0] == layout.entries[:, 1]
+    starts[:, layout.covariances] = np.where(on_diagonal, own * 3.0**scatter, scatter / 2)
+    if fit.model.family.dispersion:
+        starts[:, -1] += noise[:, -1] / 2
+    fits = infer(solver.solve(fit.solved.method, numbers, starts), Inference())
+    return Refits(fit.model, fit.fits, [f"start {number + 1}" for number in range(_STARTS)], fits)
+
+
+def upset(refits: Refits) -> Flags:
+    """The changes to the data that matter."""
+    return (refits.largest >= _LARGE) | ~refits.fits.converged
+
+
+def bettered(starts: Refits) -> Flags:
+    """The starts that reach another, higher maximum."""
+    return (starts.largest >= NEGLIGIBLE) & (starts.fits.llf > starts.reference.llf + _HIGHER)
+
+
+def remark_on_changes(changes: dict[str, Refits]) -> Remark:
+    total = sum(map(len, changes.values()))
+    count = sum(int(upset(refits).sum()) for refits in changes.values())
+    if not count:
+        largest = max(refits.largest.max() for refits in changes.values())
+        detail = f"In {total} refits, none fails and the largest move is {in_ses(largest)}."
+        return Remark(Tone.GOOD, "Small changes to the data make little difference.", detail)
+    examples = " ".join(_examples(changes))
+    return Remark(
+        Tone.WARNING,
+        "A small change to the data can change the fit.",
+        f"That happens in {count} of {total} refits. {examples} The fit rests on few observations: "
+        "check those rows, and consider a simpler model.",
+    )
+
+
+def _examples(changes: dict[str, Refits]) -> Iterator[str]:
+    for kind, refits in changes.items():
+        if upset(refits).any():
+            number = int(np.where(refits.fits.converged, refits.largest, np.inf).argmax())
+            result = f"makes the fit fail ({refits.status(number)})"
+            if refits.fits.converged[number]:
+                result = f"moves {refits.change(number)}"
+            yield f"Having {kind} ({refits.labels[number]}) {result}."
+
+
+def remark_on_starts(starts: Refits, method: str) -> Remark:
+    converged = starts.fits.converged
+    same = int((converged & (starts.largest < NEGLIGIBLE)).sum())
+    detail = f"{same} of {len(starts)} scattered starts reach this fit."
+    if other := int(converged.sum()) - same:
+        detail += f" {other} reach another maximum."
+    if failed := int((~converged).sum()):
+        detail += f" {failed} reach none."
+    if bettered(starts).any():
+        best = int(np.nanargmax(starts.fits.llf))
+        gain = figure(starts.fits.llf[best] - starts.reference.llf[0], 2)
+        detail += f" The best gains {gain} in log likelihood, and moves {starts.change(best)}."
+        if method.startswith("gh"):
+            detail += " A fixed grid often has several maxima: use the benchmark."
+        else:
+            detail += " The data support both. A simpler random part may have one maximum."
+        return Remark(Tone.WARNING, "This fit is not the highest maximum.", detail)
+    if 2 * failed > len(starts):
+        return Remark(Tone.UNSURE, "Most other starts fail, so a higher maximum may exist.", detail)
+    if other:
+        return Remark(Tone.NOTE, "There are other maxima, but none found is higher.", detail)
+    return Remark(Tone.GOOD, "Other starts lead to the same fit.", detail)

@@ -1,0 +1,138 @@
+"""How far each method's estimates lie from the benchmark's, on the user's own data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.analysis.findings import Tone
+from glmmsim.analysis.verdicts import NEGLIGIBLE
+from glmmsim.analysis.wording import figure, level, listed
+from glmmsim.arrays import Flags, Floats
+from glmmsim.fitting.causes import cause_of
+from glmmsim.fitting.fits import Fits
+from glmmsim.fitting.methods import Inference, Integration, Method
+from glmmsim.fitting.single import SingleFit
+from glmmsim.fitting.structures import MOST_DIMENSIONS, choose
+from glmmsim.model.parameters import Kind
+from glmmsim.workflows.check.answers import Answer, Remark, Verdict, not_checked
+from glmmsim.workflows.check.refits import Refits, in_ses
+
+_BENCHMARK, _LAPLACE = Method(Integration.BENCHMARK), Method(Integration.LAPLACE)
+# The adaptive orders that are tried, by the number of dimensions.
+_NODES = {1: (3, 7, 15, 25), 2: (3, 7, 15), 3: (3, 7)}
+# A check can afford a benchmark this many times as costly as `auto` would run.
+_PATIENCE = 30
+_RULE = (
+    f"A method passes if every estimate is within {NEGLIGIBLE} standard errors of the benchmark's, "
+    f"and every coefficient's standard error within {level(NEGLIGIBLE)} of the benchmark's. The "
+    "verdict is on the method that this fit used."
+)
+
+
+@dataclass(frozen=True)
+class Numerical:
+    answer: Answer
+    methods: Refits | None = None
+    """Against the benchmark, where there is one."""
+
+
+def se_errors(methods: Refits) -> Floats:
+    """The relative error of each coefficient's SE, and 0 for other parameters."""
+    kinds = methods.model.kinds.values()
+    coefficients = np.array([kind in (Kind.FIXED, Kind.THRESHOLD) for kind in kinds])
+    return np.nan_to_num(methods.fits.se / methods.reference.se - 1) * coefficients
+
+
+def passes(methods: Refits) -> Flags:
+    worst = np.maximum(methods.largest, np.abs(se_errors(methods)).max(axis=1))
+    return methods.fits.converged & (worst < NEGLIGIBLE)
+
+
+def check_numerical(fit: SingleFit) -> Numerical:
+    likelihood = fit.solved.solver.likelihood
+    layout, structure = likelihood.layout, likelihood.structure
+    if fit.is_exact:
+        detail = "This model's likelihood has a closed form, so no integral is approximated."
+        remark = Remark(Tone.GOOD, "There is no integration error.", detail)
+        return Numerical(Answer(Verdict.FINE, [remark]))
+    if structure.dimensions is None:
+        return _unchecked(
+            "No benchmark exists for this model.",
+            f"Quadrature needs one grouping factor with up to {MOST_DIMENSIONS} effects, or two "
+            "nested intercepts, so Laplace's error here is unknown. It is largest with few rows a "
+            "cluster, binary outcomes and large SDs. Any bias in Recovery includes it.",
+        )
+    own = fit.solved.method
+    if _BENCHMARK not in (
+        own,
+        choose(layout, structure, Inference(), fit.observed.rows / _PATIENCE),
+    ):
+        return _unchecked(
+            "The benchmark would take too long for these data.",
+            "Fit with method 'benchmark' and check that fit, if you can wait for it.",
+        )
+    benchmark = fit.fitted if own == _BENCHMARK else fit.fitter.fit(_BENCHMARK)
+    if not benchmark.fits.converged[0]:
+        return _unchecked("The benchmark failed on these data.", cause_of(benchmark.parts[0][1]))
+
+    ladder = [_LAPLACE, *(Method(Integration.AGQ, k) for k in _NODES[structure.dimensions])]
+    tried = sorted({*ladder, own} - {_BENCHMARK}, key=lambda one: (one.nodes, one.integration))
+    fits = Fits.concatenate([fit.fits if m == own else fit.fitter.fit(m).fits for m in tried])
+    methods = Refits(fit.model, benchmark.fits, list(map(str, tried)), fits)
+    return Numerical(_answer(methods, str(own)), methods)
+
+
+def _unchecked(headline: str, detail: str) -> Numerical:
+    return Numerical(not_checked(headline, detail))
+
+
+def _answer(methods: Refits, own: str) -> Answer:
+    passed = dict(zip(methods.labels, passes(methods).tolist(), strict=True))
+    sound, nodes = passed.get(own, True), int(methods.reference.nodes[0])
+    if own not in passed:
+        change = figure(methods.reference.change[0], 2)
+        detail = (
+            f"It is the benchmark: adaptive quadrature, which settled at {nodes} nodes with a last "
+            f"change of {change}."
+        )
+    else:
+        detail = _error(methods, own)
+    if sound:
+        remarks = [Remark(Tone.GOOD, "This fit's integration error is negligible.", detail)]
+    else:
+        headline = f"This fit's method, {own}, is not accurate enough for these data."
+        remarks = [Remark(Tone.WARNING, headline, f"{detail} {_advice(passed)}")]
+    if own != "laplace" and passed["laplace"]:
+        remarks.append(Remark(Tone.NOTE, "Laplace is accurate here.", _error(methods, "laplace")))
+    elif own != "laplace":
+        headline = "Laplace, the default of lme4 and glmmTMB, is not accurate for these data."
+        advice = f" {_advice(passed)}" * sound
+        remarks.append(Remark(Tone.WARNING, headline, _error(methods, "laplace") + advice))
+    return Answer(Verdict.FINE if sound else Verdict.WARNING, remarks, _RULE)
+
+
+def _error(methods: Refits, name: str) -> str:
+    number = methods.labels.index(name)
+    if not methods.fits.converged[number]:
+        return f"It fails ({methods.status(number)}) where the benchmark converges."
+    errors = se_errors(methods)[number]
+    worst = int(np.abs(errors).argmax())
+    if methods.largest[number] < NEGLIGIBLE:
+        text = f"Its furthest estimate lies {in_ses(methods.largest[number])} from the benchmark's."
+    else:
+        text = f"Against the benchmark, it moves {methods.change(number)}."
+    if abs(errors[worst]) >= NEGLIGIBLE:
+        text += (
+            f" Its standard error for {methods.model.parameters[worst]} is {abs(errors[worst]):.0%}"
+            f" too {'large' if errors[worst] > 0 else 'small'}."
+        )
+    return text
+
+
+def _advice(passed: dict[str, bool]) -> str:
+    """An order is advised only if every higher one passes too."""
+    adaptive = [name for name in passed if name.startswith("agq")]
+    enough = [name for at, name in enumerate(adaptive) if all(map(passed.get, adaptive[at:]))]
+    if enough:
+        return f"Use the benchmark, or {enough[0]}, which is accurate here."
+    return f"Use the benchmark: of {listed(adaptive)}, even the last falls short."

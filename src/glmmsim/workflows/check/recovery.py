@@ -1,0 +1,182 @@
+"""Simulate from the fit on the user's design, and see whether the method finds what was put in."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.analysis.findings import Tone
+from glmmsim.analysis.findings.statistical import (
+    LEAST_RATE_GAP,
+    biased,
+    off_level,
+    standardised_bias,
+)
+from glmmsim.analysis.performance import Performance
+from glmmsim.analysis.summary import Summary, summarise
+from glmmsim.analysis.verdicts import FEWEST_JUDGED, can_judge
+from glmmsim.analysis.wording import figure, level, listed, percent, stated, with_range
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.methods import Integration
+from glmmsim.fitting.single import SingleFit
+from glmmsim.model.parameters import Kind
+from glmmsim.records import RecordSource
+from glmmsim.study.plan import Plan, plan_from_keys
+from glmmsim.workflows.check.answers import Answer, Remark, by_worst, not_checked
+from glmmsim.workflows.simulation import study_keys
+
+_MOST_FAILED, _MOST_ON_BOUNDARY = 0.05, 0.10
+# In empirical SEs. A bias of this size lowers the coverage of a 95% interval to 94%.
+_LEAST_BIAS = 0.3
+_COEFFICIENTS = (Kind.FIXED, Kind.THRESHOLD)
+_RULE = (
+    f"A warning needs over {level(_MOST_FAILED)} of refits to fail, over "
+    f"{level(_MOST_ON_BOUNDARY)} to end on a boundary, a bias of {_LEAST_BIAS} empirical SEs, or "
+    f"coverage {stated(100 * LEAST_RATE_GAP)} percentage point below its level. Bias and coverage "
+    "must also be beyond Monte Carlo error, allowing for the number of parameters."
+)
+
+
+@dataclass(frozen=True)
+class Recovery:
+    answer: Answer
+    plan: Plan | None = None
+    records: RecordSource | None = None
+    summary: Summary | None = None
+
+
+def far_off(summary: Summary) -> list[Performance]:
+    return [one for one in biased(summary) if abs(standardised_bias(one)) >= _LEAST_BIAS]
+
+
+def short_of_level(summary: Summary) -> list[Performance]:
+    return [one for one in off_level(summary) if one["coverage"].value < one.confidence]
+
+
+def check_recovery(
+    fit: SingleFit, replicates: int, seed: int, run: Callable[[Plan], RecordSource]
+) -> Recovery:
+    keys = study_keys(fit, replicates, seed, fit.inference)
+    # A parameter on its boundary has no interval that could cover it.
+    inside = np.isfinite(fit.fits.se[0])
+    edges = [name for name, own in zip(fit.model.parameters, inside, strict=True) if not own]
+    if edges and inside.any():
+        keys["assess"] = [name for name in fit.model.parameters if name not in edges]
+    try:
+        plan = plan_from_keys(keys)
+    except GlmmsimError as error:
+        return Recovery(not_checked("This fit cannot be simulated from.", str(error)))
+    records = run(plan)
+    summary = summarise(records)
+    remarks = [*_convergence(summary, edges), *_bias(fit, summary)]
+    if short := short_of_level(summary):
+        by_t = None
+        if fit.inference.kind == "wald" and any(one.kind in _COEFFICIENTS for one in short):
+            by_t = summarise(run(plan.changed({"inference": "t"})))
+        remarks += _coverage(fit, short, by_t)
+    remarks.append(_overall(summary, alone=not remarks))
+    return Recovery(by_worst(remarks, _RULE), plan, records, summary)
+
+
+def _convergence(summary: Summary, edges: list[str]) -> Iterator[Remark]:
+    counts = summary.convergence[0]
+    if counts.failed > _MOST_FAILED * counts.attempted:
+        causes = ", ".join(f"{status} {count:,}" for status, count in counts.failures.items())
+        yield Remark(
+            Tone.WARNING,
+            "Data like yours often cannot be fitted.",
+            f"{counts.failed:,} of {counts.attempted:,} refits fail ({causes}), and bias and "
+            "coverage describe only the rest. A simpler model, or merging sparse categories, may "
+            "help.",
+        )
+    share = f"{with_range(counts.boundary_rate)} of converged refits end on a boundary."
+    if edges:
+        yield Remark(
+            Tone.WARNING if counts.boundary_rate.value > _MOST_ON_BOUNDARY else Tone.UNSURE,
+            f"The fit is on a boundary, with no standard error for {listed(edges)}.",
+            f"{share} The simulation takes the boundary as the truth, which flatters the other "
+            "intervals if the truth lies inside. Try other values in the study file.",
+        )
+    elif counts.boundary_rate.value > _MOST_ON_BOUNDARY:
+        yield Remark(
+            Tone.WARNING,
+            "This design says little about the variance parameters.",
+            f"{share} Read their estimates as rough, and give profile intervals for them.",
+        )
+
+
+def _bias(fit: SingleFit, summary: Summary) -> Iterator[Remark]:
+    if not (flagged := far_off(summary)):
+        return
+    worst = max(flagged, key=lambda one: abs(standardised_bias(one)))
+    integration = fit.solved.method.integration
+    if fit.is_exact and fit.model.family.link == "identity" and integration is not Integration.REML:
+        source = "REML ('reml') removes most of this bias."
+    elif fit.is_exact or integration is Integration.BENCHMARK:
+        source = "It comes from the small sample, so no other integration method would remove it."
+    else:
+        source = f"It includes any integration error of {fit.method}."
+    yield Remark(
+        Tone.WARNING,
+        f"Estimates of {listed(one.parameter for one in flagged)} are biased on this design.",
+        f"With {worst.parameter} set to {figure(worst.truth)}, refits average "
+        f"{figure(worst['mean'].value)}, which is {figure(abs(standardised_bias(worst)), 2)} "
+        f"empirical SEs too {'high' if worst['bias'].value > 0 else 'low'}. {source}",
+    )
+
+
+def _coverage(fit: SingleFit, short: list[Performance], by_t: Summary | None) -> Iterator[Remark]:
+    for coefficients in (True, False):
+        group = [one for one in short if (one.kind in _COEFFICIENTS) == coefficients]
+        if not group:
+            continue
+        worst = min(group, key=lambda one: one["coverage"].value)
+        detail = (
+            f"Coverage of the {level(worst.confidence)} interval for {worst.parameter} is "
+            f"{with_range(worst['coverage'])}."
+        )
+        if missing := worst["coverage"].n - worst["coverage_available"].n:
+            detail += f" The {missing:,} refits with no interval count as misses."
+        if coefficients and by_t:
+            detail += _gain_by_t(worst, by_t)
+        elif fit.inference.kind != "profile":
+            detail += " Inference 'profile' may do better: the study file can test it."
+        names = listed(one.parameter for one in group)
+        yield Remark(Tone.WARNING, f"Intervals for {names} cover too rarely.", detail)
+
+
+def _gain_by_t(worst: Performance, by_t: Summary) -> str:
+    again = next(one for one in by_t.performance if one.parameter == worst.parameter)
+    text = f" On the same replicates, t intervals cover {with_range(again['coverage'])}"
+    if not any(one.kind in _COEFFICIENTS for one in short_of_level(by_t)):
+        return f"{text}: use inference 't'."
+    if again["coverage"].value >= worst["coverage"].value + LEAST_RATE_GAP:
+        return f"{text}: inference 't' is better, though some intervals still fall short."
+    return f"{text}, so inference 't' is no remedy."
+
+
+def _overall(summary: Summary, alone: bool) -> Remark:
+    """The main figures. They are the verdict if no other remark was needed."""
+    counts = summary.convergence[0]
+    detail = (
+        f"{counts.converged:,} of {counts.attempted:,} refits converge, {counts.boundary:,} of "
+        "them on a boundary."
+    )
+    if not can_judge(counts.converged, counts.attempted):
+        detail += f" A verdict needs at least {FEWEST_JUDGED}, and half of all attempts."
+        return Remark(Tone.UNSURE, "Too few refits converged to judge bias or coverage.", detail)
+    bias = np.fmax.reduce([abs(standardised_bias(one)) for one in summary.performance])
+    coverages = sorted((one["coverage"] for one in summary.performance), key=lambda c: c.value)
+    confidence = summary.performance[0].confidence
+    detail += (
+        f" The largest bias is {figure(bias, 2)} empirical SEs. Coverage runs from "
+        f"{percent(coverages[0].value)} to {percent(coverages[-1].value)}, against "
+        f"{level(confidence)}."
+    )
+    if not alone:
+        return Remark(Tone.NOTE, "In all:", detail)
+    # Limits that reach twice the nominal rate of misses leave the question open.
+    if coverages[0].lower >= 2 * confidence - 1 and bias < _LEAST_BIAS:
+        return Remark(Tone.GOOD, "On this design, the method recovers what was put in.", detail)
+    detail += " More replicates would settle it."
+    return Remark(Tone.UNSURE, "No fault stands out, but Monte Carlo error could hide one.", detail)

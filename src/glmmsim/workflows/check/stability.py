@@ -1,0 +1,33 @@
+"""Whether the fit survives the loss of a cluster, a small change to the data, or another start."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from glmmsim.fitting.modes import conditional_modes
+from glmmsim.fitting.single import SingleFit
+from glmmsim.workflows.check import clusters, disturbances
+from glmmsim.workflows.check.answers import Answer, by_worst
+from glmmsim.workflows.check.refits import Refits
+
+
+@dataclass(frozen=True)
+class Stability:
+    answer: Answer
+    deletions: Sequence[clusters.Deletions] = ()
+    changes: dict[str, Refits] = field(default_factory=dict)
+    starts: Refits | None = None
+
+
+def check_stability(fit: SingleFit, seed: int) -> Stability:
+    modes, random = conditional_modes(fit), np.random.default_rng(seed)
+    deletions = clusters.delete_clusters(fit, modes)
+    changes = disturbances.change_data(fit, modes, random)
+    starts = disturbances.change_start(fit, random)
+    alpha = 1 - fit.inference.confidence
+    remarks = [remark for one in deletions for remark in clusters.remarks_on(one, alpha)]
+    remarks.append(disturbances.remark_on_changes(changes))
+    remarks.append(disturbances.remark_on_starts(starts, fit.method))
+    rule = f"{clusters.RULE} " * bool(deletions) + disturbances.RULE
+    return Stability(by_worst(remarks, rule), deletions, changes, starts)
