@@ -179,3 +179,12 @@ def test_a_functions_key_follows_its_code_and_settings():
 
     assert key(lambda data: {"x": 1}) == key(lambda data: {"x": 1}) != key(lambda data: {"x": 2})
     assert key(partial(scaled, factor=1)) != key(partial(scaled, factor=2))
+
+
+def test_faults_in_estimands():
+    estimands = {"a": f"{SD}^2", "b": "exp(xx)", "c": "2", "x": "Intercept"}
+    message = faults_of(example(estimands=estimands))
+    assert f"estimands.a: A name such as {SD} goes in backticks" in message
+    assert "estimands.b: Unknown parameter 'xx'. Did you mean 'x'?" in message
+    assert "estimands.c: Expected a function of the parameters" in message
+    assert "estimands.x: A parameter already has this name" in message

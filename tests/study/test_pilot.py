@@ -104,3 +104,15 @@ def test_faults_in_the_data(pilot):
     times = np.arange(len(pilot)).astype(str)
     times[5] = "oops"
     assert "'oops'" in faults_of(keys_for({"frame": pilot.assign(time=times)}))
+
+
+def test_an_analysis_cannot_use_a_column_with_gaps(pilot):
+    pilot = pilot.assign(site=pilot.arm.mask(pilot.index == 3))
+    method = {"formula": "y ~ time + (1 | site)", "assess": "time"}
+    assert "'site' is missing in some rows" in faults_of(keys_for(pilot, methods=[method]))
+
+
+def test_frames_can_be_varied(pilot):
+    plan = plan_from_keys(keys_for(pilot, vary={"data.frame": [pilot, pilot[:-1]]}))
+    assert [scenario.rows for scenario in plan.scenarios] == [len(pilot), len(pilot) - 1]
+    assert json.dumps([plan.keys, plan.scenarios[0].info.varied])

@@ -37,6 +37,7 @@ def test_a_scenarios_table_replaces_the_studys():
     message = faults_of(example(scenarios=[{"name": "a"}, {"name": "b", "truth": {"x": 0}}]))
     assert "There is no value for 'Intercept'" in message
     assert "In scenario 2: 'b'" in message
+    assert 'quote its dotted key: "truth.x"' in message
 
 
 def test_a_varied_truth_displaces_the_same_parameter_in_other_units():

@@ -211,8 +211,8 @@ def _omissions(left_out: dict[str, list[str]]) -> Iterator[str]:
     methods: dict[str, list[str]] = {}
     for method, names in left_out.items():
         methods.setdefault(_few(names), []).append(repr(method))
-    for names, lacking in methods.items():
-        yield f"The model of {', '.join(lacking)} leaves out {names}."
+    for lacked, lacking in methods.items():
+        yield f"The model of {', '.join(lacking)} leaves out {lacked}."
     if methods:
         yield (
             "Unless it states its own truth, a method is judged against the generator's values, "

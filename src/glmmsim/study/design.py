@@ -208,6 +208,6 @@ def _read_values(entry: Table, key: str) -> Column:
             return np.array(values)
         if all(map(is_number, values)):
             whole = all(value == int(value) and abs(value) < 2**53 for value in values)
-            return np.array(values, dtype=np.int64 if whole else np.float64)
+            return np.array(values, np.int64) if whole else np.array(values, np.float64)
     entry.expected(key, "a list of numbers, or of texts, or of true and false")
     return np.array([1, 2])

@@ -21,7 +21,7 @@ _NAMES = {
 
 
 def features_of(
-    coding: Coding, batch: Batch, drawn: list[Effects], varying: frozenset[str], lost_rows: bool
+    coding: Coding, batch: Batch, drawn: list[Effects], varying: set[str], rows_vary: bool
 ) -> dict[str, Floats]:
     """`varying` names the levels and variables that change with the replicate."""
     with np.errstate(all="ignore"):
@@ -32,13 +32,9 @@ def features_of(
                 squares = _sums(values * values, effects.firsts)
                 squares -= _sums(values, effects.firsts) ** 2 / counts
                 features[f"realised {name}"] = np.sqrt(np.maximum(squares, 0) / (counts - 1))
-        if lost_rows or ROWS_VARY in varying:
+        if rows_vary:
             features["rows"] = np.diff(batch.starts).astype(np.float64)
         return features | _balance(coding, batch, varying)
-
-
-ROWS_VARY = ""
-"""Stands among the varying names where the number of rows does."""
 
 
 def _response_features(coding: Coding, batch: Batch) -> dict[str, Floats]:
@@ -63,9 +59,9 @@ def _response_features(coding: Coding, batch: Batch) -> dict[str, Floats]:
     return {total_name: totals} | ({share_name: shares} if model.terms else {})
 
 
-def _balance(coding: Coding, batch: Batch, varying: frozenset[str]) -> dict[str, Floats]:
+def _balance(coding: Coding, batch: Batch, varying: set[str]) -> dict[str, Floats]:
     """The means of the first few random covariates, and how far the first two are confounded."""
-    columns = {}
+    columns: dict[str, Floats] = {}
     for regressor, column in zip(coding.fixed, batch.fixed, strict=True):
         is_first_of_term = [piece.level for piece in regressor.pieces] in ([None], [1])
         if is_first_of_term and varying & regressor.variables and len(columns) < _MOST_COVARIATES:

@@ -9,7 +9,6 @@ from glmmsim.arrays import Floats
 from glmmsim.model.columns import Factor
 from glmmsim.study.design import StudyDesign
 from glmmsim.study.dropout import Dropout
-from glmmsim.study.features import ROWS_VARY
 from glmmsim.study.outcome import Outcome
 from glmmsim.study.replicates import Replicates
 from glmmsim.study.sheet import repeated
@@ -44,19 +43,18 @@ class Generator:
         if formula.failures and formula.failures.name:
             failures = repeated(design.trials, len(response)) - response
             sheet.put(formula.failures.name, rows, failures)
+        # Expressions read numbered categories as numbers; afterwards they are a factor again.
         if isinstance(drawn, Factor) and self._scores is not None:
             sheet.put(name, rows, self._scores[drawn.codes])
         for variable in self.design.after:
             variable.add_to(sheet)
         observed = self.dropout.observed(sheet) if self.dropout else None
         sheet.put(name, rows, drawn)
-
-        varying = self.design.varying | ({ROWS_VARY} if self.design.units.varying else set())
-        return Replicates(sheet, observed, outcome, design, effects, frozenset(varying))
+        return Replicates(sheet, observed, self.design, outcome, design, effects)
 
     @cached_property
     def _scores(self) -> Floats | None:
-        """Ordinal categories that are numbered count as those numbers in expressions."""
+        """The numbers that label an ordinal response's categories, if numbers do."""
         try:
             return np.array(self.outcome.model.categories, dtype=np.float64)
         except ValueError:

@@ -6,8 +6,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from glmmsim.errors import GlmmsimError, suggestion
-from glmmsim.study.keys import Table, shown
+from glmmsim.study.keys import Table, is_number, shown
 from glmmsim.study.limits import MOST_DEPTH, MOST_SCENARIOS
+from glmmsim.study.source import recordable
 from glmmsim.study.truth import parameter_of
 
 SCENARIO_KEYS = (
@@ -17,6 +18,8 @@ SCENARIO_KEYS = (
 STUDY_KEYS = ("title", "seed", "replicates", "fitting", "vary", "scenarios")
 # Below these, all the rest of a dotted key is one name, which may itself hold dots.
 _NAMED = ("truth", "estimands", "model.truth", "data.resize")
+_MOST_AXES = 100
+_FOR_ALL = "This is one setting for the whole study, which scenarios cannot change."
 
 Keys = dict[str, Any]
 
@@ -56,7 +59,7 @@ def _changed(point: Point, changes: Keys, table: Table) -> Point:
     for dotted, value in changes.items():
         with table.faults.at(table.path_of(dotted)):
             keys = with_key(keys, dotted, value)
-    return Point(point.name, point.varied | changes, keys)
+    return Point(point.name, point.varied | recordable(changes), keys)
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -74,14 +77,14 @@ def _read_axes(vary: Table) -> dict[str, list[Any]]:
         twin = next((other for other in axes if same_key(dotted, other)), None)
         if not isinstance(values, list) or not values:
             vary.fault(dotted, f"Expected a list of the values to try, not {shown(values)}.")
-        elif len(values) <= MOST_SCENARIOS and any(v in values[:k] for k, v in enumerate(values)):
+        elif len({float(v) if is_number(v) else repr(v) for v in values}) < len(values):
             vary.fault(dotted, "It lists one value twice.")
         elif twin:
             vary.fault(dotted, f"It sets the same thing as {twin!r}.")
-        elif len(axes) < 100:
+        elif len(axes) < _MOST_AXES:
             axes[dotted] = values
         else:
-            vary.faults.add(vary.path, "It has more than 100 keys.")
+            vary.faults.add(vary.path, f"It has more keys than the limit of {_MOST_AXES}.")
             break
     return axes
 
@@ -106,9 +109,6 @@ def _read_entries(entries: list[Any], base: Keys, study: Table) -> list[Point]:
                 keys.pop(other, None)
         points.append(_changed(Point(name, {}, keys), dotted, entry))
     return points
-
-
-_FOR_ALL = "This is one setting for the whole study, which scenarios cannot change."
 
 
 def same_key(first: str, second: str) -> bool:

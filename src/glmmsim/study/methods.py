@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 
+from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.engine import check_method
 from glmmsim.fitting.methods import Method
-from glmmsim.formula import Expression, evaluate, quote_name
+from glmmsim.formula import Expression, Formula, evaluate, quote_name
 from glmmsim.formula.evaluation import as_numbers
 from glmmsim.model.coding import Coding
+from glmmsim.model.columns import Columns
 from glmmsim.model.parameters import Kind
 from glmmsim.records import MethodInfo
 from glmmsim.study.analysis import Analysis
@@ -17,6 +19,7 @@ from glmmsim.study.functions import identity_of
 from glmmsim.study.keys import Table, digest
 from glmmsim.study.models import declared_coding
 from glmmsim.study.requests import Request
+from glmmsim.study.sheet import has_gaps
 from glmmsim.study.targets import Targets, targets_of
 from glmmsim.study.truth import read_parameter
 
@@ -64,6 +67,7 @@ class AnalysisBuilder:
             self._coded[key] = None
             if request.model.check_variables(self.faults, sample.columns, formula.variables):
                 with self.faults.at(path):
+                    _check_complete(formula, sample.columns)
                     coding = self.outcome.coding
                     if key != (coding.formula.text, coding.model.family):
                         design = self.tried.generator.design
@@ -183,12 +187,21 @@ class AnalysisBuilder:
         return None if by_reason else truth
 
 
+def _check_complete(formula: Formula, columns: Columns) -> None:
+    for name in formula.variables:
+        if len(columns[name]) and has_gaps(columns[name]):
+            raise GlmmsimError(
+                f"{name!r} is missing in some rows that the generator uses. Leave those rows out "
+                "of the data, or give lag() a first value, as in lag(y, subject, 0)."
+            )
+
+
 def _asking_for(names: list[str], reason: str, path: str | None) -> tuple[str, str]:
     listed = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
     where = "this method's table" if path else "[model] or a method's table"
     return f"{path or 'model'}.truth", (
         f"There is no true value for {listed}: {reason}. State one in {where}, as in "
-        f'truth = {{ "{names[0]}" = 0 }}, or use `assess` to name only the other parameters.'
+        f'truth = {{ "{names[0]}" = ... }}, or use `assess` to leave it out.'
     )
 
 

@@ -78,7 +78,7 @@ def declared_coding(
         for name in covariate.expression.names if covariate.categorical else ():
             possible = design.possible_values(name)
             if isinstance(possible, np.ndarray):
-                longer = np.concatenate([values_of(columns[name]), possible])
+                longer: np.ndarray = np.concatenate([values_of(columns[name]), possible])
                 columns = {key: _cycled(column, len(longer)) for key, column in columns.items()}
                 columns[name] = longer
     coding = code_model(formula.text, family, columns)

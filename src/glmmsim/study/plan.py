@@ -94,7 +94,9 @@ def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
         for message, numbers in where.items()
     ]
     if messages:
-        raise GlmmsimError(_all_at_once(subject, messages))
+        raise GlmmsimError(
+            _all_at_once(subject, messages) + (_on_replacing(study) if where else "")
+        )
     return Plan(title, seed, replicates, rule, tuple(scenarios), keys, base)
 
 
@@ -113,6 +115,20 @@ def _in_scenarios(numbers: list[int], points: list[Point]) -> str:
     labels = [repr(point.name)] * bool(point.name) + [f"{k} = {v}" for k, v in point.varied.items()]
     more = f"; and in {len(numbers) - 1} more" if numbers[1:] else ""
     return f"(In scenario {numbers[0]}: {', '.join(labels)[:200]}{more}.)"
+
+
+def _on_replacing(study: Table) -> str:
+    """A reminder for a scenario that gives part of a table, which then lacks something."""
+    entries = study.entries.get("scenarios")
+    for entry in entries if isinstance(entries, list) else ():
+        for key, part in entry.items() if isinstance(entry, dict) else ():
+            whole = study.entries.get(key)
+            if isinstance(part, dict) and isinstance(whole, dict) and set() < {*part} < {*whole}:
+                return (
+                    f"\nA scenario's [{key}] replaces the study's whole table. To set one value, "
+                    f'quote its dotted key: "{key}.{next(iter(part))}" = ...'
+                )
+    return ""
 
 
 def _all_at_once(subject: str, messages: list[str]) -> str:

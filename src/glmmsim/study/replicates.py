@@ -12,6 +12,7 @@ from glmmsim.model.batch import Batch
 from glmmsim.model.coding import Coding, Design
 from glmmsim.model.columns import Column, Columns, Factor, to_frame
 from glmmsim.model.families import Support
+from glmmsim.study.design import StudyDesign
 from glmmsim.study.features import features_of
 from glmmsim.study.outcome import Effects, Outcome
 from glmmsim.study.sheet import Sheet, repeated
@@ -32,14 +33,14 @@ class Replicates:
         self,
         sheet: Sheet,
         observed: Flags | None,
+        planned: StudyDesign,
         outcome: Outcome,
         design: Design,
         effects: list[Effects],
-        varying: frozenset[str],
     ) -> None:
         self.complete, self.starts = sheet, sheet.starts(sheet.layout.rows)
         self.complete_design, self.complete_rows = design, int(self.starts[-1])
-        self._outcome, self._effects, self._varying = outcome, effects, varying
+        self._outcome, self._effects, self._planned = outcome, effects, planned
         self._rows = None if observed is None else np.flatnonzero(observed)
         self.columns = _Observed(sheet, self.starts[-1], self._rows)
         self._batches: dict[Coding, Batch] = {}
@@ -55,9 +56,9 @@ class Replicates:
     @cached_property
     def features(self) -> dict[str, Floats]:
         """Traits of each data set that may explain its fits."""
-        coding = self._outcome.coding
-        lost_rows = self._rows is not None
-        return features_of(coding, self.batch(coding), self._effects, self._varying, lost_rows)
+        coding, planned = self._outcome.coding, self._planned
+        rows_vary = self._rows is not None or bool(planned.units.varying)
+        return features_of(coding, self.batch(coding), self._effects, planned.varying, rows_vary)
 
     def batch(self, coding: Coding) -> Batch:
         if coding not in self._batches:

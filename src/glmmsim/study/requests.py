@@ -16,6 +16,7 @@ _KEYS = (
     "estimands", "truth",
 )  # fmt: skip
 _MOST_LME4_NODES = 100
+_BARE_PARAMETER = re.compile(r"\b(?:(?:sd|cor)\([^()]{1,99}\)|\w{1,99}\[[^][]{1,99}\])")
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,9 @@ def read_estimands(owner: Table) -> dict[str, Expression]:
         owner.fault("estimands", f"There are more than {MOST_ESTIMANDS}.")
         return {}
     for name in table:
+        if bare := _BARE_PARAMETER.search(re.sub("`[^`]*`", "", str(table.entries[name]))):
+            table.fault(name, f"A name such as {bare[0]} goes in backticks: `{bare[0]}`.")
+            continue
         expression = table.expression(name, 0, None)
         if expression.names and not expression.looks_back:
             estimands[name] = expression

@@ -25,7 +25,7 @@ class Layout(Protocol):
     """The units of every scope: for one data set if all are alike, and otherwise for each."""
 
     rows: Scope
-    names: Sequence[str]
+    names: list[str]
 
     def column(self, name: str) -> tuple[Scope, Column]: ...
 

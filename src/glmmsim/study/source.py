@@ -59,28 +59,23 @@ def _advice(message: str, text: str) -> str:
     return advice
 
 
-def plain(value: Any, key: str = "", depth: int = 0) -> Any:
+def plain(value: Any, path: str = "", depth: int = 0) -> Any:
     """Tables, lists and numbers in place of their NumPy and pandas kin, except in [data]."""
     if depth > MOST_DEPTH:
         raise GlmmsimError(f"The study cannot be read. {_TOO_DEEP}")
-    if key == "data" and hasattr(value, "columns"):
-        return {"frame": value}
-    if key in ("frame", "data.frame"):
+    if path.endswith(".data.frame"):
         return value
+    if path.endswith(".data") and hasattr(value, "columns"):
+        return {"frame": value}
     if isinstance(value, Mapping) or (hasattr(value, "items") and np.ndim(value) == 1):
-        return {
-            str(name): plain(
-                entry, str(name) if key == "data" or "data" in str(name) else "", depth + 1
-            )
-            for name, entry in value.items()
-            if entry is not None
-        }
+        given = ((str(key), entry) for key, entry in value.items() if entry is not None)
+        return {key: plain(entry, f"{path}.{key}", depth + 1) for key, entry in given}
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple | range):
         if len(value) > MOST_FILE_BYTES:
             raise GlmmsimError(f"The study has a list of more than {MOST_FILE_BYTES:,} values.")
-        return [plain(entry, "", depth + 1) for entry in value]
+        return [plain(entry, path, depth + 1) for entry in value]
     if isinstance(value, int) and value.bit_length() > 1000:
         return math.inf
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -40,7 +40,9 @@ def parameter_of(name: str) -> str:
 def ordinal_categories(table: Table) -> tuple[str, ...]:
     """The categories that the thresholds' names chain together."""
     pairs = [
-        match.groups() for name in table if (match := re.fullmatch(r"threshold\[(.+)\|(.+)]", name))
+        (match[1], match[2])
+        for name in table
+        if (match := re.fullmatch(r"threshold\[(.+)\|(.+)]", name))
     ]
     following = dict(pairs)
     chain = [low for low in following if low not in following.values()][:1]

@@ -195,7 +195,10 @@ def _bernoulli(units: _Units) -> Ints:
 def _categorical(units: _Units) -> Column:
     shares = [units.number(level) for level in units.variable.arguments]
     _require([np.all(share >= 0) for share in shares], "A probability is negative.")
-    _require(abs(sum(shares) - 1) < 1e-6, 'Its probabilities must add up to 1. A third is "1/3".')
+    _require(
+        np.isclose(sum(shares), 1, rtol=0, atol=1e-6),
+        'Its probabilities must add up to 1. A third is "1/3".',
+    )
     left = units.draw("unit_interval")
     codes = np.zeros(len(left), dtype=np.int64)
     for share in shares[:-1]:
