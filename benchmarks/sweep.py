@@ -1,0 +1,241 @@
+"""Fit hard data of every family and structure, and check each answer independently.
+
+    python benchmarks/sweep.py [--fits 100000] [--first 0] [--jobs 1]
+    python benchmarks/sweep.py --show 1234
+
+A converged fit must equal the likelihood in tests/oracle.py and be a maximum of it, and is compared
+with restarts. A failure must have its stated cause. `--show` replays a seed.
+"""
+
+import argparse
+import sys
+import warnings
+from collections import Counter, defaultdict
+from itertools import count
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import oracle
+import oracle_existence as existence
+from oracle_cases import FAMILIES, LINKS, STRUCTURES, make, methods_for
+
+from glmmsim import GlmmsimError
+from glmmsim.fitting.methods import parse_method
+
+NO_MAXIMUM = ("separation", "unbounded_variance", "not_identified")
+# No data of these sizes can show an SD this large in the linear predictor.
+ABSURD_SD = 40.0
+# The oracle needs seconds for a benchmark's grid with more points than this.
+MOST_POINTS = 1000
+# The probe's step, in standard errors.
+PROBE = 0.01
+
+
+def design_of(seed):
+    """The family, structure and methods of a seed. Half of all seeds have a random intercept."""
+    rng = np.random.default_rng([1, seed])
+    family = str(rng.choice(FAMILIES))
+    structure = "intercept" if seed % 2 else str(rng.choice(list(STRUCTURES)))
+    methods = methods_for(family, structure)
+    # A benchmark in three dimensions can take seconds.
+    rare = structure == "three effects" and family != "gaussian" and rng.random() < 0.9
+    return family, structure, methods[:-1] if rare else methods
+
+
+def hard_case(seed):
+    family, structure, _ = design_of(seed)
+    rng = np.random.default_rng([2, seed])
+    counts = family in ("poisson", "negative_binomial", "gamma")
+    effects = sum(len(term[1]) for term in STRUCTURES[structure])
+    settings = {
+        "clusters": int(rng.choice([2, 3, 5, 8, 15, 30])),
+        "rows": [(1, 1), (1, 3), (2, 2), (4, 4), (1, 12), (8, 12)][rng.integers(6)],
+        "sd": rng.choice([0, 0.03, 0.3, 1, 1, 2, 4, 8], effects).tolist(),
+        "intercept": float(rng.choice([-4, -2, 0, 0, 2, 12 if counts else 1])),
+        "trials": int(rng.choice([1, 1, 1, 5, 10_000])),
+        "dispersion": float(rng.choice([0.3, 2, 30, 1e4])),
+        "offsets": float(rng.choice([0, 0, 1])),
+        "correlation": float(rng.choice([0, 0.5, -1])),
+    }
+    case = make(family, structure, seed, **settings)
+    scale = float(rng.choice([1, 1, 1e7, 1e-6]))
+    shift = 300 * (scale == 1e7 and structure in ("glm", "intercept", "nested", "crossed"))
+    settings |= {"x scale": scale, "x shift": shift}
+    return case.changed(x=(case.columns["x"] + shift) * scale), settings
+
+
+def rule_of(fit):
+    return f"agq:{fit.nodes}" if fit.method == "benchmark" else fit.method
+
+
+def check_converged(case, fit, rng):
+    data, params, rule = case.data, fit.params.to_numpy(), rule_of(fit)
+    loads = np.hstack([np.zeros((fit.nobs, 1)), *oracle.split(data, params)[1]])
+    if not np.sqrt((loads**2).sum(axis=1).mean()) < ABSURD_SD:
+        yield "converged at an absurd SD"
+    if not (fit.boundary or np.isfinite(fit.bse).all()):
+        yield "converged without standard errors"
+    if fit.nodes ** (loads.shape[1] - 1) > MOST_POINTS:
+        return
+    # The terms of a count's log density cancel, and take digits with them.
+    rounding = 1e-6 + 1e-13 * (np.abs(data.y).sum() + data.trials.sum()) + 1e-10 * abs(fit.llf)
+    value = oracle.log_likelihood(data, params, rule)
+    if not abs(value - fit.llf) < 10 * rounding:
+        yield "likelihood differs from the oracle's"
+        return
+    # A random direction, with the spread that the fit claims, should lead down both ways.
+    free = np.isfinite(fit.bse.to_numpy())
+    se = fit.bse.to_numpy()[free]
+    spreads, axes = np.linalg.eigh(fit.cov_params().to_numpy()[free][:, free] / np.outer(se, se))
+    move = np.zeros(len(params))
+    move[free] = PROBE * se * (axes @ (np.sqrt(spreads.clip(0)) * rng.normal(size=len(se))))
+    names = fit.params.index
+    probes = [params + move, params - move]
+    for place in np.flatnonzero(names.str.startswith("sd(") & (params == 0)):
+        column = np.hstack([term.effects for term in data.terms])[
+            :, names[:place].str.startswith("sd(").sum()
+        ]
+        probes.append(params + np.eye(len(params))[place] * PROBE / np.abs(column).max())
+    for probe in probes:
+        if is_valid(probe, names) and oracle.log_likelihood(data, probe, rule) > value + rounding:
+            yield "not a maximum of the oracle's likelihood"
+            return
+
+
+def is_valid(params, names):
+    correlations = params[names.str.startswith("cor(")]
+    if len(correlations) == 3 and not 1 + 2 * correlations.prod() > (correlations**2).sum():
+        return False
+    positive = params[names.str.startswith("sd(") | names.isin(["size", "shape"])]
+    gaps = np.diff(params[names.str.startswith("threshold")])
+    return not ((np.abs(correlations) > 1).any() or (positive < 0).any() or (gaps <= 0).any())
+
+
+def best_restart(fit, method, rng, restarts=2):
+    """The highest maximum that this method reaches from scattered starts."""
+    solver, best = fit.solved.solver, -np.inf
+    for _ in range(restarts):
+        start = solver.start * rng.uniform(0.3, 2) + 0.1 * rng.normal(size=solver.start.shape)
+        best = np.fmax(best, solver.solve(parse_method(method), np.array([0]), start).llf[0])
+    return best
+
+
+def check_existence(case, fits):
+    """Faults in the verdict on whether there is a maximum, which all methods must share."""
+    data = case.data
+    verdicts = {
+        fit.status if fit.status in NO_MAXIMUM else "exists"
+        for fit in fits
+        if fit.method != "reml" and (fit.converged or fit.status in NO_MAXIMUM)
+    }
+    if len(verdicts) > 1:
+        yield f"methods disagree: {' or '.join(sorted(verdicts))}"
+    statuses = {fit.status for fit in fits}
+    if existence.is_aliased(data):
+        if statuses != {"not_identified"}:
+            yield "aliased columns missed"
+    elif existence.is_separated(data) != (statuses == {"separation"}):
+        yield "separation missed" if existence.is_separated(data) else "separation claimed"
+    elif "not_identified" in statuses:
+        continuous = data.family in ("gaussian", "gamma")
+        hidden = data.terms and existence.variances_are_aliased(data, data.family == "gaussian")
+        if not (hidden or (continuous and existence.effects_fit_exactly(data))):
+            yield "not_identified without a cause"
+    elif "converged" in statuses and data.terms and existence.variances_are_aliased(data):
+        yield "aliased variances missed"
+    elif case.structure == "intercept" and case.family in (*LINKS, "ordinal"):
+        yield from check_against_limit(data, fits[-1])
+    elif "unbounded_variance" in statuses and not existence.effects_order_outcomes(data):
+        yield "unbounded_variance without a cause"
+
+
+def check_against_limit(data, benchmark):
+    if benchmark.converged and existence.limit_at_infinite_sd(data) > benchmark.llf + 1e-4:
+        yield "unbounded_variance missed"
+    if benchmark.status == "unbounded_variance":
+        limit = existence.limit_at_infinite_sd(data)
+        # The best fit with no effect at all is a lower bound on any finite maximum.
+        if not limit > existence.glm_maximum(data) - 1e-4:
+            yield "unbounded_variance without a cause"
+
+
+def examine(seed):
+    """The seed's fits as (structure, method, status), and what was found in them."""
+    (case, _), rng = hard_case(seed), np.random.default_rng([3, seed])
+    methods = design_of(seed)[2]
+    try:
+        with warnings.catch_warnings(action="error", category=RuntimeWarning):
+            fits = [case.fit(method) for method in methods]
+    except GlmmsimError:
+        return [(case.structure, method, "refused") for method in methods], []
+    except Exception as error:
+        return [], [(f"crash: {error!r:.70}", "")]
+    findings = [(finding, "") for finding in check_existence(case, fits)]
+    for method, fit in zip(methods, fits, strict=True):
+        if fit.converged:
+            findings += [(finding, method) for finding in check_converged(case, fit, rng)]
+            if method != "benchmark" and best_restart(fit, method, rng) > fit.llf + 1e-4:
+                findings.append(("a restart found a higher maximum", method))
+        elif fit.status not in NO_MAXIMUM:
+            cured = method != "benchmark" and np.isfinite(best_restart(fit, method, rng))
+            findings.append((fit.status + ", but a restart converged" * bool(cured), method))
+    outcomes = [(case.structure, m, fit.status) for m, fit in zip(methods, fits, strict=True)]
+    return outcomes, findings
+
+
+def show(seed):
+    case, settings = hard_case(seed)
+    print(f"Seed {seed}: {case.family}, {case.formula}, {len(case.data.y)} rows, {settings}")
+    for method in design_of(seed)[2]:
+        fit = case.fit(method)
+        value = oracle.log_likelihood(case.data, fit.params, rule_of(fit)) if fit.converged else 0
+        print(
+            f"  {method}: {fit.status}, {fit.nodes} nodes, llf {fit.llf:.8f} (oracle {value:.8f})"
+        )
+        if fit.converged:
+            print(
+                "   ", *(f"{v:.5g} ({se:.2g})" for v, se in zip(fit.params, fit.bse, strict=True))
+            )
+    print("  Findings:", examine(seed)[1])
+
+
+def sweep(fits, first, jobs):
+    seeds = []
+    for seed in count(first):
+        if fits <= 0:
+            break
+        seeds.append(seed)
+        fits -= len(design_of(seed)[2])
+    results = joblib.Parallel(jobs)(joblib.delayed(examine)(seed) for seed in seeds)
+    outcomes = Counter(outcome[::2] for own, _ in results for outcome in own)
+    table = pd.Series(outcomes).unstack(fill_value=0)
+    table.loc["all"] = table.sum()
+    print(f"{outcomes.total():,} fits of seeds {seeds[0]} to {seeds[-1]}\n\n{table.to_string()}\n")
+    found = defaultdict(list)
+    for seed, (_, findings) in zip(seeds, results, strict=True):
+        for finding in findings:
+            found[finding].append(seed)
+    for (finding, method), own in sorted(found.items()):
+        kinds = Counter(design_of(seed)[0] for seed in own).most_common(3)
+        mostly = ", ".join(f"{family} {number}" for family, number in kinds)
+        print(f"{len(own):5}  {finding} {method} ({mostly}): seeds {own[:6]}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--fits", type=int, default=100_000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--show", type=int, nargs="+", help="print these seeds' fits instead")
+    arguments = parser.parse_args()
+    with threadpool_limits(1):
+        for shown in arguments.show or ():
+            show(shown)
+        if not arguments.show:
+            sweep(arguments.fits, arguments.first, arguments.jobs)

@@ -1,0 +1,181 @@
+"""Hard data gets the right status, by every method, for every family and structure."""
+
+from dataclasses import replace
+
+import numpy as np
+import oracle_existence as existence
+import pytest
+from numpy.testing import assert_allclose
+from oracle_cases import FAMILIES, LINKS, STRUCTURES, make, methods_for
+
+import glmmsim
+from glmmsim.fitting.engine import Fitter
+from glmmsim.fitting.methods import FittingRule, parse_method
+
+METHODS = ["laplace", "gh:5", "agq:5", "benchmark"]
+BOUNDED = (*LINKS, "ordinal")
+COUNTS = ("poisson", "negative_binomial")
+MIXED = [name for name in STRUCTURES if name != "glm"]
+WITH_INTERCEPT = [name for name in MIXED if name != "lone slope"]
+
+
+def failure_of(case, status):
+    """One of the fits, after checking that every method failed alike and gives no numbers."""
+    for method in methods_for(case.family, case.structure):
+        fit = case.fit(method)
+        assert (method, fit.status, fit.converged) == (method, status, False)
+        assert not np.isfinite([*fit.params, *fit.bse, *fit.pvalues, fit.llf]).any()
+    return fit
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize("family", BOUNDED)
+def test_complete_separation(family, structure):
+    case = make(family, structure, trials=1)
+    cuts = [0, 1] if family == "ordinal" else [0.5]
+    fit = failure_of(case.changed(y=1.0 * np.digitize(case.columns["x"], cuts)), "separation")
+    assert fit.params["x"] == np.inf and "x (+inf)" in fit.cause
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize("family", [*BOUNDED, *COUNTS])
+def test_quasi_complete_separation_names_its_coefficient(family, structure):
+    case = make(family, structure)
+    fit = failure_of(case.changed(y=case.columns["y"] * (1 - case.columns["t"])), "separation")
+    assert fit.params["t"] == -np.inf and fit.cause.endswith(": t (-inf).")
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize("family", [*LINKS, *COUNTS])
+def test_no_events_or_nothing_but_events(family, structure):
+    case = make(family, structure)
+    assert "no events" in failure_of(case.changed(y=0 * case.columns["y"]), "separation").cause
+    if family in LINKS:
+        assert "Every trial" in failure_of(case.changed(y=case.columns["n"]), "separation").cause
+
+
+@pytest.mark.parametrize("structure", ["glm", "intercept", "slope", "nested", "crossed"])
+@pytest.mark.parametrize("family", [*BOUNDED, *COUNTS])
+def test_assessed_coefficients_survive_as_the_fit_to_the_remaining_rows(family, structure):
+    case = make(family, structure, clusters=25, rows=(8, 14))
+    kept = case.columns["t"] == 0
+    observed = case.changed(y=case.columns["y"] * kept).fit().observed
+    model = observed.coding.model
+    fits = Fitter(model, observed.batch, FittingRule(), ["x"]).fit(parse_method("laplace")).fits
+    rest = replace(case.take(kept), fixed=("x",)).fit()
+    columns = [model.parameters.index(name) for name in rest.params.index]
+    assert fits.converged[0] and fits.estimate[0, model.parameters.index("t")] == -np.inf
+    assert fits.llf[0] == pytest.approx(rest.llf, abs=1e-8)
+    assert_allclose(fits.estimate[0, columns], rest.params, rtol=1e-5, atol=1e-6)
+    assert_allclose(fits.se[0, columns], rest.bse, rtol=1e-3)
+
+
+@pytest.mark.parametrize("structure", WITH_INTERCEPT)
+@pytest.mark.parametrize("family", BOUNDED)
+def test_clusters_of_one_outcome_each_have_an_unbounded_variance(family, structure):
+    case = make(family, structure)
+    y = case.columns["g"] % 3 if family == "ordinal" else case.columns["g"] % 2 * case.columns["n"]
+    failure_of(case.changed(y=1.0 * y), "unbounded_variance")
+
+
+@pytest.mark.parametrize("structure", ["nested", "mixed"])
+@pytest.mark.parametrize("family", BOUNDED)
+def test_so_do_inner_clusters(family, structure):
+    case = make(family, structure, trials=1)
+    failure_of(case.changed(y=case.columns["inner"] % 2.0), "unbounded_variance")
+
+
+@pytest.mark.parametrize("structure", ["lone slope", "slope", "uncorrelated"])
+@pytest.mark.parametrize("family", ["logit", "probit"])
+def test_slopes_that_order_every_cluster_have_an_unbounded_variance(family, structure):
+    case = make(family, structure, trials=1, clusters=6, rows=(4, 6))
+    y = (case.columns["x"] > 0) == (case.columns["g"] % 2 == 0)
+    failure_of(case.changed(y=1.0 * y), "unbounded_variance")
+
+
+@pytest.mark.parametrize("structure", WITH_INTERCEPT)
+@pytest.mark.parametrize("family", [*BOUNDED, "gaussian"])
+def test_one_row_a_cluster_is_not_identified(family, structure):
+    case = make(family, structure, clusters=80, rows=(1, 1), trials=1)
+    assert (
+        "one observation"
+        in failure_of(case.changed(t=case.columns["g"] % 2.0), "not_identified").cause
+    )
+
+
+@pytest.mark.parametrize("family", [*LINKS, "poisson"])
+def test_one_row_of_counts_a_cluster_shows_its_variance(family):
+    case = make(family, "intercept", clusters=200, rows=(1, 1), trials=20, intercept=0.5)
+    fit = case.changed(t=case.columns["g"] % 2.0).fit("benchmark")
+    assert abs(fit.params["sd(Intercept|g)"] - 0.7) < 3 * fit.bse["sd(Intercept|g)"] < 0.35
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_aliased_columns_are_named(family, structure):
+    case = make(family, structure)
+    fit = failure_of(case.changed(t=0.1 * case.columns["x"]), "not_identified")
+    assert ": x, t." in fit.cause
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_two_factors_with_the_same_clusters_are_not_identified(family):
+    case = make(family, "nested")
+    failure_of(case.changed(inner=20 - case.columns["g"]), "not_identified")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_slope_on_a_cluster_level_binary_covariate_is_not_identified(family):
+    case = make(family, "slope")
+    failure_of(case.changed(x=case.columns["g"] % 2.0), "not_identified")
+
+
+@pytest.mark.parametrize("structure", ["glm", "intercept", "slope", "crossed"])
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_a_response_with_no_noise_is_not_identified(family, structure):
+    case = make(family, structure)
+    eta = case.columns["o"] + case.columns["x"] + (structure != "glm") * np.sin(case.columns["g"])
+    failure_of(case.changed(y=np.exp(eta) if family == "gamma" else eta), "not_identified")
+
+
+def pairs(counts):
+    """Pairs with (treated, control) outcomes (0, 0), (0, 1), (1, 0) and (1, 1)."""
+    y = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], counts, axis=0).ravel()
+    return {"y": y, "treated": 1 - np.arange(len(y)) % 2, "pair": np.arange(len(y)) // 2}
+
+
+def test_matched_pairs_give_the_conditional_estimate():
+    fit = glmmsim.fit("y ~ treated + (1 | pair)", pairs([42, 8, 18, 32]), method="benchmark")
+    assert fit.params["treated"] == pytest.approx(np.log(18 / 8), abs=1e-6)
+    assert fit.bse["treated"] == pytest.approx(np.sqrt(1 / 18 + 1 / 8), abs=1e-5)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_pairs_that_all_favour_one_arm_have_no_maximum(method):
+    fit = glmmsim.fit("y ~ treated + (1 | pair)", pairs([42, 0, 18, 32]), method=method)
+    assert fit.status == "unbounded_variance"
+
+
+@pytest.mark.parametrize("family", [*BOUNDED, "poisson"])
+def test_verdicts_on_small_data_agree_with_linear_programming_and_the_limit(family):
+    seen = set()
+    for seed in range(30):
+        case = make(
+            family, "intercept", seed, clusters=7, rows=(2, 3), sd=2.0, trials=1, intercept=-1
+        )
+        fit = case.fit("benchmark")
+        seen.add(fit.status)
+        assert (fit.status == "separation") == existence.is_separated(case.data), seed
+        if family != "poisson" and fit.status != "separation":
+            limit = existence.limit_at_infinite_sd(case.data)
+            if fit.status == "unbounded_variance":
+                assert limit > existence.glm_maximum(case.data) - 1e-5, seed
+            else:
+                assert limit < case.fit(f"agq:{fit.nodes}").llf + 1e-5, seed
+    assert len(seen) > 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_too_few_iterations_are_reported(method):
+    fit = make("logit", "slope").fit(method, max_iterations=0)
+    assert fit.status == "iteration_limit" and fit.params.isna().all()

@@ -1,0 +1,121 @@
+"""The engine inside studies: the same fits as alone, published figures, and the truth recovered."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from oracle_cases import FAMILIES, LINKS
+
+import glmmsim
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "integration.toml"
+
+RANDOM = {
+    "intercept": ("(1 | g)", {}),
+    "slope": ("(1 + x | g)", {"sd(x|g)": 0.4, "cor(Intercept,x|g)": 0.3}),
+    "nested": ("(1 | g) + (1 | inner)", {"sd(Intercept|inner)": 0.5}),
+    "crossed": ("(1 | g) + (1 | item)", {"sd(Intercept|item)": 0.5}),
+}
+OWN_TRUTH = {
+    "negative_binomial": {"Intercept": 0.5, "size": 2.0},
+    "gamma": {"Intercept": 0.5, "shape": 3.0},
+    "gaussian": {"Intercept": 0.5, "sd(residual)": 0.8},
+    "ordinal": {"threshold[1|2]": -1.0, "threshold[2|3]": 0.2, "threshold[3|4]": 1.1},
+}
+
+
+def model_of(family, structure):
+    model = {"formula": f"y ~ x + {RANDOM[structure][0]}", "family": family}
+    return model | {"family": "binomial", "link": family} if family in LINKS else model
+
+
+def study_of(family, structure, clusters, replicates, method):
+    levels = {"g": {"count": clusters}, "inner": {"count": 3, "within": "g"}}
+    levels |= {"item": {"count": 5}} if structure == "crossed" else {}
+    parents = ["inner", "item"] if structure == "crossed" else "inner"
+    truth = {"x": 0.4, "sd(Intercept|g)": 0.7} | RANDOM[structure][1]
+    return glmmsim.Study(
+        seed=1,
+        replicates=replicates,
+        methods=[method],
+        model=model_of(family, structure),
+        levels=levels | {"row": {"count": 1 if structure == "crossed" else 3, "within": parents}},
+        variables={"x": {"per": "row", "normal": {"mean": 0, "sd": 1}}},
+        truth=truth | OWN_TRUTH.get(family, {"Intercept": -0.3}),
+    )
+
+
+def assert_fits_match(study, model, method, replicates):
+    results = study.run(jobs=1, progress=False)
+    for replicate in replicates:
+        fit = glmmsim.fit(data=study.dataset(replicate), method=method, **model)
+        own = f"replicate == {replicate} and method == '{method}'"
+        stored, estimates = results.fits.query(own), results.estimates.query(own)
+        assert stored[["status", "boundary", "llf"]].to_numpy().tolist() == [
+            [fit.status, fit.boundary, fit.llf]
+        ]
+        assert estimates.parameter.tolist() == fit.params.index.tolist()
+        expected = np.column_stack([fit.params, fit.bse, fit.conf_int(), fit.pvalues])
+        assert_array_equal(estimates[["estimate", "se", "lower", "upper", "p_value"]], expected)
+
+
+@pytest.mark.parametrize("method", ["laplace", "gh:5", "agq:5", "benchmark"])
+def test_the_examples_fits_are_those_of_its_data_sets(method):
+    study = glmmsim.Study.from_file(EXAMPLE).changed({"replicates": 40})
+    assert_fits_match(study, {"formula": "y ~ x + (1 | cluster)"}, method, [1, 17, 40])
+
+
+@pytest.mark.parametrize("structure", RANDOM)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_any_studys_fits_are_those_of_its_data_sets(family, structure):
+    study = study_of(family, structure, 12, 5, "laplace")
+    assert_fits_match(study, model_of(family, structure), "laplace", [4])
+
+
+def test_the_example_agrees_with_a_separate_numpy_implementation():
+    # Over 2,694 replicates, for x and then the SD: bias, RMSE, and RMSE of the discrepancy from
+    # 41 adaptive nodes. Each is rounded by up to half of the unit beside it.
+    expected = {
+        "laplace": [(0.001, 0.232, 0.0095, 1e-4), (-0.094, 0.231, 0.082, 1e-3)],
+        "gh:5": [(0.010, 0.235, 0.0017, 1e-4), (-0.013, 0.226, 0.013, 1e-3)],
+        "agq:5": [(0.010, 0.235, 0.00014, 1e-5), (-0.014, 0.224, 0.0016, 1e-4)],
+        "benchmark": [(0.010, 0.235, None, None), (-0.013, 0.225, None, None)],
+    }
+    study = glmmsim.Study.from_file(EXAMPLE).changed({"replicates": 2000})
+    results, keys = study.run(jobs=1, progress=False), ["method", "parameter", "measure"]
+    performance, discrepancy = (
+        results.performance().set_index(keys),
+        results.discrepancy().set_index(keys),
+    )
+
+    def agrees(row, value, unit):
+        return abs(row.value - value) < 3 * row.mcse * np.sqrt(1 + 2000 / 2694) + unit / 2
+
+    for method, rows in expected.items():
+        for name, (bias, rmse, apart, unit) in zip(
+            ["x", "sd(Intercept|cluster)"], rows, strict=True
+        ):
+            assert agrees(performance.loc[method, name, "bias"], bias, 1e-3)
+            assert agrees(performance.loc[method, name, "rmse"], rmse, 1e-3)
+            assert apart is None or agrees(discrepancy.loc[method, name, "rmse"], apart, unit)
+    assert results.fits.converged.all() and results.fits.boundary.mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("family", "structure", "method"),
+    [
+        *((family, "intercept", "auto") for family in FAMILIES),
+        ("poisson", "slope", "agq:3"),
+        ("gaussian", "slope", "reml"),
+        ("gamma", "nested", "agq:3"),
+    ],
+)
+def test_many_clusters_recover_the_truth(family, structure, method):
+    results = study_of(family, structure, 400, 30, method).run(jobs=1, progress=False)
+    assert results.fits.converged.all()
+    errors = (
+        results.estimates.eval("z = (estimate - truth) / se").groupby("parameter", observed=True).z
+    )
+    assert (errors.mean().abs() < 3.5 / np.sqrt(30)).all()
+    assert errors.std().between(0.55, 1.45).all()

@@ -1,0 +1,123 @@
+"""The kernel cache across processes, on a package of tiny kernels and on the real one."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from oracle_cases import make
+
+from glmmsim.kernels import compiling, watching
+
+KERNELS = {
+    "leaf": """
+from glmmsim.kernels.compiling import inner
+
+@inner
+def unit():
+    return 1
+""",
+    "steps": """
+from glmmsim.kernels.compiling import inner
+from glmmsim.kernels.leaf import unit
+
+@inner
+def up(x):
+    return x + unit()
+
+@inner
+def down(x):
+    return x - unit()
+""",
+    "top": """
+from numba import int64
+from glmmsim.kernels.compiling import caller, entry
+
+SIGNATURE = int64(int64)
+call = caller(SIGNATURE)
+step = None
+
+def twice(x):
+    return step(step(x))
+
+@entry
+def run(address):
+    return call(address, (10,))
+""",
+}
+RUN_VARIANTS = """
+import sys
+from glmmsim.kernels import compiling, steps, top, watching
+
+compiled = []
+with watching.on_compilation(lambda: compiled.append(1)):
+    for name in sys.argv[1:]:
+        variant = compiling.callback(top.twice, top.SIGNATURE, step=getattr(steps, name))
+        print(top.run(variant.address))
+print("compiled" if compiled else "cached")
+"""
+FIT_AN_INTERCEPT = """
+import sys
+import glmmsim
+from glmmsim.kernels.watching import on_compilation
+
+data = {"y": [0, 0, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1], "g": [1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4]}
+with on_compilation(lambda: print("compiled")):
+    print(glmmsim.fit("y ~ 1 + (1 | g)", data).status)
+others = ["vector", "nested", "crossed", "linear"]
+print(*(name for name in others if f"glmmsim.kernels.{name}" in sys.modules))
+"""
+
+
+@pytest.fixture
+def kernels(tmp_path):
+    folder = tmp_path / "glmmsim" / "kernels"
+    folder.mkdir(parents=True)
+    (folder.parent / "__init__.py").touch()
+    for name, source in (KERNELS | {"__init__": ""}).items():
+        (folder / f"{name}.py").write_text(source)
+    for module in (compiling, watching):
+        shutil.copy(module.__file__, folder)
+    return folder
+
+
+def run_variants(kernels, *names, **settings):
+    kept = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    # With no bytecode, an edit within the same second is still read.
+    command = [sys.executable, "-B", "-c", RUN_VARIANTS, *names]
+    return subprocess.check_output(
+        command, cwd=kernels.parents[1], env=kept | settings, text=True
+    ).split()
+
+
+def test_cache_keeps_variants_apart_and_follows_an_edited_callee(kernels):
+    assert run_variants(kernels, "up") == ["12", "compiled"]
+    assert run_variants(kernels, "down") == ["8", "compiled"]
+    assert run_variants(kernels, "up", "down") == ["12", "8", "cached"]
+    (kernels / "leaf.py").write_text(KERNELS["leaf"].replace("return 1", "return 3"))
+    assert run_variants(kernels, "up") == ["16", "compiled"]
+
+
+def test_kernels_compile_in_memory_when_no_folder_can_be_written(kernels):
+    # A file where each folder would go stops even a superuser.
+    blocked = kernels / "__pycache__"
+    blocked.touch()
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(blocked))
+    assert run_variants(kernels, "up", **homes) == ["12", "compiled"]
+    assert not list(kernels.parents[1].rglob("*.nbi"))
+
+
+def test_a_second_process_compiles_nothing_and_loads_no_other_structure():
+    make("logit", "intercept").fit("auto")
+    printed = subprocess.check_output([sys.executable, "-c", FIT_AN_INTERCEPT], text=True)
+    assert printed.split() == ["converged"]
+
+
+def test_the_digest_can_see_every_import_between_kernels():
+    # It follows `from glmmsim.kernels.<module> import`, so any other form could run stale code.
+    for path in Path(compiling.__file__).parent.glob("*.py"):
+        lines = path.read_text("utf-8").splitlines()
+        hidden = ("from glmmsim.kernels import", "import glmmsim", "from .")
+        assert not [line for line in lines if line.strip().startswith(hidden)], path.name
