@@ -169,3 +169,14 @@ def test_between_close_times_fewer_nodes_count_as_cheaper():
     times = {"laplace": 1.1, "agq:5": 1.0, "benchmark": 3.0}
     source = study([method(rule, exact, seconds=seconds) for rule, seconds in times.items()])
     assert "fewer nodes" in finding(source, "laplace is the cheapest").detail
+
+
+@pytest.mark.parametrize(
+    ("zeros", "cause"), [(0.0, "sampling:"), (0.2, "sampling or a wrong model:")]
+)
+def test_a_wrong_models_bias_is_not_put_down_to_sampling(zeros, cause):
+    source = integration_study(500, laplace_error=0.5)
+    generator = {"formula": "y~x+(1|cluster)", "family": "binomial", "link": "logit"}
+    generator |= {"effects": "normal", "extra_zeros": zeros}
+    source.info.scenarios[0].content["generator"] = generator
+    assert cause in finding(source, "Estimates of x are too low").detail

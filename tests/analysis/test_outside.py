@@ -125,6 +125,7 @@ def test_scenarios_parameters_and_other_column_names():
         (small(lower=[2] * 6, upper=[1] * 6), {}, "lower limit is above"),
         (small(replicate=[1, 1, 2] * 2), {}, "second estimate"),
         (small(method=["A", None] * 3), {}, "method is missing"),
+        (small(method=["one", "one", "One", *"BBB"]), {}, "'One' in row 3"),
         (small(converged=["maybe"] * 6), {}, "'maybe'"),
         (small(parameter=list("xxxzzz")), {}, "one true value is not enough"),
         (small(truth=[1, 2, 3] * 2), {"truth": None}, "more than one true value"),

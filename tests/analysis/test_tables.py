@@ -54,6 +54,7 @@ def test_only_fits_of_the_same_model_by_the_same_estimator_are_paired():
         method("reml", BENCHMARK),
         method("agq:3", BENCHMARK, name="other estimand", truth=0.64),
         method("benchmark", BENCHMARK),
+        method("benchmark", BENCHMARK, name="profile"),
     )
     assert table.empty
     assert {"value", "mcse", "n"} <= set(table.columns)

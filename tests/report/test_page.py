@@ -150,3 +150,13 @@ def test_a_panel_is_the_same_whatever_was_drawn_before_it():
     fresh, painter = [SvgPainter().svg(panel, 3.3) for panel in panels], SvgPainter()
     assert [painter.svg(panel, 3.3) for panel in panels] == fresh
     assert [painter.svg(panel, 3.3) for panel in panels[::-1]] == fresh[::-1]
+
+
+def test_named_scenarios_each_have_their_own_place_in_the_trends():
+    scenarios = [[method("laplace", unbiased(50) + shift)] for shift in (0, 0.1, 0.2)]
+    source = study(*scenarios, varied=[{}, {}, {"truth.sd(x|g)": 0.8}])
+    named = (replace(s, name=name) for s, name in zip(source.info.scenarios, "abc", strict=True))
+    source.info = replace(source.info, scenarios=tuple(named))
+    (axes,) = plot(summarise(source), "trends", measure="bias").axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["a", "b", "c"]
+    np.testing.assert_allclose(np.diff(axes.lines[1].get_ydata()), 0.1)

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -105,3 +106,12 @@ def test_any_frame_can_be_exported():
 def test_an_unknown_table_suggests_the_nearest():
     with pytest.raises(GlmmsimError, match="Did you mean 'performance'"):
         latex_tables(named("a"), "performence")
+
+
+def test_the_summary_says_what_auto_chose():
+    fitted = method("laplace", unbiased(50), name="crossed")
+    text = summary_text(
+        summarise(study([replace(fitted, info=replace(fitted.info, method="auto"))]))
+    )
+    assert "For crossed, auto chose laplace." in text
+    assert "numerical error of crossed was not measured" in text

@@ -80,11 +80,22 @@ class Evidence:
         """With every method, in every scenario."""
         return bool(self.convergence) and all(c.failed > c.converged for c in self.convergence)
 
+    @cached_property
+    def crossed_keys(self) -> list[str]:
+        """The keys that vary among scenarios of one name. A name stands for the others."""
+        settings: dict[tuple[str, str], set[str]] = {}
+        for scenario in self.study.scenarios:
+            for key, value in scenario.varied.items():
+                settings.setdefault((key, scenario.name), set()).add(setting(value))
+        return list(dict.fromkeys(key for (key, _), values in settings.items() if len(values) > 1))
+
     def label(self, number: int) -> str:
-        """What sets a scenario apart, such as `cluster.count = 20`."""
+        """What sets a scenario apart, such as `skewed effects, cluster.count = 20`."""
         scenario = self.scenarios[number]
-        keys = (f"{short_key(key)} = {setting(value)}" for key, value in scenario.varied.items())
-        return scenario.name or ", ".join(keys)
+        keys = (
+            f"{short_key(k)} = {setting(scenario.varied.get(k, ''))}" for k in self.crossed_keys
+        )
+        return ", ".join(filter(None, (scenario.name, *keys)))
 
     def where(self, number: int) -> str:
         """` in scenario 7 (...)`, or nothing in a study of one scenario."""

@@ -11,8 +11,8 @@ from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.fitting.fits import Status
 from glmmsim.formula.values import as_factor
 from glmmsim.model.columns import Column, Factor, RowError, row_error
-from glmmsim.reading.frames import columns_of, missing_in, row_name
-from glmmsim.reading.labels import stray_word
+from glmmsim.reading.frames import Text, columns_of, missing_in, row_name
+from glmmsim.reading.labels import check_spellings, stray_word
 from glmmsim.reading.layout import marks_of
 
 LABELS = {"scenario": "1", "method": "estimator", "parameter": "theta"}
@@ -87,6 +87,11 @@ def _labels(role: str, column: Column | None, rows: int) -> pd.Categorical:
         return pd.Categorical.from_codes(np.zeros(rows, dtype=np.int8), [LABELS[role]])
     _require(missing_in(column), f"The {role} is missing")
     factor = as_factor(column)
+    if isinstance(factor, Text):
+        try:
+            check_spellings(role, factor)
+        except RowError as error:
+            raise row_error(error.cause, error.row, "Spell them alike, or rename one.") from None
     return pd.Categorical.from_codes(factor.codes, list(factor.levels)).remove_unused_categories()
 
 

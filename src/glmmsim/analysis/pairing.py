@@ -48,7 +48,11 @@ def discrepancy_reference(
     if _uses(method, Integration.REML):
         return None
     reference = _benchmark_among(_of_same_model(scenario, method), study)
-    return None if reference is method else reference
+    if reference is None or reference is method:
+        return None
+    # Two benchmarks that differ only in their intervals have no numerical error between them.
+    twins = study.reference is None and reference.info.method == method.info.method
+    return None if twins else reference
 
 
 def precision_reference(

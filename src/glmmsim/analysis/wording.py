@@ -91,9 +91,9 @@ def about(count: float) -> str:
     return f"about {math.ceil(count / step) * step:,}"
 
 
-def listed(items: Iterable[str], most: int = 6) -> str:
+def listed(items: Iterable[str], most: int = 6, last: str = "and") -> str:
     """`a, b and c`, each once."""
     names = list(dict.fromkeys(items))
     if len(names) > most:
         names[most - 1 :] = [f"{len(names) - most + 1:,} others"]
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+    return f" {last} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

@@ -171,11 +171,11 @@ class Details:
                 Column("Method", lambda one: one.discrepancy.method, is_text=True),
                 part("Bias", lambda one: one.bias),
                 part("Integration error", lambda one: one.discrepancy.mean),
-                part("Sampling", lambda one: one.reference_bias),
+                part("Sampling or model", lambda one: one.reference_bias),
                 Column("Pairs", lambda one: f"{one.bias.n:,}"),
             ],
             lambda a: self._heading(scenarios, a.discrepancy.scenario, a.discrepancy.parameter),
-            note="Integration error is the mean difference from the benchmark. Sampling is the "
+            note="Integration error is the mean difference from the benchmark. The rest is the "
             "benchmark's own bias on the same replicates, from the finite sample, a wrong model or "
             "the loss of failed fits: more nodes would not remove it. The two add up to the bias.",
         )

@@ -109,14 +109,18 @@ def shortened(text: str, most: int) -> str:
 def write(axes: Axes, x: float, y: float, text: str, most: int = 34, **style: Any) -> None:
     """Text with `x` as a fraction of the width. Dollar signs in it do not start maths."""
     transform = axes.get_yaxis_transform()
-    axes.text(x, y, shortened(text, most), transform=transform, parse_math=False, **style)
+    backing = {"color": "white", "pad": 0}
+    axes.text(
+        x, y, shortened(text, most), transform=transform, parse_math=False, bbox=backing, **style
+    )
 
 
 def label_axis(axis: Axis, label: str, scale: str = "linear") -> None:
     """`scale` is linear, percent or log. Plain labels spare Matplotlib's slow maths parser."""
     if scale == "log":
         axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
-        axis.set_major_locator(LogLocator(numticks=6))
+        low, high = axis.get_data_interval()
+        axis.set_major_locator(LogLocator(subs=(1,) if high > 10 * low else (1, 3), numticks=8))
         axis.set_minor_locator(NullLocator())
     else:
         axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))

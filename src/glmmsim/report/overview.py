@@ -26,16 +26,12 @@ def main_tables(summary: Summary) -> dict[str, Table]:
     """Numerical error, performance and convergence: in full if that is short, else condensed."""
     details = Details(summary)
     if summary.is_grid and len(summary.performance) > _MOST_ROWS:
-        return overviews(details)
+        return {
+            "discrepancy": discrepancy_overview(details),
+            "performance": performance_overview(details),
+            "convergence": convergence_overview(details),
+        }
     return details.main(summary.scenarios)
-
-
-def overviews(details: Details) -> dict[str, Table]:
-    return {
-        "discrepancy": discrepancy_overview(details),
-        "performance": performance_overview(details),
-        "convergence": convergence_overview(details),
-    }
 
 
 def _span(values: Iterable[float], show: Callable[[float], str]) -> str:

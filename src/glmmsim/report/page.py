@@ -13,6 +13,7 @@ from glmmsim.analysis.wording import listed, stated
 from glmmsim.report import overview, problems, statements
 from glmmsim.report.details import Details
 from glmmsim.report.document import Block, Facts, Findings, Section, render
+from glmmsim.report.layout import Table
 from glmmsim.report.plots import hardest_scenario, plotted_parameters
 from glmmsim.report.scenario_plots import ScenarioPlots
 from glmmsim.report.trends import trends
@@ -26,12 +27,14 @@ def write_page(summary: Summary, path: str | Path) -> None:
 
 
 def page_html(summary: Summary) -> str:
-    details, scenario = Details(summary), hardest_scenario(summary)
+    details = Details(summary)
     sections = [
         _findings(summary),
         *([_grid(details)] if summary.is_grid else []),
-        *_results(details, scenario),
-        _problems(summary, scenario),
+        _numerical(details),
+        _performance(details),
+        _convergence(details),
+        _problems(summary),
         *([_each_scenario(details)] if summary.is_grid else []),
         _methods(summary),
     ]
@@ -68,46 +71,58 @@ def _grid(details: Details) -> Section:
     return Section("The grid", [trends(summary), table, _only_first(summary, _MOST_LISTED)])
 
 
-def _results(details: Details, scenario: int) -> list[Section]:
-    """A grid has its condensed tables here, and then its hardest scenario in full."""
-    summary, one = details.summary, [scenario]
+def _opening(summary: Summary, condensed: Table, scenario: int) -> list[Block]:
+    """A grid has its condensed table, and then its hardest scenario in full."""
+    lead = f"The hardest case, in full below, is {summary.where(scenario).removeprefix(' in ')}."
+    return [condensed, lead] if summary.is_grid and condensed else []
+
+
+def _numerical(details: Details) -> Section:
+    summary = details.summary
+    scenario = hardest_scenario(summary, numerically=True)
+    plots = ScenarioPlots(summary, scenario, plotted_parameters(summary, scenario))
+    blocks = _opening(summary, overview.discrepancy_overview(details), scenario)
+    blocks += [details.discrepancy([scenario]), plots.differences(), plots.time()]
+    return Section(Topic.AGREEMENT if summary.is_outside else Topic.NUMERICAL, blocks)
+
+
+def _performance(details: Details) -> Section:
+    summary = details.summary
+    scenario = hardest_scenario(summary, numerically=False)
     parameters = plotted_parameters(summary, scenario)
     plots = ScenarioPlots(summary, scenario, parameters)
-    condensed = overview.overviews(details) if summary.is_grid else {}
-    lead = f"Below, the hardest case in full: {summary.where(scenario).removeprefix(' in ')}."
-
-    def opening(name: str) -> list[Block]:
-        return [condensed[name], lead] if condensed.get(name) else []
-
-    every = {cell.parameter for cell in summary.performance if cell.scenario == scenario}
+    every = {one.parameter for one in summary.performance if one.scenario == scenario}
     some = f"The plots show {listed(parameters)}; results.plot draws any other parameter."
-    numerical: list[Block] = [details.discrepancy(one), plots.differences(), plots.time()]
-    performance: list[Block] = [
-        details.estimates(one),
-        details.attribution(one),
+    blocks = _opening(summary, overview.performance_overview(details), scenario)
+    blocks += [
+        details.estimates([scenario]),
+        details.attribution([scenario]),
         some if len(parameters) < len(every) else "",
         plots.estimates(),
-        details.intervals(one),
+        details.intervals([scenario]),
         plots.measures(),
         plots.zip(),
     ]
-    convergence: list[Block] = [
-        condensed.get("convergence") or details.convergence(one),
-        problems.causes_table(summary),
-        problems.messages_table(summary),
-    ]
-    topic = Topic.AGREEMENT if summary.is_outside else Topic.NUMERICAL
-    return [
-        Section(topic, [*opening("discrepancy"), *numerical]),
-        Section(Topic.PERFORMANCE, [*opening("performance"), *performance]),
-        Section(Topic.CONVERGENCE, convergence),
-    ]
+    return Section(Topic.PERFORMANCE, blocks)
 
 
-def _problems(summary: Summary, hardest: int) -> Section:
-    """The features of the scenario with most failures, if any fit failed."""
+def _convergence(details: Details) -> Section:
+    summary = details.summary
+    rates = (
+        overview.convergence_overview(details)
+        if summary.is_grid
+        else details.convergence(summary.scenarios)
+    )
+    tables = [rates, problems.causes_table(summary), problems.messages_table(summary)]
+    return Section(Topic.CONVERGENCE, tables)
+
+
+def _problems(summary: Summary) -> Section:
+    """The features of the scenario with most failures to compare, or else of the hardest."""
     worst = max(summary.convergence, key=lambda one: min(one.failed, one.converged), default=None)
-    scenario = worst.scenario if worst and worst.failed else hardest
+    scenario = (
+        worst.scenario if worst and worst.failed else hardest_scenario(summary, numerically=True)
+    )
     features = problems.features_table(summary, scenario)
     blocks: list[Block] = [
         *(association(summary, problem).strip() for problem in Problem),

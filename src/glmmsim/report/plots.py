@@ -40,7 +40,9 @@ def plot(
     if kind == "trends":
         chart = trends(summary, parameter, measure)
     else:
-        scenario = scenario or hardest_scenario(summary)
+        scenario = scenario or hardest_scenario(
+            summary, numerically=kind in ("differences", "time")
+        )
         parameters = [parameter] if parameter else plotted_parameters(summary, scenario)
         plots = ScenarioPlots(summary, scenario, parameters)
         chart = plots.measures(measure) if kind == "measures" else getattr(plots, kind)()
@@ -54,10 +56,10 @@ def _check(what: str, name: str | None, choices: list[str]) -> None:
         raise GlmmsimError(f"There is no {what} {name!r}. {suggestion(str(name), choices)}")
 
 
-def hardest_scenario(summary: Summary) -> int:
+def hardest_scenario(summary: Summary, numerically: bool) -> int:
     """The one with the largest numerical error, or else the lowest coverage, or else the first."""
     errors = [v.worst for v in summary.verdicts.values() if v.grade is not Grade.TOO_FEW]
-    if errors:
+    if numerically and errors:
         return max(errors, key=size).scenario
     cells = [one for one in summary.performance if can_judge(one["coverage"].n, one.attempted)]
     if cells:

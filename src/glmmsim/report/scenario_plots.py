@@ -127,7 +127,8 @@ class ScenarioPlots:
                 notes.append(f"{percent(histogram.beyond)} off scale")
             note = ", ".join(notes)
             write(axes, 0, 0.76 - row, one.method, most=max(38 - len(note), 12))
-            write(axes, 1, 0.76 - row, note, ha="right", fontsize=7.5)
+            if note:
+                write(axes, 1, 0.76 - row, note, ha="right", fontsize=7.5)
         mark_target(axes.axvline, [one.truth for one in cells])
         as_rows(axes, len(cells))
         label_axis(axes.xaxis, "Estimate")
@@ -179,7 +180,7 @@ class ScenarioPlots:
         row = 0.0 if named else -1.2
         for parameter, group in grouped(cells, lambda one: one.parameter).items():
             if named:
-                write(axes, 0, -row - 1.1, parameter, bbox={"color": "white", "pad": 0.5})
+                write(axes, 0, -row - 1.1, parameter)
             rows |= {cell_of(one): -row - 2 - at for at, one in enumerate(group)}
             row += 1.8 + len(group)
         for method, own in grouped(cells, lambda one: one.method).items():

@@ -6,7 +6,9 @@ from glmmsim.analysis.effort import Effort
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.failures import OUTSIDE_FAILURE
 from glmmsim.analysis.wording import counted, figure, level, listed, stated
-from glmmsim.fitting.methods import Inference, Integration
+from glmmsim.fitting.methods import Integration
+from glmmsim.model.parameters import Kind
+from glmmsim.records import MethodInfo
 from glmmsim.report.layout import grouped
 
 SCOPE = "These findings hold for the simulated designs and true values only."
@@ -14,12 +16,12 @@ SEVERAL_MAXIMA = (
     "With large clusters, gh:K often has several maxima; it reports the one that it reaches from "
     "the start that all methods share."
 )
-_SCALES = "on the log scale for an SD and on Fisher's z for a correlation"
+_SCALES = "Wald and t intervals are on the log scale for an SD, and Fisher's z for a correlation."
 _INTERVALS = {
-    "wald": f"Wald intervals and tests, {_SCALES}",
-    "t": f"t intervals and tests, {_SCALES}",
-    "lrt": f"t intervals, {_SCALES}, with likelihood-ratio tests referred to F",
-    "profile": "profile-likelihood intervals, with chi-squared likelihood-ratio tests",
+    "wald": "Wald intervals and tests",
+    "t": "t intervals and tests",
+    "lrt": "t intervals, and likelihood-ratio tests referred to F",
+    "profile": "profile-likelihood intervals, and chi-squared likelihood-ratio tests",
 }
 _ADAPTATION = (
     "centred on each cluster's mode and scaled by the observed curvature there, anew at every "
@@ -40,7 +42,8 @@ def uses_fixed_nodes(evidence: Evidence) -> bool:
     return any(Integration.GH in effort.integrations for effort in evidence.efforts)
 
 
-def _intervals(inference: Inference, method: str) -> str:
+def _intervals(info: MethodInfo) -> str:
+    inference, method = info.inference, info.method
     confidence = level(inference.confidence)
     if method == "outside":
         return (
@@ -52,17 +55,38 @@ def _intervals(inference: Inference, method: str) -> str:
     text = f"{confidence} {_INTERVALS[inference.kind]}"
     if inference.kind not in ("t", "lrt"):
         return text
-    if inference.df is not None:
-        return f"{text}, with {stated(inference.df)} degrees of freedom"
-    return f"{text}; degrees of freedom are Satterthwaite's if Gaussian, else between-within"
+    rule = "Satterthwaite's" if info.family == "gaussian" else "between-within"
+    return (
+        f"{text}, with {rule if inference.df is None else stated(inference.df)} degrees of freedom"
+    )
 
 
 def intervals(evidence: Evidence) -> str:
     every = [info for scenario in evidence.study.scenarios for info in scenario.methods]
-    kinds = grouped(every, lambda info: _intervals(info.inference, info.method))
-    if len(kinds) == 1:
-        return f"Intervals: {next(iter(kinds))}."
-    return " ".join(f"{listed(i.name for i in infos)}: {text}." for text, infos in kinds.items())
+    kinds = grouped(every, _intervals)
+    sentences = [
+        f"{listed(info.name for info in infos) if len(kinds) > 1 else 'Intervals'}: {text}."
+        for text, infos in kinds.items()
+    ]
+    by_wald = {kind for info in every if info.inference.kind != "profile" for kind in info.kinds}
+    transformed = by_wald & {Kind.SD, Kind.CORRELATION, Kind.DISPERSION}
+    return " ".join([*sentences, _SCALES] if transformed else sentences)
+
+
+def _chosen(evidence: Evidence, method: str) -> list[str]:
+    used = {
+        one for effort in evidence.efforts if effort.method == method for one in effort.integrations
+    }
+    return [integration.name.lower() for integration in sorted(used - {Integration.AUTO})]
+
+
+def choices(evidence: Evidence) -> str:
+    """What `auto` chose, wherever it was asked for."""
+    automatic = [name for name, info in evidence.methods.items() if info.method == "auto"]
+    groups = grouped(automatic, lambda name: listed(_chosen(evidence, name)))
+    return " ".join(
+        f"For {listed(names)}, auto chose {used}." for used, names in groups.items() if used
+    )
 
 
 def failure_rule(evidence: Evidence) -> str:
@@ -118,14 +142,13 @@ def account_of(evidence: Evidence, method: str) -> str:
     """What a method fits, how it integrates, and for the benchmark the accuracy that it reached."""
     infos = [i for s in evidence.study.scenarios for i in s.methods if i.name == method]
     efforts = [effort for effort in evidence.efforts if effort.method == method]
-    chosen = {used for effort in efforts for used in effort.integrations} - {Integration.AUTO}
     sentences = [
         f"Fits {info.formula} ({info.family}, {info.link} link)."
         for info in infos
         if info.method not in ("python", "outside")
     ]
     for name, _, nodes in dict.fromkeys(info.method.partition(":") for info in infos):
-        for used in [one.name.lower() for one in sorted(chosen)] if name == "auto" else [name]:
+        for used in _chosen(evidence, method) if name == "auto" else [name]:
             rule = _rule(evidence, used, nodes, efforts)
             sentences.append(f"Chose {used}. {rule}" if name == "auto" else rule)
     return " ".join(dict.fromkeys(sentences))

@@ -40,7 +40,7 @@ _SIGNS = {
 def print_summary(summary: Summary, console: Console) -> None:
     """The findings come last, where they are still on the screen."""
     print_paragraph(summary.study.title, console, style="bold")
-    print_paragraph(statements.extent(summary), console)
+    print_paragraph(f"{statements.extent(summary)}. {statements.choices(summary)}".strip(), console)
     for table in filter(None, main_tables(summary).values()):
         print_table(table, console)
     console.print()

@@ -1,10 +1,12 @@
 """How the figures change over a grid of scenarios."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, geometric_mean
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -50,6 +52,7 @@ class _Key:
     levels: list[str]
     position: dict[int, int]
     """Of each scenario, among the levels."""
+    numeric: bool
 
 
 def trends(summary: Summary, parameter: str | None = None, measure: str | None = None) -> Chart:
@@ -59,35 +62,28 @@ def trends(summary: Summary, parameter: str | None = None, measure: str | None =
     if len(keys) == 1 and len(keys[0].levels) == len(summary.scenarios):
         caption = "With 95% Monte Carlo limits."
     else:
-        caption = "Each small point is a scenario, and a line joins the means over the other keys."
-    caption += (
-        " Scenarios with too few converged fits to judge appear only in the convergence plot."
-    )
-    columns = len(keys) if len(keys) in (2, 4) else 3
-    width = 2.45 if columns == 4 else 3.3
-    return Chart("Trends over the grid", caption, panels, pens, columns, width)
+        caption = "Each small point is a scenario, and each large one a mean over the other keys."
+    if not all(can_judge(one.converged, one.attempted) for one in summary.convergence):
+        caption += " Scenarios with too few converged fits appear only under convergence."
+    return Chart("Trends over the grid", caption, panels, pens, columns=3 if len(keys) % 2 else 2)
 
 
 def _keys(summary: Summary) -> list[_Key]:
     scenarios = summary.study.scenarios
-    keys = []
-    for key in dict.fromkeys(key for info in scenarios for key in info.varied):
-        values = [info.varied.get(key, "") for info in scenarios]
+
+    def key(name: str, values: list[Any]) -> _Key:
         numeric = all(isinstance(value, int | float) for value in values)
         levels = list(dict.fromkeys(map(setting, sorted(values) if numeric else values)))
-        position = {
-            s.number: levels.index(setting(v)) for s, v in zip(scenarios, values, strict=True)
-        }
-        if len(levels) > 1:
-            keys.append(_Key(short_key(key), levels, position))
-    # Named scenarios differ in ways that no varied key shows.
-    alike = grouped(scenarios, lambda info: tuple(key.position[info.number] for key in keys))
-    if len(alike) < len(scenarios):
-        position = {info.number: at for group in alike.values() for at, info in enumerate(group)}
-        longest = max(alike.values(), key=len)
-        keys.insert(
-            0, _Key("Scenario", [info.name or str(info.number) for info in longest], position)
-        )
+        places = {level: at for at, level in enumerate(levels)}
+        position = {s.number: places[setting(v)] for s, v in zip(scenarios, values, strict=True)}
+        return _Key(name, levels, position, numeric)
+
+    keys = [key("", [info.name for info in scenarios])]
+    for name in summary.crossed_keys:
+        keys.append(key(short_key(name), [info.varied.get(name, "") for info in scenarios]))
+    keys = [one for one in keys if len(one.levels) > 1]
+    if summary.is_grid and not keys:
+        return [key("Scenario", [info.number for info in scenarios])]
     return keys[:_MOST_KEYS]
 
 
@@ -155,7 +151,9 @@ def _draw(series: _Series, key: _Key, pens: dict[str, Pen], axes: Axes) -> None:
             axes.plot(segments(x, x), segments(lower, upper), color=pen.colour, linewidth=0.9)
         mean = geometric_mean if series.scale == "log" else fmean
         axes.plot(
-            places, [mean(value[x == place]) for place in places], **pen.points(linestyle="-")
+            places,
+            [mean(value[x == place]) for place in places],
+            **pen.points(linestyle="-" if key.numeric else ""),
         )
     label_axis(axes.yaxis, series.label, series.scale)
     mark_target(axes.axhline, series.targets)
@@ -164,6 +162,14 @@ def _draw(series: _Series, key: _Key, pens: dict[str, Pen], axes: Axes) -> None:
         axes.set_ylim(min(values) / 4, 4 * max(values))
     label_axis(axes.xaxis, key.name)
     ticks = range(0, len(key.levels), math.ceil(len(key.levels) / _MOST_TICKS))
-    labels = [shortened(key.levels[at], _LABEL_ROOM // len(ticks)) for at in ticks]
+    # The names of scenarios have no axis label, and so have room for a second line.
+    labels = [_tick_label(key.levels[at], _LABEL_ROOM // len(ticks), not key.name) for at in ticks]
     axes.set_xticks(ticks, labels, parse_math=False)
     axes.set_xlim(-0.5, len(key.levels) - 0.5)
+
+
+def _tick_label(text: str, room: int, two_lines: bool) -> str:
+    if not two_lines or len(text) <= room:
+        return shortened(text, room)
+    first, *rest = textwrap.wrap(text, room) or [""]
+    return f"{shortened(first, room)}\n{shortened(' '.join(rest), room)}"

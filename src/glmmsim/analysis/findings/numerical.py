@@ -18,6 +18,7 @@ from glmmsim.analysis.verdicts import (
     verdicts_of,
 )
 from glmmsim.analysis.wording import about, duration, figure, listed, percent, with_error
+from glmmsim.fitting.methods import Integration
 
 _finding = partial(Finding, Topic.NUMERICAL)
 _THRESHOLD = f"the threshold of {NEGLIGIBLE}"
@@ -115,7 +116,8 @@ def _recommendation(
     if not passing:
         return _finding(
             Tone.WARNING,
-            f"No method is shown to have negligible numerical error{scope}.",
+            "No method is shown to have negligible numerical error"
+            f"{' throughout the grid' if evidence.is_grid else ''}.",
             f"Negligible means a discrepancy RMSE under {NEGLIGIBLE} standard errors for every "
             f"parameter. Use {reference} ({duration(seconds[reference])} a fit), or more nodes.",
         )
@@ -158,6 +160,7 @@ def _inaccurate(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Fin
     poor = _graded(verdicts, Grade.MATTERS)
     worst = _worst(poor)
     scope = evidence.how_widely(verdict.worst.scenario for verdict in poor) or " for this design"
+    scope = scope.replace("every", "any")
     detail = f"Its discrepancy RMSE reaches {_distance(evidence, worst)}, above {_THRESHOLD}."
     if fine := _graded(verdicts, Grade.NEGLIGIBLE):
         detail += f" It is negligible{evidence.how_widely(v.worst.scenario for v in fine)}."
@@ -210,11 +213,12 @@ def _lower_mse(evidence: Evidence) -> Iterator[Finding]:
 
 def _not_measured(evidence: Evidence) -> Iterator[Finding]:
     compared = {name for one in evidence.discrepancies for name in (one.method, one.reference)}
+    by_laplace = {e.method for e in evidence.efforts if Integration.LAPLACE in e.integrations}
     approximations = [
         name
         for name, info in evidence.methods.items()
         if name not in compared
-        and info.method.startswith(("laplace", "gh", "agq", "lme4"))
+        and (info.method.startswith(("laplace", "gh", "agq", "lme4")) or name in by_laplace)
         and info.family != "gaussian"
         and "|" in info.formula
     ]
@@ -222,8 +226,8 @@ def _not_measured(evidence: Evidence) -> Iterator[Finding]:
         yield _finding(
             Tone.NOTE,
             f"The numerical error of {listed(approximations)} was not measured.",
-            'That needs "benchmark" among the methods, fitting the same model. Any bias below '
-            "mixes integration error with sampling.",
+            'That needs the method "benchmark" for the same model, if it can serve that model. '
+            "Any bias here mixes integration error with sampling.",
         )
 
 

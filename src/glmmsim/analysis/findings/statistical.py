@@ -99,7 +99,14 @@ def _by_parameter(
     if len(ranked) > _MOST_PARAMETERS:
         rest = ranked[_MOST_PARAMETERS - 1 :]
         ranked[_MOST_PARAMETERS - 1 :] = [[one for group in rest for one in group]]
-    return [(listed(c.parameter for c in g), g, max(g, key=severity)) for g in ranked]
+    return [(_parameters(g), g, max(g, key=severity)) for g in ranked]
+
+
+def _parameters(cells: list[Performance]) -> str:
+    """Joined by "or" unless all have the fault with the same methods in the same scenarios."""
+    names = [one.parameter for one in cells]
+    places = {(one.scenario, one.method) for one in cells}
+    return listed(names, last="and" if len(set(names)) * len(places) == len(cells) else "or")
 
 
 def _extent(evidence: Evidence, cells: list[Performance]) -> str:
@@ -165,9 +172,23 @@ def _source_of_bias(evidence: Evidence, cell: Performance) -> str:
             paired = "Of that" if one.mean.n == cell["bias"].n else f"In the {one.mean.n:,} pairs"
             return (
                 f" {paired}, {with_error(one.mean)} is integration error. The other "
-                f"{with_error(attribution.reference_bias)} is sampling: {one.reference} has it too."
+                f"{with_error(attribution.reference_bias)} is {_other_cause(evidence, cell)}: "
+                f"{one.reference} has it too."
             )
     return ""
+
+
+def _other_cause(evidence: Evidence, cell: Performance) -> str:
+    """Sampling alone, only where the fitted model is plainly the one that made the data."""
+    scenario = evidence.scenarios[cell.scenario]
+    fitted = next(info for info in scenario.methods if info.name == cell.method)
+    right = {"formula": fitted.formula, "family": fitted.family, "link": fitted.link}
+    right |= {"effects": "normal"}
+    made = scenario.content.get("generator", right)
+    same = all(made[key].replace(" ", "") == text.replace(" ", "") for key, text in right.items())
+    if not same or made.get("extra_zeros"):
+        return "sampling or a wrong model"
+    return "sampling or dropout" if scenario.content.get("dropout") else "sampling"
 
 
 def _coverage_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Finding]:
@@ -185,7 +206,7 @@ def _coverage_findings(evidence: Evidence, cells: list[Performance]) -> Iterator
     if high:
         yield _finding(
             Tone.NOTE,
-            f"Intervals for {listed(one.parameter for one in high)} cover more often than they "
+            f"Intervals for {_parameters(high)} cover more often than they "
             f"claim{_extent(evidence, high)}.",
             _coverage_of(evidence, high, max(high, key=_coverage_gap)),
         )
