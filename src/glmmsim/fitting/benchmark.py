@@ -26,13 +26,10 @@ def climb_ladder(
     fitting: FittingRule,
     numbers: Ints,
     start: Floats,
-    hopeless_sd: float = np.inf,
+    rungs: tuple[int, ...],
 ) -> Solution:
-    """Each rung starts from the one below, or from `start` where that one found no maximum.
-
-    A data set leaves the ladder early once two rungs running put its SD above `hopeless_sd`.
-    """
-    layout, rungs = likelihood.layout, likelihood.structure.rungs
+    """Each rung starts from the one below, or from `start` where that one found no maximum."""
+    layout = likelihood.layout
     maxima = likelihood.maximise(Approximation(rungs[0]), fitting, numbers, start)
     snap_to_boundary(layout, maxima, fitting.tolerance)
     nodes = np.full(len(numbers), rungs[0])
@@ -53,7 +50,7 @@ def climb_ladder(
         smaller_sd = np.minimum(latent_sd(layout, below.theta), latent_sd(layout, above.theta))
         # More nodes cannot mend a search that has failed twice running at a modest SD.
         failing = ~sound & (above.outcome != CONVERGED) & (smaller_sd < 3)
-        done = (change[rows] < fitting.benchmark_tolerance) | (smaller_sd > hopeless_sd) | failing
+        done = (change[rows] < fitting.benchmark_tolerance) | failing
         rows = rows[~done]
         if not len(rows):
             break

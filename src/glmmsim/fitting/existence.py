@@ -8,19 +8,28 @@ from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.benchmark import climb_ladder
 from glmmsim.fitting.designs import Designs, variances_show
 from glmmsim.fitting.fits import Status
-from glmmsim.fitting.likelihood import Approximation, Likelihood
+from glmmsim.fitting.likelihood import Likelihood
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.scales import latent_sd
-from glmmsim.kernels import ordering
+from glmmsim.fitting.scales import Estimates, estimates_at, latent_sd, standardised_root
+from glmmsim.kernels import orderable, ordering
 from glmmsim.kernels import standardise as standard
-from glmmsim.kernels.optimiser import CONVERGED
+from glmmsim.kernels.optimiser import CONVERGED, Maxima
+from glmmsim.kernels.rows import FIRST_LEVELS
+from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT
 
 # The verdict must not depend on a study's convergence rule.
-_PROBE = FittingRule(max_iterations=100, benchmark_tolerance=1e-4)
+_PROBE = FittingRule(benchmark_tolerance=1e-4)
 # In SDs of the link's own latent residual: a fit beyond the first prompts a look at the true
 # likelihood, and one that stays beyond the second has run away.
-SUSPECT_SD, _RUNAWAY_SD = 2.5, 6.0
+_SUSPECT_SD, _RUNAWAY_SD = 2.5, 6.0
+_PROBED_RUNGS = 6
+# A runaway effect moves the rows that have at least this share of its typical size.
+_MOVED = 0.2
+# The likelihood is flat in an SD whose standard error, in the linear predictor, is above this.
+_FLAT = 100.0
+# Gaussian or Gamma noise that has shrunk to this has vanished.
+_VANISHED = 3e-4
 
 
 def status_of_data(
@@ -49,48 +58,116 @@ def status_of_data(
     return status
 
 
-def unbounded_variance(likelihood: Likelihood, numbers: Ints, start: Floats) -> Flags:
-    """For each of `numbers`: whether the likelihood is highest at an infinite intercept SD."""
+def status_of_variances(
+    likelihood: Likelihood, designs: Designs, numbers: Ints, start: Floats
+) -> Ints:
+    """For each of `numbers`: CONVERGED, unless its variances have no maximum.
+
+    Cheap tests clear ordinary data. Only the data sets that they leave in doubt are fitted.
+    """
+    layout = likelihood.layout
+    family = layout.model.family
+    status = np.full(len(numbers), Status.CONVERGED, dtype=np.int64)
+    if not layout.factors:
+        return status
+    if not family.latent_variance:
+        clusters = likelihood.packing.packed.sets[numbers, FIRST_LEVELS:]
+        unknowns = clusters @ np.diff(layout.factor_starts) + layout.coefficients
+        rows = np.broadcast_to(designs.rows, len(start))[numbers]
+        doubtful = (unknowns >= rows) & (family.support in (Support.REAL, Support.POSITIVE))
+    else:
+        pure, doubtful = _orderings(likelihood, numbers)
+        status[pure] = Status.UNBOUNDED_VARIANCE
+        if likelihood.structure.kernel != "intercept":
+            everything = np.broadcast_to(
+                1e100 * np.eye(layout.effects), (len(numbers), layout.effects, layout.effects)
+            )
+            doubtful = _orderable(likelihood, numbers, everything)
+        doubtful &= ~pure
+    if not doubtful.any():
+        return status
+    if likelihood.structure.kernel == "intercept" and family.latent_variance:
+        unbounded = _limit_is_highest(likelihood, numbers[doubtful], start)
+        status[doubtful] = np.where(unbounded, Status.UNBOUNDED_VARIANCE, Status.CONVERGED)
+    else:
+        status[doubtful] = probe(likelihood, numbers[doubtful], start)
+    return status
+
+
+def _orderings(likelihood: Likelihood, numbers: Ints) -> tuple[Flags, Flags]:
+    """Whether some factor's clusters each have one outcome, and whether a direction orders them."""
     layout, packing = likelihood.layout, likelihood.packing
-    unbounded, ordered = np.zeros((2, len(numbers)), dtype=bool)
-    if not layout.model.family.latent_variance:
-        return unbounded
+    pure, ordered = np.zeros((2, len(numbers)), dtype=bool)
     memory = np.empty(ordering.memory_for(packing.most_clusters, layout.coefficients))
     verdicts = np.empty(len(packing.totals), dtype=np.int64)
     for number, factor in enumerate(layout.factors):
         if INTERCEPT in factor.effects:
             ordering.find_order(packing.packed, number, verdicts, memory)
-            unbounded |= verdicts[numbers] == ordering.PURE
+            pure |= verdicts[numbers] == ordering.PURE
             ordered |= verdicts[numbers] == ordering.ORDERED
-    ordered &= ~unbounded
-    if not ordered.any():
-        return unbounded
-    doubtful = numbers[ordered]
-    if likelihood.structure.kernel != "intercept":
-        unbounded[ordered] = runs_away(likelihood, doubtful, start)
-        return unbounded
-    best = climb_ladder(likelihood, _PROBE, doubtful, start[doubtful])
+    return pure, ordered
+
+
+def _orderable(likelihood: Likelihood, numbers: Ints, roots: Floats) -> Flags:
+    layout, packing = likelihood.layout, likelihood.packing
+    sizes = packing.most_slots, packing.most_clusters, layout.coefficients, layout.effects
+    found, memory = np.empty(len(numbers), dtype=np.int64), np.empty(orderable.memory_for(*sizes))
+    orderable.find_orderable(packing.packed, numbers, np.array(roots, order="C"), found, memory)
+    return found.astype(bool)
+
+
+def _limit_is_highest(likelihood: Likelihood, numbers: Ints, start: Floats) -> Flags:
+    """Whether a random intercept's likelihood at an infinite SD reaches the benchmark's maximum."""
+    packing = likelihood.packing
+    best = climb_ladder(likelihood, _PROBE, numbers, start[numbers], likelihood.structure.rungs)
     # A finite maximum counts only if it beats the limit by more than its own uncertainty.
-    found = best.maxima.outcome == CONVERGED
-    targets = np.where(found, best.maxima.value - 10 * best.change - 1e-9, -1e300)
-    reaches = np.empty(len(doubtful), dtype=np.int64)
-    ordering.limit_reaches(packing.packed, doubtful, np.fmax(targets, -1e300), reaches, memory)
-    unbounded[ordered] = reaches
-    return unbounded
+    targets = np.fmax(best.maxima.value - 10 * best.change - 1e-9, -1e300)
+    reaches = np.empty(len(numbers), dtype=np.int64)
+    memory = np.empty(ordering.memory_for(packing.most_clusters, likelihood.layout.coefficients))
+    ordering.limit_reaches(packing.packed, numbers, targets, reaches, memory)
+    return reaches.astype(bool)
 
 
-def runs_away(likelihood: Likelihood, numbers: Ints, start: Floats) -> Flags:
-    """Whether the best approximation there is sends the SD far past any that data can show.
+def probe(likelihood: Likelihood, numbers: Ints, start: Floats) -> Ints:
+    """A verdict from the best approximation that is affordable, where there is no exact test.
 
-    With several effects the limit at infinity has no simple form, so this stands in for it.
+    The variance is unbounded if more nodes leave the SD far past any that data can show, and the
+    rows that it moves could all be predicted exactly.
     """
-    layout = likelihood.layout
-    assert layout.model.family.latent_variance
-    limit = _RUNAWAY_SD * np.sqrt(layout.model.family.latent_variance)
-    if likelihood.structure.dimensions is None:
-        found = likelihood.maximise(Approximation(), _PROBE, numbers, start[numbers])
-        return latent_sd(layout, found.theta) > limit
-    best = climb_ladder(likelihood, _PROBE, numbers, start[numbers], limit)
-    return (latent_sd(layout, best.maxima.theta) > limit) & ~(
-        best.change < _PROBE.benchmark_tolerance
-    )
+    layout, structure = likelihood.layout, likelihood.structure
+    latent_variance = layout.model.family.latent_variance
+    rungs = structure.rungs[:_PROBED_RUNGS] if structure.dimensions and latent_variance else (1,)
+    best = climb_ladder(likelihood, _PROBE, numbers, start[numbers], rungs)
+    found = estimates_at(likelihood, numbers, best.maxima)
+    flat = is_flat(likelihood, numbers, best.maxima, found)
+    status = np.where(flat, Status.NOT_IDENTIFIED, Status.CONVERGED)
+    if latent_variance and structure.kernel != "intercept":
+        sd = latent_sd(layout, best.maxima.theta)
+        verified = (len(rungs) > 1) & (best.change < _PROBE.benchmark_tolerance) & ~flat
+        far = np.flatnonzero((sd > _RUNAWAY_SD * np.sqrt(latent_variance)) & ~verified)
+        roots = standardised_root(layout, best.maxima.theta[far]) / (_MOVED * sd[far, None, None])
+        status[far[_orderable(likelihood, numbers[far], roots)]] = Status.UNBOUNDED_VARIANCE
+    return status
+
+
+def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima, found: Estimates) -> Flags:
+    """Whether a search ended on a ridge, or with the effects fitting every row exactly."""
+    layout, packing = likelihood.layout, likelihood.packing
+    support, size = layout.model.family.support, layout.coefficients
+    converged, se = maxima.outcome == CONVERGED, np.empty(maxima.theta.shape)
+    se[:, layout.order] = found.se
+    scales = packing.summary[numbers, size:, standard.SCALE] / packing.unit[numbers, None]
+    flat = converged & (se[:, size : size + layout.effects] * scales > _FLAT).any(axis=1)
+    if support in (Support.REAL, Support.POSITIVE):
+        log_noise = maxima.theta[:, -1] * (1.0 if support is Support.REAL else -0.5)
+        vague = maxima.covariance[:, -1, -1] > _FLAT**2
+        flat |= np.where(converged, vague, log_noise < np.log(_VANISHED))
+    return flat
+
+
+def is_suspect(likelihood: Likelihood, maxima: Maxima) -> Flags:
+    """Whether a method's SD is so large that the probe should judge it."""
+    latent_variance = likelihood.layout.model.family.latent_variance
+    if not latent_variance or likelihood.structure.kernel == "intercept":
+        return np.zeros(len(maxima.theta), dtype=bool)
+    return latent_sd(likelihood.layout, maxima.theta) > _SUSPECT_SD * np.sqrt(latent_variance)

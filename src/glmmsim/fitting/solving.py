@@ -14,22 +14,16 @@ from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.likelihood import Approximation, Likelihood, take_maxima
 from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.fitting.packing import pack
-from glmmsim.fitting.scales import Estimates, estimates_at, latent_sd, snap_to_boundary
+from glmmsim.fitting.scales import Estimates, estimates_at, snap_to_boundary
 from glmmsim.fitting.start import starting_values
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import optimiser
-from glmmsim.kernels import standardise as standard
 from glmmsim.kernels.optimiser import Maxima
-from glmmsim.model.families import Support
 
 _STATUS_OF_OUTCOME = np.zeros(3, dtype=np.int64)
 _STATUS_OF_OUTCOME[optimiser.ITERATION_LIMIT] = Status.ITERATION_LIMIT
 _STATUS_OF_OUTCOME[optimiser.STUCK] = Status.NUMERICAL_ERROR
-
-# The likelihood is flat in an SD whose standard error, in the linear predictor, is above this.
-_FLAT = 100.0
-# Gaussian or Gamma noise below this share of its start has vanished: the effects fit every row.
-_VANISHED = 1e-7
+_UNKNOWN = -1
 
 
 @dataclass(frozen=True)
@@ -77,9 +71,10 @@ class Solver:
         self._status = existence.status_of_data(self.likelihood, designs, assess)
         hopeful = np.flatnonzero(self._status == Status.CONVERGED)
         self.start = starting_values(self.likelihood, hopeful)
-        unbounded = existence.unbounded_variance(self.likelihood, hopeful, self.start)
-        self._status[hopeful[unbounded]] = Status.UNBOUNDED_VARIANCE
-        self._runs_away: dict[int, bool] = {}
+        self._status[hopeful] = existence.status_of_variances(
+            self.likelihood, designs, hopeful, self.start
+        )
+        self._verdicts = np.full(len(self.start), _UNKNOWN)
 
     def solve(self, method: Method, given: Ints, start: Floats | None = None) -> Solved:
         """Fit the data sets `given`, from the shared start unless there is one for each."""
@@ -94,7 +89,7 @@ class Solver:
         if method.integration is Integration.REML:
             _use_generalised_least_squares(maxima, layout.coefficients)
         found = estimates_at(likelihood, numbers, maxima)
-        status[tried] = self._judge(numbers, solution, found)
+        status[tried] = self._judge(method, numbers, solution, found)
 
         good, converged = status[tried] == Status.CONVERGED, status == Status.CONVERGED
         count, size = len(given), layout.size
@@ -119,39 +114,33 @@ class Solver:
     def _maximise(self, method: Method, numbers: Ints, start: Floats) -> Solution:
         likelihood = self.likelihood
         if method.integration is Integration.BENCHMARK:
-            return climb_ladder(likelihood, self.rule, numbers, start)
+            return climb_ladder(likelihood, self.rule, numbers, start, likelihood.structure.rungs)
         nodes = 1 if likelihood.structure.dimensions == 0 else method.nodes
         maxima = likelihood.maximise(_approximation(method, nodes), self.rule, numbers, start)
         snap_to_boundary(likelihood.layout, maxima, self.rule.tolerance)
         return Solution(maxima, np.full(len(numbers), nodes), np.full(len(numbers), np.nan))
 
-    def _judge(self, numbers: Ints, solution: Solution, found: Estimates) -> Ints:
-        layout, packing = self.likelihood.layout, self.likelihood.packing
-        family, theta, size = layout.model.family, solution.maxima.theta, layout.coefficients
-        status = _STATUS_OF_OUTCOME[solution.maxima.outcome]
-        converged = status == Status.CONVERGED
-        status[converged & (solution.change >= self.rule.benchmark_tolerance)] = Status.UNVERIFIED
-        se = np.empty(theta.shape)
-        se[:, layout.order] = found.se
-        scales = packing.summary[numbers, size:, standard.SCALE] / packing.unit[numbers, None]
-        flat = (se[:, size : size + layout.effects] * scales > _FLAT).any(axis=1)
-        status[converged & flat] = Status.NOT_IDENTIFIED
-        if family.support in (Support.REAL, Support.POSITIVE):
-            noise = theta[:, -1] if family.support is Support.REAL else -theta[:, -1] / 2
-            vague = converged & (solution.maxima.covariance[:, -1, -1] > _FLAT**2)
-            status[vague | (~converged & (noise < np.log(_VANISHED) / 2))] = Status.NOT_IDENTIFIED
-        if family.latent_variance and self.likelihood.structure.kernel != "intercept":
-            limit = existence.SUSPECT_SD * np.sqrt(family.latent_variance)
-            suspects = np.flatnonzero(latent_sd(layout, theta) > limit)
-            status[suspects[self._run_away(numbers[suspects])]] = Status.UNBOUNDED_VARIANCE
+    def _judge(self, method: Method, numbers: Ints, solution: Solution, found: Estimates) -> Ints:
+        maxima = solution.maxima
+        status = _STATUS_OF_OUTCOME[maxima.outcome]
+        missed = solution.change >= self.rule.benchmark_tolerance
+        status[(status == Status.CONVERGED) & missed] = Status.UNVERIFIED
+        flat = existence.is_flat(self.likelihood, numbers, maxima, found)
+        doubtful = flat | existence.is_suspect(self.likelihood, maxima)
+        if doubtful.any():
+            # If the probe finds a maximum, then only this method's own objective is flat. REML's is
+            # no approximation: it is flat where the fixed effects can stand in for the random ones.
+            restricted = method.integration is Integration.REML
+            status[flat] = Status.NOT_IDENTIFIED if restricted else Status.NUMERICAL_ERROR
+            verdicts = self._probe(numbers[doubtful])
+            status[doubtful] = np.where(verdicts == Status.CONVERGED, status[doubtful], verdicts)
         return status
 
-    def _run_away(self, numbers: Ints) -> Flags:
-        new = [number for number in numbers.tolist() if number not in self._runs_away]
-        if new:
-            verdicts = existence.runs_away(self.likelihood, np.array(new), self.start)
-            self._runs_away.update(zip(new, verdicts.tolist(), strict=True))
-        return np.array([self._runs_away[number] for number in numbers.tolist()], dtype=bool)
+    def _probe(self, numbers: Ints) -> Ints:
+        new = numbers[self._verdicts[numbers] == _UNKNOWN]
+        if len(new):
+            self._verdicts[new] = existence.probe(self.likelihood, new, self.start)
+        return self._verdicts[numbers]
 
     def _mark_lost(self, given: Ints, estimates: Estimates) -> None:
         """A coefficient with no finite estimate is ±inf where it has a direction, else NaN."""

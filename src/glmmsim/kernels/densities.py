@@ -14,6 +14,10 @@ from glmmsim.kernels.compiling import inlined
 from glmmsim.kernels.elementary import exp, expm1, log, log1p
 from glmmsim.kernels.lanes import Lanes, at_least, at_most, every, polynomial, splat, where
 
+# e is held between 1/CAP and CAP, so that its square is finite.
+CAP = 1e150
+_LOG_OF_CAP = math.log(CAP)
+
 
 class Density(NamedTuple):
     value: Lanes
@@ -162,8 +166,10 @@ def negative_binomial(eta: Lanes, e: Lanes, y: Lanes, n: Lanes, phi: Lanes) -> D
     p = e * q
     d1 = (y - n * e) * q
     d2 = -(n + alpha * y) * p * q
+    # Past the cap on e, ℓ falls in a straight line.
+    excess = at_least(eta - _LOG_OF_CAP, 0.0)
     return Density(
-        y * eta - (n + alpha * y) * e * ratio,
+        y * (eta - excess) - (n + alpha * y) * e * ratio - n * excess / at_least(alpha, 1e-100),
         splat(1.0),
         d1,
         d2,

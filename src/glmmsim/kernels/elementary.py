@@ -11,6 +11,7 @@ from glmmsim.kernels.lanes import (
     exponent_of,
     polynomial,
     power_of_two,
+    where,
 )
 
 # log 2 in two parts, the first short enough that its product with an exponent is exact.
@@ -36,6 +37,12 @@ def _split_exponential(x: Lanes) -> tuple[Lanes, Lanes]:
 def exp(x: Lanes) -> Lanes:
     scale, rest = _split_exponential(x)
     return scale + scale * rest
+
+
+@inlined
+def exp_or_zero(gap: Lanes) -> Lanes:
+    """exp(gap), or exactly 0 where it is negligible: a far node's derivatives can be vast."""
+    return where(gap < -100.0, 0.0, exp(gap))
 
 
 @inlined

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from glmmsim.kernels.compiling import inlined, inner
-from glmmsim.kernels.elementary import exp, log
+from glmmsim.kernels.elementary import exp_or_zero, log
 from glmmsim.kernels.lanes import Lanes, Mask, at_least, at_most, every, splat, sqrt, total, where
 from glmmsim.kernels.problem import (
     HESSIAN,
@@ -106,16 +106,16 @@ def take_bench(space: View, problem: Problem, columns: int) -> tuple[Bench, View
 
 @inlined
 def guarded_step(
-    point: Lanes, step: Lanes, low: Lanes, high: Lanes, reach: float, attempt: int
+    point: Lanes, step: Lanes, low: Lanes, high: Lanes, sigma: float, attempt: int
 ) -> tuple[Lanes, Lanes, Lanes, Mask]:
     """Move towards the root of a falling function without leaving its bracket (low, high).
 
-    `reach` is the distance that moves a linear predictor by about 1. Returns the new point and
-    bracket, and whether the step was the last one needed.
+    The linear predictor moves by σ times the step. Returns the new point and bracket, and whether
+    the step was the last one needed.
     """
-    settled = abs(step) < _LAST_STEP * reach
+    settled = abs(step) < _LAST_STEP / max(abs(sigma), 1.0) + 1e-12 * abs(point)
     low, high = where(step > 0.0, point, low), where(step < 0.0, point, high)
-    limit = 4.0 * (attempt + 1) * max(reach, 0.25)
+    limit = 4.0 * (attempt + 1) * max(1.0 / abs(sigma), 0.25)
     moved = point + at_least(at_most(step, limit), -limit)
     strays = (moved <= low) | (moved >= high)
     if attempt > 6 and attempt % 2 == 1:
@@ -130,7 +130,6 @@ def find_mode(
     """Solve h′(u) = σS₁ − u = 0 from `mode` by Halley's method, and leave the terms there."""
     sums, shifts = bench.mode_sums, bench.shifts
     low, high, finished = splat(-math.inf), splat(math.inf), False
-    reach = 1.0 / max(abs(sigma), 1.0)
     mode = where(abs(mode) < math.inf, mode, 0.0)
     for attempt in range(MOST_MODE_STEPS):
         set_predictor(shifts, 0, 0, sigma * mode)
@@ -141,11 +140,11 @@ def find_mode(
         newton = (sigma * sums[D1] - mode) * inverse
         bend = 1.0 - 0.5 * sigma * sigma * sigma * sums[D3] * inverse * newton
         step = newton / at_most(at_least(bend, 0.5), 2.0)
-        if every(abs(step) < 1e-13 * reach):
+        if every(abs(step) * max(abs(sigma), 1.0) < 1e-13):
             return mode
         if not every(step == step):
             break
-        mode, low, high, settled = guarded_step(mode, step, low, high, reach, attempt)
+        mode, low, high, settled = guarded_step(mode, step, low, high, sigma, attempt)
         finished = every(settled)
     return splat(math.nan)
 
@@ -236,8 +235,7 @@ def _sum_nodes(
         if first == 0:
             top = at_least(largest, top)
         for k in range(count):
-            gap = shares[k] - top
-            shares[k] = where(gap < 2.0 * _NEGLIGIBLE, 0.0, exp(gap))
+            shares[k] = exp_or_zero(shares[k] - top)
         for k in range(count):
             share, z, slope = shares[k], grid[k, NODE], sums[k, D1]
             u = mode + scale * z

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from glmmsim.kernels.compiling import inner
-from glmmsim.kernels.elementary import exp, log
+from glmmsim.kernels.elementary import exp_or_zero, log
 from glmmsim.kernels.intercept import SCORE, Bench, find_mode, guarded_step, integrate, take_bench
 from glmmsim.kernels.lanes import WIDTH, Lanes, at_least, at_most, every, splat, sqrt, total, where
 from glmmsim.kernels.problem import (
@@ -24,7 +24,6 @@ from glmmsim.kernels.problem import (
     column_sum,
     fixed_predictor,
     has_phi,
-    mode_reach,
     phi_of,
     set_predictor,
 )
@@ -62,7 +61,7 @@ def _find_joint_mode(problem: Problem, theta: View, work: _Work, bench: Bench) -
     """Halley's method on each parent's v, with its children at their modes."""
     outer, sigma, phi = theta[problem.fixed], theta[problem.fixed + 1], phi_of(problem, theta)
     parents, modes, sums = work.parents, part(work.modes, problem.nodes, 0), bench.mode_sums
-    reach, finished = mode_reach(problem, theta), False
+    finished = False
     for i in range(work.groups):
         parents[_LOW, i], parents[_HIGH, i] = -math.inf, math.inf
     for attempt in range(MOST_MODE_STEPS):
@@ -86,7 +85,7 @@ def _find_joint_mode(problem: Problem, theta: View, work: _Work, bench: Bench) -
             bend = 1.0 - 0.5 * outer * outer * outer * parents[_THIRD, i] * inverse * newton
             step = newton / at_most(at_least(bend, 0.5), 2.0)
             parents[_MODE, i], parents[_LOW, i], parents[_HIGH, i], settled = guarded_step(
-                parents[_MODE, i], step, parents[_LOW, i], parents[_HIGH, i], reach, attempt
+                parents[_MODE, i], step, parents[_LOW, i], parents[_HIGH, i], outer, attempt
             )
             finished = finished and every(settled)
     return False
@@ -125,7 +124,7 @@ def _integrate_parents(problem: Problem, theta: View, work: _Work) -> float:
             table[k * width, i] += problem.grid[k, LOG_WEIGHT] - 0.5 * v * v
             top = at_least(table[k * width, i], top)
         for k in range(problem.nodes):
-            table[k * width, i] = exp(at_least(table[k * width, i] - top, -200.0))
+            table[k * width, i] = exp_or_zero(table[k * width, i] - top)
             mass += table[k * width, i]
         for k in range(problem.nodes):
             share, z = table[k * width, i] / mass, problem.grid[k, NODE]

@@ -42,6 +42,8 @@ CONVERGED, ITERATION_LIMIT, STUCK = range(3)
 _DIFFERENCE, _NEAR = 3e-6, 2e-5
 # In standardised parameters, where 1 moves the linear predictor by about 1.
 _FIRST_RADIUS = 2.0
+# The relative rounding of a sum, and the most that it may stand in for the tolerance.
+_ROUNDING, _COARSEST = 2e-16, 1e-4
 # A gain below this may be lost in the rounding of a large log likelihood.
 _TINY_GAIN = 1e-4
 
@@ -79,6 +81,7 @@ class _Work(NamedTuple):
     trial: View
     trial_gradient: View
     spare: View
+    rounding: View  # of the last log likelihood, from the size of the terms that it summed
     space: View
 
 
@@ -89,6 +92,7 @@ def _evaluate(problem: Problem, request: int, theta: View, gradient: View, work:
     clear(hessian, size * size)
     arguments = problem, request, theta, gradient, hessian, work.space
     value = call_objective(problem.objective, arguments)
+    work.rounding[0] = _ROUNDING * abs(value)
     if problem.constant:
         tally = problem.tally, problem.tallies, theta, size, gradient, hessian
         value += call_constant(problem.constant, tally)
@@ -102,9 +106,11 @@ def _measure(problem: Problem, exact: int, theta: View, work: _Work) -> None:
     """Set B to minus the Hessian: the last evaluation's exact block, the rest by differences.
 
     Differences are taken along directions that the last factorisation makes conjugate, a fixed
-    share of a standard error long, so that an ill-conditioned B loses no accuracy.
+    share of a standard error long, so that an ill-conditioned B loses no accuracy. Counts in
+    the millions round the gradient more, and then the share is larger.
     """
     information, direction, change = work.information, work.spare, work.trial_gradient
+    share = min(max(_DIFFERENCE, math.sqrt(work.rounding[0])), 0.01)
     for a in range(problem.size):
         if a < exact or not work.free[a]:
             for b in range(a + 1):
@@ -114,8 +120,8 @@ def _measure(problem: Problem, exact: int, theta: View, work: _Work) -> None:
         clear(direction, a)
         direction[a] = 1.0
         solve_upper(work.factor, a + 1, direction)
-        length = _DIFFERENCE / math.sqrt(work.factor[a, a])
-        length = min(length, 1e-4 / math.sqrt(dot(direction, direction, a + 1)))
+        length = share / math.sqrt(work.factor[a, a])
+        length = min(length, 30.0 * share / math.sqrt(dot(direction, direction, a + 1)))
         copy(work.trial, theta, problem.size)
         add_scaled(work.trial, length, direction, a + 1)
         _evaluate(problem, GRADIENT, work.trial, change, work)
@@ -188,6 +194,7 @@ def _climb(problem: Problem, search: Search, theta: View, work: _Work) -> tuple[
     due = search.remeasures or not search.informed
     radius, iterations, updates, drift = _FIRST_RADIUS, 0, 0, math.inf
     while True:
+        tolerance = max(search.tolerance, min(work.rounding[0], _COARSEST))
         if due:
             _measure(problem, search.exact, theta, work)
             updates, drift = 0, 0.0
@@ -195,10 +202,10 @@ def _climb(problem: Problem, search: Search, theta: View, work: _Work) -> tuple[
         decrement = math.sqrt(solve(work.factor, size, gradient, step))
         if math.isnan(decrement):
             return value, STUCK, iterations
-        if decrement <= max(search.tolerance, _NEAR) and drift > 2.0 * _NEAR:
+        if decrement <= max(tolerance, _NEAR) and drift > 2.0 * max(tolerance, _NEAR):
             due = True
             continue
-        if definite and decrement <= search.tolerance:
+        if definite and decrement <= tolerance:
             add_scaled(theta, 1.0, step, size)
             return value + 0.5 * decrement * decrement, CONVERGED, iterations
         if iterations == search.max_iterations:
@@ -249,7 +256,7 @@ def maximise(
     size, space = maxima.theta.shape[1], view_of(memory)
     factor, rest = take_floats(space, size, size)
     hessian, rest = take_floats(rest, size, size)
-    vectors, rest = take_floats(rest, 5, size)
+    vectors, rest = take_floats(rest, 6, size + 1)
     needed = 0
     for request in range(MEASURE, RESET + 1):
         for i in range(len(numbers)):
@@ -269,6 +276,7 @@ def maximise(
                 part(vectors, 2, 0),
                 part(vectors, 3, 0),
                 part(vectors, 4, 0),
+                part(vectors, 5, 0),
                 rest,
             )
             value, outcome, iterations = _climb(problem, search, theta, work)

@@ -3,6 +3,7 @@
 from numba import types
 
 from glmmsim.kernels.compiling import caller
+from glmmsim.kernels.densities import CAP
 from glmmsim.kernels.elementary import log
 from glmmsim.kernels.lanes import at_least, at_most, every, splat
 from glmmsim.kernels.rows import COUNT, RESPONSE
@@ -49,7 +50,7 @@ def sweep(
         product = splat(1.0)
         for j in range(size):
             eta = base[j, 0] + shifts[k, stride * j]
-            e = at_most(at_least(base[j, 1] * shifts[k, stride * j + 1], 1e-150), 1e150)
+            e = at_most(at_least(base[j, 1] * shifts[k, stride * j + 1], 1.0 / CAP), CAP)
             row = density(eta, e, rows[j, RESPONSE], rows[j, COUNT], dispersion)  # type: ignore[misc]
             value += row.value
             product *= row.factor

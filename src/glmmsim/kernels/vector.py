@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from glmmsim.kernels.compiling import inlined, inner
-from glmmsim.kernels.elementary import exp, log
+from glmmsim.kernels.elementary import exp_or_zero, log
 from glmmsim.kernels.lanes import Lanes, at_least, every, splat, sqrt, total, where
 from glmmsim.kernels.problem import (
     LOG_WEIGHT,
@@ -204,10 +204,10 @@ def _sum_nodes(
                 sums[k, VALUE] + (level + grid[k, LOG_WEIGHT]) - along * (tilt + along * bend)
             )
             top = at_least(shares[k], top)
-        keep = exp(at_least(previous - top, -200.0))
+        keep = exp_or_zero(previous - top)
         m0 = m1 = m2 = on_phi = splat(0.0)
         for k in range(nodes):
-            shares[k] = exp(at_least(shares[k] - top, -200.0))
+            shares[k] = exp_or_zero(shares[k] - top)
             m0 += shares[k]
             m1 += shares[k] * grid[k, NODE]
             m2 += shares[k] * grid[k, NODE] ** 2
