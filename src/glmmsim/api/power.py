@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from glmmsim.api.results import _writing_to as writing_to
+from glmmsim.api.results import writing_to
 from glmmsim.api.study import Study
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import printable
@@ -16,7 +16,6 @@ from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import rows_of
 from glmmsim.running.progress import Progress, TerminalProgress
-from glmmsim.running.runner import Runner
 from glmmsim.study.keys import is_number
 from glmmsim.study.source import plain
 from glmmsim.workflows.power.answer import Answer, answer
@@ -74,8 +73,7 @@ def power(
         _prepare_folder(Path(out))
     if not isinstance(progress, Progress):
         progress = TerminalProgress() if progress else Progress()
-    with Runner(jobs, scheduler, progress) as runner:
-        found = answer(plan, question, goal, runner)
+    found = answer(plan, question, goal, jobs, scheduler, progress)
     table = Power(rows_of(found))
     table.answer = found
     if out is not None:
@@ -98,7 +96,7 @@ def _goal(solve: Any, target: Any, maximum: Any) -> Goal | None:
     target = _USUAL_TARGET if target is None else target
     if not (is_number(target) and 0 < target <= _HIGHEST_TARGET):
         raise GlmmsimError(
-            f"The target is a power above 0 and up to {_HIGHEST_TARGET}, such as 0.8, not {target!r}."
+            f"The target is a power such as 0.8, and at most {_HIGHEST_TARGET}, not {target!r}."
         )
     if maximum is not None and not is_number(maximum):
         raise GlmmsimError(f"The maximum is a number, not {maximum!r}.")
