@@ -120,6 +120,11 @@ class Power(pd.DataFrame):
     _metadata: ClassVar[list[str]] = ["answer"]
     answer: Answer
 
+    @property
+    def needed(self) -> float | None:
+        """The solution that serves every scenario. None if one has none, or nothing was solved."""
+        return hardest.value if (hardest := self.answer.hardest) else None
+
     def findings(self) -> list[str]:
         """What the table shows, in plain sentences."""
         return [str(finding) for finding in findings(self.answer)]

@@ -71,10 +71,9 @@ def _check_parameters_stay(scenario: Scenario, analysis: Analysis) -> None:
     growing = {name for formula in formulas for name in formula.group_variables}
     if isinstance(units, Levels):
         # Of `site:cluster`, only the clusters grow.
-        inner = [
-            {v.expression.name for v in part.group[-1:]} for f in formulas for part in f.random
-        ]
-        clusters = set().union(*inner) or {units.names[0]}
+        parts = [part for formula in formulas for part in formula.random]
+        clusters = {name for part in parts for name in part.group[-1].expression.names}
+        clusters = clusters or {units.names[0]}
         growing = clusters | {level.name for level in units.levels if level.scope & clusters}
     coding = analysis.coding
     for covariate, levels in zip(coding.formula.covariates, coding.levels, strict=True):

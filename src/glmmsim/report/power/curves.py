@@ -1,8 +1,8 @@
 """Power curves: over a grid, and along a search."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -133,7 +133,7 @@ def _draw_search(solution: Solution, axes: Axes) -> None:
     _label_across(axes, short_key(solution.axis.key), sorted(points), ticks=False)
 
 
-def _plot(axes: Axes, points: dict[float, Measure], style: dict[str, object]) -> None:
+def _plot(axes: Axes, points: dict[float, Measure], style: dict[str, Any]) -> None:
     x = np.array(sorted(points))
     value, _, _, lower, upper = np.array([points[place] for place in sorted(points)]).T
     axes.plot(segments(x, x), segments(lower, upper), color=style["color"], linewidth=0.9)
@@ -144,5 +144,5 @@ def _label_across(axes: Axes, name: str, places: Sequence[float], ticks: bool = 
     wide = places[0] > 0 and places[-1] > _WIDE * places[0]
     label_axis(axes.xaxis, name, "log" if wide else "linear")
     gaps = np.diff(np.log(places) if wide else places)
-    if ticks and len(places) <= _MOST_TICKS and gaps.min(initial=math.inf) > gaps.sum() / 12:
+    if ticks and len(places) <= _MOST_TICKS and (gaps > gaps.sum() / 12).all():
         axes.set_xticks(places)

@@ -63,9 +63,9 @@ def _methods(answer: Answer) -> Section:
     zeroed = listed((name for one in answer.estimates for name in one.trial.effect), 12)
     rules = {
         "Power": "The share of all replicates whose test rejects, in either direction. A fit that "
-        f"fails, within {rule.max_iterations:,} iterations, is counted as no rejection and is never "
-        "redrawn. A fit on a boundary has not failed.",
-        "Type I error": f"The same share with {zeroed or 'the effect'} at 0 and all else as it was. "
+        f"reaches no maximum within {rule.max_iterations:,} iterations has failed: it counts as no "
+        "rejection and is never redrawn. A fit on a boundary has not failed.",
+        "Type I error": f"The same share with {zeroed or 'the effect'} at 0 and all else the same. "
         "It is called inflated when its lower 95% limit, among the fits that converged, is above "
         "the test's level. The other tests of the same model are then run on the same data sets.",
     }

@@ -7,6 +7,7 @@ from glmmsim.model.families import Support
 from glmmsim.report.power import wording
 from glmmsim.study.effects import SHAPES
 from glmmsim.study.levels import Level, Levels, RandomCount
+from glmmsim.study.limits import MOST_LEVELS
 from glmmsim.study.pilot_fit import PILOT
 from glmmsim.study.scenario import Scenario
 from glmmsim.study.variables import Variable
@@ -32,7 +33,7 @@ def protocol(answer: Answer, position: int) -> str:
         _search(solution) if solution else "",
         _result(one, answer.plan.seed, fresh=solution is not None),
     ]
-    return " ".join(filter(None, sentences))
+    return wording.sentences(*sentences)
 
 
 def _design(scenario: Scenario) -> str:
@@ -41,8 +42,8 @@ def _design(scenario: Scenario) -> str:
     if isinstance(units, Levels):
         about = "about " if units.varying else ""
         rows = units.size if units.varying else scenario.rows
-        text = f"The design has {listed(map(_level, units.levels), 10)}"
-        text += f" ({about}{rows:,.0f} {_rows(scenario)} in all)."
+        levels = listed(map(_level, units.levels), MOST_LEVELS)
+        text = f"The design has {levels}, giving {about}{rows:,.0f} {_rows(scenario)}."
     else:
         sizes = listed(f"{count:,} {wording.plural(name)}" for name, count in units.resize)
         resized = f", resized by whole groups to {sizes}" if sizes else ""
@@ -73,8 +74,11 @@ def _variable(variable: Variable) -> str:
         values = [str(value) for value in variable.listed]
         shares = ":".join(str(values.count(value)) for value in dict.fromkeys(values))
         strata = f", stratified by {listed(variable.strata)}" if variable.strata else ""
-        how = f"at random, {shares}{strata}" if variable.kind == "allocate" else "in turn"
-        return f"Each {per} is given a value of {name} ({listed(values, 12)}) {how}."
+        if variable.kind == "allocate":
+            choices = " or ".join(dict.fromkeys(values))
+            return f"Each {per} is randomised {shares} to {name} = {choices}{strata}."
+        cycle = ", ".join(values[:12]) + " and so on" * (len(values) > 12)
+        return f"From one {per} to the next, {name} cycles through {cycle}."
     settings = listed((f"{key} {text}" for key, text in arguments.items()), 12)
     if variable.kind == "sequence":
         return f"The variable {name} advances with each {per} ({settings})."
@@ -108,10 +112,9 @@ def _analysis(one: Estimate, tested: str) -> str:
     model = "The same model"
     if test.coding.model != generating:
         model = f"The {info.family.replace('_', ' ')} model {info.formula} ({info.link} link)"
-    sides = "joint" if test.coefficients[1:] else "two-sided"
     return (
-        f"{model} was fitted to each data set by {wording.fitting(one)}, and {tested} was tested at "
-        f"the {level(test.alpha)} level by a {sides} {wording.test_name(one)}."
+        f"{model} was fitted to each data set by {wording.fitting(one)}, and {tested} was tested "
+        f"at the {level(test.alpha)} level by {wording.test_name(one)}."
     )
 
 

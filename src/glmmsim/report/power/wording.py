@@ -45,6 +45,20 @@ def where(one: Estimate) -> str:
     return f" {'in' if info.name else 'with'} {text}" if (text := label(info)) else ""
 
 
+def among(some: list[Estimate], every: list[Estimate]) -> str:
+    """` in 3 of 8 scenarios`, or where the one is."""
+    if len(some) == 1:
+        return where(some[0])
+    if len(some) == len(every):
+        return " in every scenario"
+    return f" in {len(some):,} of {len(every):,} scenarios"
+
+
+def sentences(*parts: object) -> str:
+    """Those that apply: a part is text, or else the false condition that would have given some."""
+    return " ".join(str(part) for part in parts if part)
+
+
 def plural(level: str) -> str:
     """Of a level's name, if it looks like a noun."""
     if not re.fullmatch(r"[A-Za-z][a-z]{2,}", level):
@@ -110,7 +124,11 @@ def degrees(one: Estimate) -> str:
 
 
 def test_name(one: Estimate) -> str:
-    """`likelihood-ratio test referred to F with 1 and 18 degrees of freedom (between-within)`."""
+    """`a two-sided t test with 18 degrees of freedom (between-within)`."""
+    return f"a {'joint' if one.trial.test.coefficients[1:] else 'two-sided'} {_test(one)}"
+
+
+def _test(one: Estimate) -> str:
     test = one.trial.test
     inference, count = test.info.inference, len(test.coefficients)
     gaussian = test.coding.model.family.support is Support.REAL

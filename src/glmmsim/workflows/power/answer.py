@@ -1,8 +1,10 @@
 """Answer a question about power for every scenario of a study."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from glmmsim.errors import GlmmsimError
+from glmmsim.running.progress import Progress
 from glmmsim.running.runner import Runner
 from glmmsim.study.grid import points_of, same_key
 from glmmsim.study.keys import Faults, Table
@@ -10,7 +12,7 @@ from glmmsim.study.plan import Plan
 from glmmsim.study.truth import parameter_of
 from glmmsim.workflows.power.estimates import Estimate, estimate
 from glmmsim.workflows.power.hypothesis import Question, Trial, trials_of
-from glmmsim.workflows.power.solving import Goal, Solution, Solver
+from glmmsim.workflows.power.solving import SEARCH_REPLICATES, Goal, Solution, Solver
 from glmmsim.workflows.power.tallies import Simulator
 
 
@@ -29,37 +31,77 @@ class Answer:
         return max(self.solutions, key=lambda one: (not one.crossing, one.x), default=None)
 
 
-def answer(plan: Plan, question: Question, goal: Goal | None, runner: Runner) -> Answer:
-    if goal:
-        for key, value in plan.scenarios[0].info.varied.items():
-            if same_key(key, goal.key) or goal.key in (f"{key}.mean", key.removesuffix(".mean")):
-                plan = plan.changed({key: value})
-    simulator = Simulator(plan, runner)
+def answer(
+    plan: Plan,
+    question: Question,
+    goal: Goal | None,
+    jobs: int | None,
+    scheduler: Any,
+    progress: Progress,
+) -> Answer:
+    """Every scenario's question is checked before any is simulated."""
     if goal is None:
         trials = [trial for scenario in plan.scenarios for trial in trials_of(scenario, question)]
         _check_effects_are_stated(plan, trials)
-        estimates = estimate(simulator, trials, plan.replicates)
+        with Runner(jobs, scheduler, progress) as runner:
+            simulator = Simulator(plan, runner)
+            estimates = estimate(simulator, trials, plan.replicates)
         return Answer(plan, question, estimates, [], simulator.versions)
+
+    plan = _without_axis(plan, goal.key)
     solvers = [Solver(plan, scenario.info.number, question, goal) for scenario in plan.scenarios]
     if not goal.key.startswith("truth."):
         _check_effects_are_stated(plan, [solver.start for solver in solvers])
-    solutions = [solver.solve(simulator) for solver in solvers]
-    return Answer(
-        plan, question, [one.estimate for one in solutions], solutions, simulator.versions
-    )
+    budget = (SEARCH_REPLICATES + 2) * plan.replicates * len(solvers)
+    with Runner(jobs, scheduler, _Budgeted(progress, budget)) as runner:
+        simulator = Simulator(plan, runner)
+        solutions = [solver.solve(simulator) for solver in solvers]
+    estimates = [solution.estimate for solution in solutions]
+    return Answer(plan, question, estimates, solutions, simulator.versions)
+
+
+def _without_axis(plan: Plan, key: str) -> Plan:
+    """A grid need not vary what is solved for. Its largest effect gives the search its side."""
+    name = parameter_of(key.removeprefix("truth."))
+    for scenario in sorted(
+        plan.scenarios, key=lambda one: -abs(one.generator.outcome.truth.get(name, 0))
+    ):
+        for varied, value in scenario.info.varied.items():
+            if same_key(varied.removesuffix(".mean"), key.removesuffix(".mean")):
+                return plan.changed({varied: value})
+    return plan
 
 
 def _check_effects_are_stated(plan: Plan, trials: list[Trial]) -> None:
     """Power at a pilot's own estimate only restates the pilot's p-value."""
     points = points_of(Table(plan.source, "", Faults()))
     for trial in trials:
-        stated = set(
-            map(parameter_of, points[trial.scenario.info.number - 1].keys.get("truth", ()))
-        )
-        for name in trial.effect:
+        truth = points[trial.scenario.info.number - 1].keys.get("truth", ())
+        stated = set(map(parameter_of, truth))
+        for name, value in trial.effect.items():
             if name not in stated:
                 raise GlmmsimError(
-                    f"The true value of {name!r} is the pilot's estimate, {trial.effect[name]:.3g}, "
-                    "which is too uncertain to plan on. State the smallest effect that matters in "
-                    "[truth]."
+                    f"The true value of {name!r} is the pilot's estimate, {value:.3g}, which is "
+                    "too uncertain to plan on. State the smallest effect that matters in [truth]."
                 )
+
+
+class _Budgeted(Progress):
+    """Counts a search against all that it may spend, not against the round in hand."""
+
+    def __init__(self, listener: Progress, budget: int) -> None:
+        self._listener, self._budget, self._done = listener, budget, 0
+
+    def note(self, message: str) -> None:
+        self._listener.note(message)
+
+    def compiling(self) -> None:
+        self._listener.compiling()
+
+    def advance(self, done: int, total: int) -> None:
+        self._done = done
+        self._listener.advance(done, max(total, self._budget))
+
+    def close(self) -> None:
+        self._listener.advance(self._done, self._done)
+        self._listener.close()

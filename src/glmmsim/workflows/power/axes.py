@@ -40,7 +40,9 @@ class Size:
     """Whether the study writes it as a list of one."""
 
     exponent = 0.5
-    """The probit of power is nearly linear in this power of x."""
+    """The noncentrality grows at most as this power of x."""
+    growth = (1.5, 4.0)
+    """The least and the most that x is multiplied by in one step towards the target."""
 
     def up(self, x: float) -> float:
         return self.step * math.ceil(x / self.step - _ROUNDING)
@@ -70,6 +72,7 @@ class Effect:
     is_ratio: bool
 
     exponent = 1.0
+    growth = (1.2, 2.0)
 
     def up(self, x: float) -> float:
         return self._rounded(x * (1 - _ROUNDING), outwards=True)

@@ -1,4 +1,4 @@
-"""Each trial's power beside its type I error, and what to do about a test that rejects too often."""
+"""Each trial's power beside its type I error, and a remedy for a test that rejects too often."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ class Estimate:
 
     @property
     def level_is_known(self) -> bool:
-        return can_judge(len(self.null.p_values), self.null.attempts)
+        return _can_judge(self.null)
 
     @property
     def inflated(self) -> bool:
@@ -37,25 +37,25 @@ class Estimate:
         return float(p_values[allowed]), self.power.rate_below(p_values[allowed])
 
 
+def _can_judge(null: Tally) -> bool:
+    return can_judge(len(null.p_values), null.attempts)
+
+
 def _is_inflated(trial: Trial, null: Tally) -> bool:
-    """Judged on the fits that converged, so that failures cannot hide it."""
-    return null.rate_converged.lower > trial.test.alpha
+    """Judged on the fits that converged, so that a few failures cannot hide it."""
+    return _can_judge(null) and null.rate_converged.lower > trial.test.alpha
 
 
 def estimate(simulator: Simulator, trials: Sequence[Trial], replicates: int) -> list[Estimate]:
     estimates = _with_nulls(simulator, trials, replicates)
-    doubtful = {
-        at: one.trial.alternatives()
-        for at, one in enumerate(estimates)
-        if one.inflated and one.level_is_known
-    }
+    doubtful = {at: one.trial.alternatives() for at, one in enumerate(estimates) if one.inflated}
     remedies: dict[int, Trial] = {}
     while tried := {
         at: rest.pop(0) for at, rest in doubtful.items() if rest and at not in remedies
     }:
         nulls = simulator.tallies([trial.under_null() for trial in tried.values()], replicates)
         for (at, trial), null in zip(tried.items(), nulls, strict=True):
-            if not _is_inflated(trial, null) and not null.mostly_failed:
+            if _can_judge(null) and not _is_inflated(trial, null):
                 remedies[at] = trial
     found = _with_nulls(simulator, list(remedies.values()), replicates)
     for at, remedy in zip(remedies, found, strict=True):

@@ -1,15 +1,16 @@
 """Find where a noisy power curve first reaches a target.
 
 Small probes bracket the crossing. Rounds of doubling size then close in on it, and a straight line
-through the probits of the probes near it gives the crossing and its limits.
+through the probits of the probes near it gives the crossing and its limits. The line is straight
+in the test's noncentrality, effect/SE, whose shape the probes' own standard errors show.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +49,11 @@ class Probe:
     def mostly_failed(self) -> bool:
         return 2 * self.failed > self.attempts
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether its SE speaks for the design, and not for a selection of the fits."""
+        return self.se > 0 and self.failed <= 0.05 * self.attempts
+
     def side(self, target: float) -> int:
         """−1 or 1 if its power is surely below or above the target, and otherwise 0."""
         lower, upper = wilson_limits(self.rejections, self.attempts, _SURE)
@@ -68,6 +74,20 @@ class Crossing(NamedTuple):
     x: float
     lower: float
     upper: float | None
+
+
+class _Scale(NamedTuple):
+    """The noncentrality at x, up to a factor: x for an effect, and 1/√(floor + 1/x) for a size."""
+
+    floor: float | None
+
+    def of(self, x: Any) -> Any:
+        return x if self.floor is None else np.sqrt(x / (1 + self.floor * x))
+
+    def inverse(self, u: float) -> float:
+        if self.floor is None:
+            return u
+        return u * u / (1 - self.floor * u * u) if self.floor * u * u < 1 else math.inf
 
 
 class Search:
@@ -110,14 +130,16 @@ class Search:
 
     def add(self, x: float, probe: Probe) -> None:
         if old := self.probes.get(x):
-            counts = [
-                getattr(old, n) + getattr(probe, n) for n in ("attempts", "rejections", "failed")
-            ]
-            probe = Probe(counts[0], counts[1], counts[2], probe.se, probe.possible)
+            probe = replace(
+                probe,
+                attempts=old.attempts + probe.attempts,
+                rejections=old.rejections + probe.rejections,
+                failed=old.failed + probe.failed,
+            )
         self.probes[x] = probe
 
     def crossing(self) -> tuple[Crossing, float]:
-        """With the line's slope in the axis's power of x, which is 0 if it is not known."""
+        """With the line's slope, which is 0 if it is not known."""
         axis, (below, above) = self.axis, self._sure()
         first, last = self._least if below is None else axis.after(below), above or self.top
         if first >= last:
@@ -132,7 +154,7 @@ class Search:
         if len(near) < 2:
             return Crossing(middle, first, above), 0.0
         grid = np.geomspace(below or first, last, 2001)[below is not None :]
-        fitted, se, slope = _line(near, grid, axis.exponent)
+        fitted, se, slope = _line(near, grid, self._scale())
         if slope <= 0:
             return Crossing(middle, first, above), 0.0
 
@@ -155,6 +177,17 @@ class Search:
             self._probe([x], self._small)
         return self.probes[x]
 
+    def _scale(self) -> _Scale:
+        """For a size, from a regression of SE² on 1/x with relative errors."""
+        if isinstance(self.axis, Effect):
+            return _Scale(None)
+        sound = [(x, p.se**2, p.attempts) for x, p in self.probes.items() if p.is_sound]
+        if len(sound) < 2:
+            return _Scale(0.0)
+        x, variance, attempts = np.array(sound).T
+        falling, constant = np.polyfit(1 / x, variance, 1, w=np.sqrt(attempts) / variance)
+        return _Scale(max(float(constant / falling), 0.0) if falling > 0 else 0.0)
+
     def _factor(self, probe: Probe, aim: float) -> float:
         """What would take x to this probit, were the test's statistic normal."""
         shift, wanted = (max(z + self._critical, 0.1) for z in (probe.probit, aim))
@@ -172,10 +205,8 @@ class Search:
                 self.top = min(axis.up(_BEYOND * x), self.top)
             if x >= self.top:
                 break
-            factor = np.clip(
-                self._factor(probe, self._goal + _AIM), 1.2, 4 ** (0.5 / axis.exponent)
-            )
-            x = self.top if levelled else min(axis.up(x * max(factor, 1.5 - is_effect)), self.top)
+            factor = np.clip(self._factor(probe, self._goal + _AIM), *axis.growth)
+            x = self.top if levelled else min(axis.up(x * factor), self.top)
         return None
 
     def _has_levelled(self, x: float) -> bool:
@@ -184,8 +215,7 @@ class Search:
         if earlier is None:
             return False
         old, new = self.probes[earlier], self.probes[x]
-        sound = all(probe.failed <= 0.05 * probe.attempts for probe in (old, new))
-        return sound and new.se > old.se * (earlier / x) ** _LEVELLED
+        return old.is_sound and new.is_sound and new.se > old.se * (earlier / x) ** _LEVELLED
 
     def _seek_peak(self, x: float) -> None:
         """So large an effect separates the data, and power peaks at a smaller one."""
@@ -212,31 +242,34 @@ class Search:
         return max(short, default=None), above
 
     def _either_side(self, x: float, distance: float) -> list[float]:
-        """Two values, about this far from the crossing in the axis's power of x."""
+        """Two values, about this far from the crossing in noncentrality."""
         axis, (below, above) = self.axis, self._sure()
         first, last = self._least if below is None else axis.after(below), above or self.top
         if math.isinf(distance):
             places = np.geomspace(first, last, 4)[1:3].tolist()
         else:
             # The crossing lies between x and the value before it.
-            centre = ((x + axis.down(x * (1 - 1e-6))) / 2) ** axis.exponent
-            places = [max(centre + d, 0) ** (1 / axis.exponent) for d in (-distance, distance)]
+            scale = self._scale()
+            centre = scale.of((x + axis.down(x * (1 - 1e-6))) / 2)
+            places = [scale.inverse(max(centre + step, 0)) for step in (-distance, distance)]
+            # Near a ceiling that could be any size, and large data sets are slow.
+            places[1] = min(places[1], 3 * x)
         low, high = (min(max(place, first), last) for place in places)
         low, high = axis.down(low), axis.up(high)
         return sorted({low, high} - {above} or {first})
 
 
 def _line(
-    probes: dict[float, Probe], grid: np.ndarray, exponent: float
+    probes: dict[float, Probe], grid: np.ndarray, scale: _Scale
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Probits on x^exponent by weighted least squares: values and SEs on a grid, and the slope."""
-    u = np.array(list(probes), dtype=float) ** exponent
+    """Probits on the scale by weighted least squares: values and SEs on a grid, and the slope."""
+    u = scale.of(np.array(list(probes), dtype=float))
     z = np.array([probe.probit for probe in probes.values()])
     rates = np.array([_NORMAL.cdf(one) for one in z])
     attempts = np.array([probe.attempts for probe in probes.values()])
     weights = attempts * np.exp(-(z**2)) / (2 * math.pi * rates * (1 - rates))
     centre = np.average(u, weights=weights)
     spread = weights @ (u - centre) ** 2
-    slope, away = weights @ (z * (u - centre)) / spread, grid**exponent - centre
+    slope, away = weights @ (z * (u - centre)) / spread, scale.of(grid) - centre
     se = np.sqrt(1 / weights.sum() + away**2 / spread)
     return np.average(z, weights=weights) + slope * away, se, float(slope)

@@ -11,7 +11,7 @@ from glmmsim.workflows.power.hypothesis import Question, Trial, trials_of
 from glmmsim.workflows.power.search import Crossing, Ending, Probe, Search
 from glmmsim.workflows.power.tallies import Simulator, Tally
 
-_SEARCH_REPLICATES = 8
+SEARCH_REPLICATES = 8
 """At most, for each replicate of the study."""
 _MOST_CONFIRMATIONS = 4
 # A ceiling lies at a large size, where this many rows in all must do.
@@ -82,7 +82,7 @@ class Solver:
                 return Solution(
                     axis, target, search.shortfall, None, search.top, best, search.probes
                 )
-        crossing = search.refine(_SEARCH_REPLICATES * replicates)
+        crossing = search.refine(SEARCH_REPLICATES * replicates)
         for _ in range(_MOST_CONFIRMATIONS - 1):
             fresh = simulator.tallies([self._trial(crossing.x)], replicates)[0]
             if fresh.rate.upper >= target or crossing.x >= search.top:

@@ -74,7 +74,7 @@ def tally_of(fits: Fits, alpha: float) -> Tally:
         boundary=int(np.count_nonzero(fits.boundary & tested)),
         df=(float(df[0]), float(df[len(df) // 2]), float(df[-1])),
         se=float(se[len(se) // 2]),
-        integrations=frozenset(map(Integration, np.flatnonzero(np.bincount(fits.integration)))),
+        integrations=frozenset(map(Integration, np.unique(fits.integration).tolist())),
     )
 
 
