@@ -4,8 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
+from made_data import clustered
 from made_records import integration_study, method, study, unbiased
 
+import glmmsim
 from glmmsim.analysis.summary import summarise
 from glmmsim.model.parameters import Kind
 from glmmsim.report.page import write_page
@@ -95,3 +97,17 @@ def test_nothing_overlaps_is_cut_off_or_is_fetched(make, browser, tmp_path):
     assert page.locator("svg").count() >= 3
     if make is awkward_names:
         assert SCRIPT in page.locator("svg text").all_text_contents()
+
+
+def test_a_checks_page_holds_together_and_keeps_labels_as_text(browser, tmp_path):
+    data = clustered("poisson", sd=0.4)
+    data.loc[data.g == 17, "y"] += 25
+    data["g"] = data.g.astype(str).replace("17", SCRIPT)
+    checked = glmmsim.fit("y ~ x + arm + (1 | g)", data, "poisson").check(50, 1, 1, False)
+    page = browser.new_context(offline=True).new_page()
+    page.goto(checked.report(tmp_path / "report.html").as_uri())
+    for width in (1280, 375):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(FAULTS) == []
+    assert page.locator("script").count() == 0
+    assert f"The fit depends on g = {SCRIPT}." in page.locator("strong").all_text_contents()

@@ -1,6 +1,5 @@
 """The result of `fit.check()`."""
 
-from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from glmmsim.records import RecordSource
 from glmmsim.report.check import frames
 from glmmsim.report.check.text import check_text, print_check
 from glmmsim.running.progress import Progress, TerminalProgress
-from glmmsim.running.runner import run_plan
 from glmmsim.study.plan import Plan
 from glmmsim.workflows.check import check_fit
 
@@ -25,7 +23,8 @@ class Check:
     def __init__(
         self, fit: SingleFit, replicates: int, seed: int, jobs: int | None, progress: bool
     ) -> None:
-        self._checked = check_fit(fit, replicates, seed, partial(_run, jobs, progress))
+        listener = TerminalProgress if progress else Progress
+        self._checked = check_fit(fit, replicates, seed, jobs, listener)
 
     @property
     def verdicts(self) -> dict[str, str]:
@@ -109,7 +108,3 @@ class Check:
         if recovery.plan is None or recovery.records is None:
             raise GlmmsimError(" ".join(recovery.answer.remarks[0][1:]))
         return recovery.plan, recovery.records
-
-
-def _run(jobs: int | None, progress: bool, plan: Plan) -> RecordSource:
-    return run_plan(plan, jobs=jobs, progress=TerminalProgress() if progress else Progress())

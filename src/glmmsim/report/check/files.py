@@ -50,7 +50,7 @@ def write_check(checked: Checked, directory: Path) -> None:
     from glmmsim.report.check.page import check_html
 
     check_folder(directory)
-    page = check_html(checked)
+    page = check_html(checked, study_file=STUDY_FILE)
     directory.mkdir(parents=True, exist_ok=True)
     (directory / PAGE_FILE).write_text(page, encoding="utf-8")
     for name, frame_of in _TABLES.items():

@@ -15,20 +15,21 @@ from glmmsim.report.scenario_plots import ScenarioPlots, mark_target
 from glmmsim.workflows.check import Checked
 from glmmsim.workflows.check.answers import Answer
 from glmmsim.workflows.check.clusters import Deletions
+from glmmsim.workflows.check.refits import LARGE
 
 _MOST_PANELS = 6
 _PENS = pens(["matters", "does not matter"])
 
 
-def check_html(checked: Checked, whole_page: bool = True) -> str:
-    """A notebook gets the verdicts alone, as a fragment."""
+def check_html(checked: Checked, whole_page: bool = True, study_file: str = "") -> str:
+    """A notebook gets the verdicts alone, as a fragment. `study_file` lies beside the page."""
     verdicts: list[Block] = [Findings(checked.findings), SCOPE * checked.fit.converged]
     sections = [Section("Verdicts", verdicts)]
     if whole_page:
         sections += [
             Section("The fit", [*checked.fit.observed.notes, tables.estimates(checked)]),
             Section("Numerical", [_rule(checked.numerical.answer), *tables.numerical(checked)]),
-            Section("Recovery", _recovery(checked)),
+            Section("Recovery", _recovery(checked, study_file)),
             Section("Stability", _stability(checked)),
         ]
     return render(title_of(checked), extent_of(checked), sections, whole_page)
@@ -41,7 +42,7 @@ def _rule(answer: Answer) -> Facts:
     )
 
 
-def _recovery(checked: Checked) -> list[Block]:
+def _recovery(checked: Checked, study_file: str) -> list[Block]:
     summary = checked.recovery.summary
     if summary is None:
         return []
@@ -50,7 +51,9 @@ def _recovery(checked: Checked) -> list[Block]:
         _rule(checked.recovery.answer),
         f"Each of {study.replicates:,} replicates keeps your rows, with their covariates, offsets "
         "and numbers of trials. It draws new random effects and outcomes from the fitted model, "
-        f"and is refitted by {checked.fit.method}. The seed is {study.seed}.",
+        f"and is refitted by {checked.fit.method}. The seed is {study.seed}."
+        + f" To vary this study, edit and run {study_file}, beside this page."
+        * bool(study_file),
         tables.recovery(checked),
         plots.estimates(),
         plots.measures(),
@@ -67,7 +70,7 @@ def _stability(checked: Checked) -> list[Block]:
 
 def _influence(deletions: Deletions) -> Chart:
     refits = deletions.refits
-    reach = refits.sizes.max(axis=0) / deletions.limits
+    reach = refits.sizes.max(axis=0)
     measured = np.flatnonzero(np.isfinite(refits.moves).any(axis=0))
     columns = np.sort(measured[np.argsort(-reach[measured], kind="stable")[:_MOST_PANELS]])
     panels = [
@@ -75,17 +78,17 @@ def _influence(deletions: Deletions) -> Chart:
         for column in columns.tolist()
     ]
     caption = (
-        "Each point is the fit without one cluster. The dashed lines are the limits, and the "
-        "cluster with the largest move that matters is named."
+        "Each point is the fit without one cluster. A move beyond the dashed lines always "
+        "matters. The largest move that matters is named."
     )
     if len(columns) < len(measured):
-        caption += f" These {len(columns)} parameters come nearest to their limits."
+        caption += f" These {len(columns)} parameters move most."
     legend = _PENS if deletions.matters.any() else {}
     return Chart(f"Leaving out each {deletions.group}", caption, panels, legend)
 
 
 def _draw_influence(deletions: Deletions, column: int, axes: Axes) -> None:
-    refits, limit = deletions.refits, deletions.limits[column]
+    refits = deletions.refits
     moves, places = refits.moves[:, column], np.arange(1, len(refits) + 1)
     for pen, shown in zip(_PENS.values(), (deletions.matters, ~deletions.matters), strict=True):
         size = 5 if shown.sum() < 30 else 2.5
@@ -100,10 +103,11 @@ def _draw_influence(deletions: Deletions, column: int, axes: Axes) -> None:
             textcoords="offset points",
             ha="left" if side > 0 else "right",
             va="center",
+            bbox={"color": "white", "pad": 0.5},
             parse_math=False,
         )
-    mark_target(axes.axhline, [-limit, limit])
-    reach = 1.15 * max(limit, refits.sizes[:, column].max())
+    mark_target(axes.axhline, [-LARGE, LARGE])
+    reach = 1.15 * max(LARGE, refits.sizes[:, column].max())
     axes.set_ylim(-reach, reach)
     label_axis(axes.xaxis, "Clusters left out, in order")
     axes.xaxis.set_ticks([])

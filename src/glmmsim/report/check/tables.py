@@ -41,7 +41,8 @@ def estimates(checked: Checked) -> Table:
         numbers(f"Lower {confidence}", fits.lower),
         numbers(f"Upper {confidence}", fits.upper),
     ]
-    return tabulate("Estimates", range(len(fit.model.parameters)), columns)
+    note = f"Inference: {fit.inference.kind}."
+    return tabulate("Estimates", range(len(fit.model.parameters)), columns, note=note)
 
 
 def numerical(checked: Checked) -> list[Table]:
@@ -137,12 +138,12 @@ def clusters(deletions: Deletions) -> Table:
     converged = refits.fits.converged
     columns: list[Column[int]] = [
         Column("Cluster", lambda n: flag_if(deletions.matters[n], refits.labels[n]), is_text=True),
-        Column("Rows", lambda n: f"{deletions.rows[n]:,}"),
-        Column("Effect", lambda n: flag_if(deletions.outlying[n], rounded(deletions.effect[n], 1))),
         Column("Moves most", moved, is_text=True),
         estimate("With", refits.reference.estimate),
         estimate("Without", refits.fits.estimate),
         Column("In SEs", move),
+        Column("Rows", lambda n: f"{deletions.rows[n]:,}"),
+        Column("Effect", lambda n: flag_if(deletions.outlying[n], rounded(deletions.effect[n], 1))),
     ]
     note = f"{deletions.extent} Effect is the cluster's most extreme standardised random effect."
     title = f"The most influential clusters of {deletions.group}"
@@ -162,10 +163,10 @@ def disturbances(checked: Checked) -> Table:
 
     columns: list[Column[tuple[str, Refits, np.ndarray]]] = [
         Column("Change", lambda row: row[0], is_text=True),
+        Column("Moves most", lambda row: moved(row[1]), is_text=True),
+        Column("In SEs", lambda row: _move(row[1].largest.max())),
         Column("Refits", lambda row: f"{len(row[1])}"),
         Column("Fail", lambda row: f"{(~row[1].fits.converged).sum()}"),
         Column("Matter", lambda row: flag_if(bool(row[2].any()), f"{row[2].sum()}")),
-        Column("Moves most", lambda row: moved(row[1]), is_text=True),
-        Column("In SEs", lambda row: _move(row[1].largest.max())),
     ]
     return tabulate("Small changes and other starts", rows, columns)

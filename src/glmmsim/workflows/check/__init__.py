@@ -6,12 +6,17 @@ from dataclasses import dataclass
 from glmmsim.analysis.findings import Finding, Tone, Topic
 from glmmsim.fitting.single import SingleFit
 from glmmsim.records import RecordSource
+from glmmsim.running.progress import Progress
+from glmmsim.running.runner import run_plan
 from glmmsim.study.plan import Plan
 from glmmsim.workflows.check.answers import Answer, not_checked
 from glmmsim.workflows.check.numerical import Numerical, check_numerical
 from glmmsim.workflows.check.recovery import Recovery, check_recovery
 from glmmsim.workflows.check.stability import Stability, check_stability
 from glmmsim.workflows.simulation import check_draws
+
+# Seconds. The refits after recovery then take long enough to need a word.
+_SLOW_FIT = 0.01
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,18 @@ class Checked:
 
 
 def check_fit(
-    fit: SingleFit, replicates: int, seed: int, run: Callable[[Plan], RecordSource]
+    fit: SingleFit, replicates: int, seed: int, jobs: int | None, listener: Callable[[], Progress]
 ) -> Checked:
-    """`run` runs a study."""
+    """`listener` makes what hears the progress of each stage."""
+
+    def run(plan: Plan) -> RecordSource:
+        return run_plan(plan, jobs=jobs, progress=listener())
+
     check_draws(replicates, seed)
     if not fit.converged:
         none = not_checked("There are no estimates to check.", "")
         return Checked(fit, Numerical(none), Recovery(none), Stability(none))
     recovery = check_recovery(fit, replicates, seed, run)
+    if recovery.summary and recovery.summary.efforts[0].seconds_per_fit > _SLOW_FIT:
+        listener().note("Refitting by other methods, without each cluster and after small changes.")
     return Checked(fit, check_numerical(fit), recovery, check_stability(fit, seed))

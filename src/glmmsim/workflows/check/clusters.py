@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 
@@ -12,22 +11,21 @@ from glmmsim.analysis.wording import figure, listed, stated
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.modes import Grouping, Modes, groupings_of
 from glmmsim.fitting.single import SingleFit
-from glmmsim.model.parameters import INTERCEPT, Kind
+from glmmsim.fitting.wald import critical_value
+from glmmsim.model.parameters import INTERCEPT
 from glmmsim.workflows.check.answers import Remark
-from glmmsim.workflows.check.refits import Refits, refit
+from glmmsim.workflows.check.refits import LARGE, Refits, refit
 
 # Between these many clusters are left out in turn: as many as keep the rows fitted near the third.
 _FEWEST, _MOST, _ROWS_FITTED = 100, 1000, 2_000_000
-# In SEs. One of m ordinary clusters moves a coefficient by about 1/√m, and a variance by far more.
-_LARGE, _SMALLEST_LIMIT, _BY_CHANCE, _IF_OUTLYING = 1.0, 0.5, 4.0, 0.25
-_FALSE_OUTLIERS = 0.01
-_MOST_DESCRIBED = 3
+_IF_UNUSUAL = 0.5
+_FALSE_OUTLIERS = 0.05
+_FEW_CLUSTERS, _MOST_DESCRIBED = 20, 3
 RULE = (
     f"A cluster matters if leaving it out makes the fit fail, or moves an estimate by "
-    f"{stated(_LARGE)} SE. For a coefficient, among m clusters, the limit is {stated(_BY_CHANCE)}/"
-    f"sqrt(m), kept between {_SMALLEST_LIMIT} and {stated(_LARGE)}. It is {_IF_OUTLYING} for an "
-    "outlying cluster: one whose standardised effect is so large that normal effects would give "
-    f"any such in {_FALSE_OUTLIERS:.0%} of data sets."
+    f"{stated(LARGE)} SE. So does a move of {_IF_UNUSUAL} SEs if the cluster's effect is outlying "
+    f"(Grubbs's test at {_FALSE_OUTLIERS:.0%}), or if it moves a coefficient twice as far as any "
+    "other cluster does."
 )
 
 
@@ -45,16 +43,11 @@ class Deletions:
     outlying: Flags
 
     @cached_property
-    def limits(self) -> Floats:
-        """For each parameter, the move that matters."""
-        limit = np.clip(_BY_CHANCE / np.sqrt(self.clusters), _SMALLEST_LIMIT, _LARGE)
-        kinds = self.refits.model.kinds.values()
-        return np.array([limit if k in (Kind.FIXED, Kind.THRESHOLD) else _LARGE for k in kinds])
-
-    @cached_property
     def beyond(self) -> Flags:
-        """For each cluster and parameter."""
-        return self.refits.sizes >= np.where(self.outlying[:, None], _IF_OUTLYING, self.limits)
+        """For each cluster and parameter, whether the move matters."""
+        sizes, model = self.refits.sizes, self.refits.model
+        alone = (sizes >= 2 * np.sort(sizes, axis=0)[-2]) & np.isin(model.parameters, model.fixed)
+        return sizes >= np.where(self.outlying[:, None] | alone, _IF_UNUSUAL, LARGE)
 
     @cached_property
     def matters(self) -> Flags:
@@ -80,12 +73,10 @@ class Deletions:
 
 
 def delete_clusters(fit: SingleFit, modes: Modes) -> list[Deletions]:
-    effects = max(sum(values.size for values in modes.values.values()), 1)
-    cutoff = NormalDist().inv_cdf(1 - _FALSE_OUTLIERS / 2 / effects)
-    return [_delete(fit, modes, grouping, cutoff) for grouping in groupings_of(fit)]
+    return [_delete(fit, modes, grouping) for grouping in groupings_of(fit)]
 
 
-def _delete(fit: SingleFit, modes: Modes, grouping: Grouping, cutoff: float) -> Deletions:
+def _delete(fit: SingleFit, modes: Modes, grouping: Grouping) -> Deletions:
     batch, count = fit.observed.batch, len(grouping.labels)
     codes, effect = batch.groups[grouping.term], _standardised_effects(modes, grouping)
     suspicion = np.maximum(np.abs(effect), _pull(fit, modes, codes) * np.sqrt(count))
@@ -97,7 +88,15 @@ def _delete(fit: SingleFit, modes: Modes, grouping: Grouping, cutoff: float) -> 
         lambda numbers: np.where(codes == chosen[numbers, None], np.nan, batch.response),
     )
     rows, effect = np.bincount(codes)[chosen], effect[chosen]
-    return Deletions(grouping.name, count, refits, rows, effect, np.abs(effect) > cutoff)
+    outlying = np.abs(effect) > _cutoff(count, sum(one.size for one in modes.values.values()))
+    return Deletions(grouping.name, count, refits, rows, effect, outlying)
+
+
+def _cutoff(clusters: int, effects: int) -> float:
+    """Grubbs's, which allows for the number of effects and for an outlier's part in their SD."""
+    df = np.array([max(clusters - 2.0, 1.0)])
+    t = critical_value(df, 1 - _FALSE_OUTLIERS / effects)[0]
+    return float(t * np.sqrt((df[0] + 1) / (df[0] + t * t)))
 
 
 def _standardised_effects(modes: Modes, grouping: Grouping) -> Floats:
@@ -119,22 +118,24 @@ def _pull(fit: SingleFit, modes: Modes, codes: Ints) -> Floats:
 def remarks_on(deletions: Deletions, alpha: float) -> Iterator[Remark]:
     refits, ranking, group = deletions.refits, deletions.ranking.tolist(), deletions.group
     mattering = [number for number in ranking if deletions.matters[number]]
+    sample = f" {deletions.extent}" * (len(refits) < deletions.clusters)
     if mattering:
         names = listed(refits.labels[number] for number in mattering)
         described = [_without(deletions, number) for number in mattering[:_MOST_DESCRIBED]]
-        yield Remark(
-            Tone.WARNING,
-            f"The fit depends on {group} {names}.",
-            f"{' '.join(described)} Look for errors in those rows. If there are none, keep them, "
-            f"and report the fit with and without. {deletions.extent}",
-        )
+        advice = "Look for errors in those rows. If there are none, keep them"
+        if deletions.clusters < _FEW_CLUSTERS and not deletions.outlying.any():
+            advice = (
+                f"Among only {deletions.clusters} clusters, ordinary ones can do this. Keep them"
+            )
+        detail = f"{' '.join(described)} {advice}, and report the fit with and without."
+        yield Remark(Tone.WARNING, f"The fit depends on {group} = {names}.", detail + sample)
     else:
-        detail = f"{deletions.extent} The largest change: w{_without(deletions, ranking[0])[1:]}"
-        yield Remark(Tone.GOOD, f"No single {group} decides the estimates.", detail)
+        detail = f"{_without(deletions, ranking[0])} No other moves an estimate further.{sample}"
+        yield Remark(Tone.GOOD, f"No one cluster of {group} decides the estimates.", detail)
     if odd := [refits.labels[n] for n in ranking[len(mattering) :] if deletions.outlying[n]]:
         yield Remark(
             Tone.NOTE,
-            f"Outlying, but with little influence: {group} {listed(odd)}.",
+            f"Outlying, but with little influence: {group} = {listed(odd)}.",
             "Such effects are too large for a normal distribution with the fitted SD.",
         )
     yield from _turned_tests(deletions, alpha)
@@ -142,11 +143,10 @@ def remarks_on(deletions: Deletions, alpha: float) -> Iterator[Remark]:
 
 def _without(deletions: Deletions, number: int) -> str:
     refits = deletions.refits
-    opening = f"Without {deletions.group} {refits.labels[number]},"
+    opening = f"Leaving out {deletions.group} = {refits.labels[number]}"
     if not refits.fits.converged[number]:
-        return f"{opening} the fit fails ({refits.status(number)})."
-    name, _, change = refits.change(number, deletions.worst_column(number)).rpartition(" from ")
-    text = f"{opening} {name} goes from {change}."
+        return f"{opening} makes the fit fail ({refits.status(number)})."
+    text = f"{opening} moves {refits.change(number, deletions.worst_column(number))}."
     if deletions.outlying[number]:
         text += f" Its effect is outlying, at {figure(deletions.effect[number], 2)} SDs."
     return text
@@ -161,11 +161,11 @@ def _turned_tests(deletions: Deletions, alpha: float) -> Iterator[Remark]:
             number = int(np.where(crossing, np.abs(others - own), -1).argmax())
             turned[name] = (
                 f"For {name}, p is {figure(own, 2)}, and {figure(others[number], 2)} without "
-                f"{deletions.group} {refits.labels[number]}."
+                f"{deletions.group} = {refits.labels[number]}."
             )
     if turned:
         yield Remark(
             Tone.NOTE,
-            f"One {deletions.group} can take the test of {listed(turned)} across {stated(alpha)}.",
+            f"One cluster can take the p-value of {listed(turned)} across {stated(alpha)}.",
             " ".join(list(turned.values())[:_MOST_DESCRIBED]),
         )

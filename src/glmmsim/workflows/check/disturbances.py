@@ -16,14 +16,13 @@ from glmmsim.fitting.single import SingleFit
 from glmmsim.model.families import Support
 from glmmsim.reading.frames import FILE_ROW
 from glmmsim.workflows.check.answers import Remark
-from glmmsim.workflows.check.refits import Refits, in_ses, refit
+from glmmsim.workflows.check.refits import LARGE, Refits, in_ses, refit
 
 _VERSIONS, _SHARE_LEFT_OUT, _STARTS = 25, 0.01, 20
-_LARGE = 1.0
 _HIGHER = 1e-4
 RULE = (
     f"A small change to the data matters if the fit then fails, or an estimate moves by "
-    f"{stated(_LARGE)} SE. Another start matters if it reaches a higher log likelihood with an "
+    f"{stated(LARGE)} SE. Another start matters if it reaches a higher log likelihood with an "
     f"estimate {NEGLIGIBLE} SEs away."
 )
 
@@ -95,7 +94,7 @@ def change_start(fit: SingleFit, random: np.random.Generator) -> Refits:
 
 def upset(refits: Refits) -> Flags:
     """The changes to the data that matter."""
-    return (refits.largest >= _LARGE) | ~refits.fits.converged
+    return (refits.largest >= LARGE) | ~refits.fits.converged
 
 
 def bettered(starts: Refits) -> Flags:

@@ -26,14 +26,16 @@ from glmmsim.workflows.check.answers import Answer, Remark, by_worst, not_checke
 from glmmsim.workflows.simulation import study_keys
 
 _MOST_FAILED, _MOST_ON_BOUNDARY = 0.05, 0.10
-# In empirical SEs. A bias of this size lowers the coverage of a 95% interval to 94%.
-_LEAST_BIAS = 0.3
+# In empirical SEs. The first lowers the coverage of a 95% interval to 94%. Maximum likelihood
+# shrinks any SD a little, and where that harms the coefficients their coverage shows it.
+_LEAST_BIAS, _LEAST_VARIANCE_BIAS = 0.3, 0.5
 _COEFFICIENTS = (Kind.FIXED, Kind.THRESHOLD)
 _RULE = (
     f"A warning needs over {level(_MOST_FAILED)} of refits to fail, over "
-    f"{level(_MOST_ON_BOUNDARY)} to end on a boundary, a bias of {_LEAST_BIAS} empirical SEs, or "
-    f"coverage {stated(100 * LEAST_RATE_GAP)} percentage point below its level. Bias and coverage "
-    "must also be beyond Monte Carlo error, allowing for the number of parameters."
+    f"{level(_MOST_ON_BOUNDARY)} to end on a boundary, a bias of {_LEAST_BIAS} empirical SEs "
+    f"({_LEAST_VARIANCE_BIAS} for a variance parameter), or coverage "
+    f"{stated(100 * LEAST_RATE_GAP)} percentage point below its level. Bias and coverage must also "
+    "be beyond Monte Carlo error, allowing for the number of parameters."
 )
 
 
@@ -46,7 +48,12 @@ class Recovery:
 
 
 def far_off(summary: Summary) -> list[Performance]:
-    return [one for one in biased(summary) if abs(standardised_bias(one)) >= _LEAST_BIAS]
+    return list(filter(_is_large, biased(summary)))
+
+
+def _is_large(one: Performance) -> bool:
+    least = _LEAST_BIAS if one.kind in _COEFFICIENTS else _LEAST_VARIANCE_BIAS
+    return abs(standardised_bias(one)) >= least
 
 
 def short_of_level(summary: Summary) -> list[Performance]:
@@ -68,17 +75,18 @@ def check_recovery(
         return Recovery(not_checked("This fit cannot be simulated from.", str(error)))
     records = run(plan)
     summary = summarise(records)
-    remarks = [*_convergence(summary, edges), *_bias(fit, summary)]
+    remarks = list(_failures(summary))
     if short := short_of_level(summary):
-        by_t = None
-        if fit.inference.kind == "wald" and any(one.kind in _COEFFICIENTS for one in short):
+        by_t, narrow = None, [one for one in short if not _misses_by_bias(one)]
+        if fit.inference.kind == "wald" and any(one.kind in _COEFFICIENTS for one in narrow):
             by_t = summarise(run(plan.changed({"inference": "t"})))
         remarks += _coverage(fit, short, by_t)
+    remarks += [*_bias(fit, summary), *_boundaries(summary, edges)]
     remarks.append(_overall(summary, alone=not remarks))
     return Recovery(by_worst(remarks, _RULE), plan, records, summary)
 
 
-def _convergence(summary: Summary, edges: list[str]) -> Iterator[Remark]:
+def _failures(summary: Summary) -> Iterator[Remark]:
     counts = summary.convergence[0]
     if counts.failed > _MOST_FAILED * counts.attempted:
         causes = ", ".join(f"{status} {count:,}" for status, count in counts.failures.items())
@@ -89,6 +97,10 @@ def _convergence(summary: Summary, edges: list[str]) -> Iterator[Remark]:
             "coverage describe only the rest. A simpler model, or merging sparse categories, may "
             "help.",
         )
+
+
+def _boundaries(summary: Summary, edges: list[str]) -> Iterator[Remark]:
+    counts = summary.convergence[0]
     share = f"{with_range(counts.boundary_rate)} of converged refits end on a boundary."
     if edges:
         yield Remark(
@@ -137,12 +149,21 @@ def _coverage(fit: SingleFit, short: list[Performance], by_t: Summary | None) ->
         )
         if missing := worst["coverage"].n - worst["coverage_available"].n:
             detail += f" The {missing:,} refits with no interval count as misses."
-        if coefficients and by_t:
+        if _misses_by_bias(worst):
+            unbiased = percent(worst["coverage_bias_eliminated"].value)
+            detail += f" The cause is bias: without it, coverage would be {unbiased}."
+        elif coefficients and by_t:
             detail += _gain_by_t(worst, by_t)
         elif fit.inference.kind != "profile":
             detail += " Inference 'profile' may do better: the study file can test it."
         names = listed(one.parameter for one in group)
         yield Remark(Tone.WARNING, f"Intervals for {names} cover too rarely.", detail)
+
+
+def _misses_by_bias(one: Performance) -> bool:
+    """Whether removing the bias would make up at least two thirds of the shortfall."""
+    unbiased, coverage = one["coverage_bias_eliminated"].value, one["coverage"].value
+    return _is_large(one) and 3 * (one.confidence - unbiased) <= one.confidence - coverage
 
 
 def _gain_by_t(worst: Performance, by_t: Summary) -> str:
@@ -174,9 +195,9 @@ def _overall(summary: Summary, alone: bool) -> Remark:
         f"{level(confidence)}."
     )
     if not alone:
-        return Remark(Tone.NOTE, "In all:", detail)
+        return Remark(Tone.NOTE, "The simulation in brief.", detail)
     # Limits that reach twice the nominal rate of misses leave the question open.
-    if coverages[0].lower >= 2 * confidence - 1 and bias < _LEAST_BIAS:
+    if coverages[0].lower >= 2 * confidence - 1 and not any(map(_is_large, summary.performance)):
         return Remark(Tone.GOOD, "On this design, the method recovers what was put in.", detail)
     detail += " More replicates would settle it."
     return Remark(Tone.UNSURE, "No fault stands out, but Monte Carlo error could hide one.", detail)

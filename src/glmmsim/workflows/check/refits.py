@@ -15,6 +15,8 @@ from glmmsim.fitting.single import SingleFit
 from glmmsim.model.batch import Batch
 from glmmsim.model.parameters import Kind, Model
 
+LARGE = 1.0
+"""In SEs: the move that shows a fit to be unstable."""
 _ROWS_AT_ONCE = 400_000
 
 

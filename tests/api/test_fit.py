@@ -1,0 +1,62 @@
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from made_data import clustered
+from scipy import stats
+
+import glmmsim
+from glmmsim import GlmmsimError
+
+
+def test_a_failed_fit_gives_nothing_that_looks_like_a_result():
+    data = clustered().assign(copy=lambda d: d.y)
+    fit = glmmsim.fit("y ~ x + copy + (1 | g)", data)
+    assert np.isnan([fit.llf, fit.aic, fit.bic]).all()
+    for inference in ("wald", "t", "lrt", "profile", "bootstrap"):
+        assert fit.conf_int(0.1, inference).isna().to_numpy().all()
+    checked = fit.check()
+    assert set(checked.verdicts.values()) == {"not checked"}
+    assert "The fit failed: separation" in checked.summary()
+    assert all(table.empty for table in (checked.numerical, checked.recovery, checked.stability))
+    for ask in (
+        lambda: fit.random_effects,
+        lambda: fit.predict(data, "typical"),
+        lambda: glmmsim.compare(fit, glmmsim.fit("y ~ x + (1 | g)", data)),
+        lambda: checked.study,
+    ):
+        with pytest.raises(GlmmsimError, match=r"failed \(separation\).*copy"):
+            ask()
+
+
+def test_other_intervals_leave_the_fit_as_it_was():
+    fit = glmmsim.fit("y ~ x + arm + (1 | g)", clustered())
+    wald = fit.conf_int()
+    margin = fit.conf_int(0.2, "t").upper.arm - fit.params.arm
+    assert margin == pytest.approx(stats.t.ppf(0.9, 28) * fit.bse.arm)
+    profile = glmmsim.fit("y ~ x + arm + (1 | g)", clustered(), inference="profile")
+    assert fit.conf_int(inference="profile").equals(profile.conf_int())
+    assert fit.conf_int().equals(wald)
+    with pytest.raises(GlmmsimError, match="Did you mean 'bootstrap'"):
+        fit.conf_int(inference="boostrap")
+
+
+def test_a_fit_survives_pickling_and_changes_to_what_it_hands_out():
+    fit = glmmsim.fit("y ~ x + (1 | g)", clustered())
+    predictions, params, effects = fit.predict(), fit.params, fit.random_effects
+    params.index.name, params[:], effects["estimate"] = "changed", 0.0, 0.0
+    copy = pickle.loads(pickle.dumps(fit))
+    assert copy.predict().equals(predictions)
+    assert copy.params.index.name is None
+    assert copy.params.all()
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (Path(__file__).parents[2] / "docs" / "checking.md").read_text(encoding="utf-8")
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+    assert names["check"].verdicts["numerical"] == "warning"
+    assert (tmp_path / "ohio-check" / "study.toml").exists()
