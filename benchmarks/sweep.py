@@ -1,6 +1,6 @@
 """Fit hard data of every family and structure, and check each answer independently.
 
-    python benchmarks/sweep.py [--fits 100000] [--first 0] [--jobs 1]
+    python benchmarks/sweep.py [--fits 100000] [--first 0] [--jobs 1] [--structures intercept]
     python benchmarks/sweep.py --show 1234
 
 A converged fit must equal the likelihood in tests/oracle.py and be a maximum of it, and is compared
@@ -67,6 +67,8 @@ def hard_case(seed):
     scale = float(rng.choice([1, 1, 1e7, 1e-6]))
     shift = 300 * (scale == 1e7 and structure in ("glm", "intercept", "nested", "crossed"))
     settings |= {"x scale": scale, "x shift": shift}
+    if settings["rows"] == (1, 1):
+        case = case.changed(t=case.columns["g"] % 2.0)
     return case.changed(x=(case.columns["x"] + shift) * scale), settings
 
 
@@ -117,13 +119,44 @@ def is_valid(params, names):
     return not ((np.abs(correlations) > 1).any() or (positive < 0).any() or (gaps <= 0).any())
 
 
-def best_restart(fit, method, rng, restarts=2):
-    """The highest maximum that this method reaches from scattered starts."""
+def check_inference(fit):
+    """Refits with a parameter held must succeed wherever the fit itself did."""
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        limits = fit.conf_int(inference="profile")[fit.params.notna()]
+        fit.conf_int(inference="t")
+    estimates = fit.params.dropna()
+    if len(missing := limits.index[limits.isna().any(axis=1)]):
+        yield f"no profile limit for {missing[0].partition('(')[0].partition('[')[0]}"
+    if ((limits.lower > estimates) | (limits.upper < estimates)).any():
+        yield "profile interval without its estimate"
+
+
+def best_restart(fit, rng, restarts=2):
+    """The highest maximum that the fit's own rule reaches from scattered starts."""
     solver, best = fit.solved.solver, -np.inf
+    spreads = solver.likelihood.layout.covariances
     for _ in range(restarts):
-        start = solver.start * rng.uniform(0.3, 2) + 0.1 * rng.normal(size=solver.start.shape)
-        best = np.fmax(best, solver.solve(parse_method(method), np.array([0]), start).llf[0])
+        start = solver.start[0] * rng.uniform(0.3, 2) + 0.1 * rng.normal(size=solver.start[0].shape)
+        start[spreads] += np.exp(rng.uniform(-3, 1.5)) * rng.normal(size=start[spreads].shape)
+        found = solver.solve(parse_method(rule_of(fit)), np.array([0]), start[None])
+        best = np.fmax(best, found.llf[0])
     return best
+
+
+def check_fit(case, fit, seed):
+    rng = np.random.default_rng([3, seed])
+    restartable = fit.method != "benchmark" or case.structure == "intercept"
+    if fit.converged:
+        yield from check_converged(case, fit, rng)
+        if fit.method == "laplace" and seed % 3 == 0:
+            yield from check_inference(fit)
+        if restartable and (gain := best_restart(fit, rng) - fit.llf) > 1e-4:
+            yield f"a restart gained {'over' if gain > 2 else 'under'} 2"
+    elif fit.status == "unverified":
+        yield fit.status
+    elif fit.status not in NO_MAXIMUM:
+        cured = restartable and np.isfinite(best_restart(fit, rng))
+        yield fit.status + (", but a restart converged" if cured else "")
 
 
 def check_existence(case, fits):
@@ -166,27 +199,24 @@ def check_against_limit(data, benchmark):
 
 
 def examine(seed):
-    """The seed's fits as (structure, method, status), and what was found in them."""
-    (case, _), rng = hard_case(seed), np.random.default_rng([3, seed])
-    methods = design_of(seed)[2]
+    """The status of each of the seed's fits, and (finding, method) for all that looks wrong."""
+    case, methods = hard_case(seed)[0], design_of(seed)[2]
     try:
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
             fits = [case.fit(method) for method in methods]
+        findings = [(finding, "") for finding in check_existence(case, fits)]
+        findings += [(found, fit.method) for fit in fits for found in check_fit(case, fit, seed)]
     except GlmmsimError:
-        return [(case.structure, method, "refused") for method in methods], []
+        return ["refused"] * len(methods), []
     except Exception as error:
-        return [], [(f"crash: {error!r:.70}", "")]
-    findings = [(finding, "") for finding in check_existence(case, fits)]
-    for method, fit in zip(methods, fits, strict=True):
-        if fit.converged:
-            findings += [(finding, method) for finding in check_converged(case, fit, rng)]
-            if method != "benchmark" and best_restart(fit, method, rng) > fit.llf + 1e-4:
-                findings.append(("a restart found a higher maximum", method))
-        elif fit.status not in NO_MAXIMUM:
-            cured = method != "benchmark" and np.isfinite(best_restart(fit, method, rng))
-            findings.append((fit.status + ", but a restart converged" * bool(cured), method))
-    outcomes = [(case.structure, m, fit.status) for m, fit in zip(methods, fits, strict=True)]
-    return outcomes, findings
+        return ["crash"] * len(methods), [(f"crash: {error!r:.70}", "")]
+    return [fit.status for fit in fits], findings
+
+
+def is_ample(seed):
+    """Whether the data have 15 clusters of at least 4 rows, so that size excuses nothing."""
+    settings = hard_case(seed)[1]
+    return settings["clusters"] >= 15 and settings["rows"][0] >= 4
 
 
 def show(seed):
@@ -205,26 +235,31 @@ def show(seed):
     print("  Findings:", examine(seed)[1])
 
 
-def sweep(fits, first, jobs):
+def sweep(fits, first, jobs, structures):
     seeds = []
     for seed in count(first):
         if fits <= 0:
             break
-        seeds.append(seed)
-        fits -= len(design_of(seed)[2])
+        _, structure, methods = design_of(seed)
+        if structure in structures:
+            seeds.append(seed)
+            fits -= len(methods)
     results = joblib.Parallel(jobs)(joblib.delayed(examine)(seed) for seed in seeds)
-    outcomes = Counter(outcome[::2] for own, _ in results for outcome in own)
+    outcomes, found = Counter(), defaultdict(list)
+    for seed, (statuses, findings) in zip(seeds, results, strict=True):
+        outcomes.update((design_of(seed)[1], status) for status in statuses)
+        for finding in findings:
+            found[finding].append(seed)
     table = pd.Series(outcomes).unstack(fill_value=0)
     table.loc["all"] = table.sum()
     print(f"{outcomes.total():,} fits of seeds {seeds[0]} to {seeds[-1]}\n\n{table.to_string()}\n")
-    found = defaultdict(list)
-    for seed, (_, findings) in zip(seeds, results, strict=True):
-        for finding in findings:
-            found[finding].append(seed)
+    print("count ample  finding, method (commonest families): seeds, ample data first")
     for (finding, method), own in sorted(found.items()):
-        kinds = Counter(design_of(seed)[0] for seed in own).most_common(3)
-        mostly = ", ".join(f"{family} {number}" for family, number in kinds)
-        print(f"{len(own):5}  {finding} {method} ({mostly}): seeds {own[:6]}")
+        families = Counter(design_of(seed)[0] for seed in own).most_common(3)
+        mostly = ", ".join(f"{family} {number}" for family, number in families)
+        ample = [seed for seed in own if is_ample(seed)]
+        shown = list(dict.fromkeys(ample + own))[:6]
+        print(f"{len(own):5} {len(ample):5}  {finding} {method} ({mostly}): {shown}")
 
 
 if __name__ == "__main__":
@@ -232,10 +267,11 @@ if __name__ == "__main__":
     parser.add_argument("--fits", type=int, default=100_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--structures", nargs="+", choices=STRUCTURES, default=STRUCTURES)
     parser.add_argument("--show", type=int, nargs="+", help="print these seeds' fits instead")
     arguments = parser.parse_args()
     with threadpool_limits(1):
         for shown in arguments.show or ():
             show(shown)
         if not arguments.show:
-            sweep(arguments.fits, arguments.first, arguments.jobs)
+            sweep(arguments.fits, arguments.first, arguments.jobs, arguments.structures)

@@ -87,7 +87,7 @@ class Case:
 
 def make(
     family, structure, seed=1, *, clusters=11, rows=(4, 12), sd=0.7, intercept=-0.3, trials=4,
-    dispersion=3.0, offsets=0.3, correlation=0.3,
+    dispersion=3.0, offsets=0.3, correlation=0.3, items=6,
 ):  # fmt: skip
     """`rows` is the range of the cluster sizes, and `sd` one number or one for each effect."""
     rng = np.random.default_rng(seed)
@@ -96,7 +96,7 @@ def make(
     columns = {
         "g": g,
         "inner": 3 * g + rng.integers(3, size=count),
-        "item": rng.integers(6, size=count),
+        "item": rng.integers(items, size=count),
         "x": rng.normal(0.5, 1, count),
         "t": place % 2.0,
         "w": rng.normal(size=count),

@@ -13,7 +13,7 @@ import glmmsim
 @pytest.mark.parametrize("family", FAMILIES[:-1])
 @pytest.mark.parametrize(
     ("structure", "points"),
-    [("intercept", 801), ("lone slope", 801), ("slope", 141), ("nested", 81)],
+    [("intercept", 801), ("lone slope", 801), ("slope", 201), ("nested", 81)],
 )
 def test_benchmark_is_the_integral(family, structure, points):
     case = make(family, structure, seed=3, clusters=8, rows=(4, 7), sd=0.6, trials=3, intercept=-1)

@@ -184,3 +184,15 @@ def test_a_boundary_fit_has_profile_limits(family, structure, name, edge, settin
     assert_profile_limits(
         case.fit(), lambda params: oracle.log_likelihood(case.data, params, "laplace"), ["x", name]
     )
+
+
+@pytest.mark.parametrize("family", ["logit", "cloglog", "negative_binomial", "ordinal"])
+def test_a_correlations_profile_limits_exist_and_span_all_where_an_sd_may_be_zero(family):
+    for seed in range(2, 9):
+        fit = make(family, "slope", seed, clusters=15, rows=(6, 12), sd=0.5).fit()
+        limits = fit.conf_int(inference="profile")
+        lower, upper = limits.loc["cor(Intercept,x|g)"]
+        assert -1 <= lower < upper <= 1, seed
+        # With an SD of 0, every correlation has the same likelihood.
+        if limits.lower[["sd(Intercept|g)", "sd(x|g)"]].min() == 0:
+            assert (lower, upper) == (-1, 1), seed
