@@ -53,6 +53,15 @@ def test_a_fit_survives_pickling_and_changes_to_what_it_hands_out():
     assert copy.params.all()
 
 
+def test_a_fit_keeps_its_data_when_the_user_edits_theirs():
+    data = clustered()
+    fit, untouched = (glmmsim.fit("y ~ x + (1 | g)", own) for own in (data, clustered()))
+    data.loc[:200, ["x", "g"]] = 0
+    assert fit.random_effects.equals(untouched.random_effects)
+    ours, theirs = (one.conf_int(0.1, "bootstrap", replicates=19) for one in (fit, untouched))
+    assert ours.equals(theirs)
+
+
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (Path(__file__).parents[2] / "docs" / "checking.md").read_text(encoding="utf-8")

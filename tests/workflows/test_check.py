@@ -58,7 +58,7 @@ def test_a_planted_cluster_is_named_even_where_only_a_sample_is_left_out(cluster
     _, checked = check(data.assign(g="site " + data.g.astype(str)), "poisson", method="laplace")
     assert checked.verdicts["stability"] == "warning"
     assert checked.influential["g"][0] == "site 17"
-    assert ("Of the 1,200 clusters of g, 208 were left out" in said(checked)) == (clusters > 40)
+    assert ("Of the 1,200 clusters of g, 416 were left out" in said(checked)) == (clusters > 40)
 
 
 @pytest.mark.parametrize(("family", "link"), FAMILIES)

@@ -33,7 +33,8 @@ class Check:
 
     def findings(self) -> list[str]:
         """The reasons for the verdicts, with any advice."""
-        return [f"{finding.topic}. {finding}".rstrip() for finding in self._checked.findings]
+        findings = self._checked.findings
+        return [f"{one.topic.partition(':')[0]}: {one}".rstrip() for one in findings]
 
     @property
     def numerical(self) -> pd.DataFrame:

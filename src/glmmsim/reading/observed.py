@@ -89,6 +89,9 @@ def prepare_data(formula: str, data: Any, family: Family) -> Observed:
             counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
             raise GlmmsimError(f"All {rows:,} rows have missing values: {counts}.")
         columns = {name: column[kept] for name, column in columns.items()}
+    else:
+        # A fit reads these again later, when the user may have edited the data in place.
+        columns = {name: c if isinstance(c, Factor) else c.copy() for name, c in columns.items()}
     with naming_rows(data, kept):
         event = _interpret_text(columns, parsed, family, is_from_file(data))
         coding = code_model(formula, family, columns, renumber=True)

@@ -17,7 +17,7 @@ from glmmsim.workflows.check.answers import Remark
 from glmmsim.workflows.check.refits import LARGE, Refits, refit
 
 # Between these many clusters are left out in turn: as many as keep the rows fitted near the third.
-_FEWEST, _MOST, _ROWS_FITTED = 100, 1000, 2_000_000
+_FEWEST, _MOST, _ROWS_FITTED = 100, 1000, 4_000_000
 _IF_UNUSUAL = 0.5
 _FALSE_OUTLIERS = 0.05
 _FEW_CLUSTERS, _MOST_DESCRIBED = 20, 3
