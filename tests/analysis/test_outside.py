@@ -135,7 +135,7 @@ def test_scenarios_parameters_and_other_column_names():
         (small(replicate=None), {"reference": "A"}, "by replicate"),
         (small(), {"confidence": 95}, "fraction"),
         (small()[:0], {}, "no rows"),
-        ("estimates.csv", {}, "DataFrame"),
+        ([1.0, 2.0], {}, "DataFrame"),
     ],
 )
 def test_bad_input_names_its_cause(table, options, cause):
@@ -165,3 +165,9 @@ def test_the_command_replaces_nobody_elses_files(tmp_path, capsys):
     assert command(table, "--truth", "0.5", "--out", tmp_path) == 2
     assert "another folder" in capsys.readouterr().err
     assert pd.read_csv(table).equals(small())
+
+
+def test_summarize_reads_a_file(tmp_path):
+    (tmp_path / "estimates.csv").write_text("estimate,se\n1.5,1\n2.5,1\n")
+    performance = glmmsim.summarize(tmp_path / "estimates.csv", truth=1.25).performance()
+    assert performance.set_index("measure").value["bias"] == 0.75

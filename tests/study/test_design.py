@@ -199,3 +199,9 @@ def test_a_bad_variable_is_named(variable, cause):
 
 def test_a_dropout_probability_outside_its_range():
     assert "dropout.probability" in faults_of(design(clusters(5), dropout={"probability": "visit"}))
+
+
+def test_a_lag_in_the_generator_is_asked_for_its_first_value():
+    variables = {"z": {"per": "visit", "cycle": [0, 1]}, "x": {"expression": "lag(z, cluster)"}}
+    faults = faults_of(example(variables=variables))
+    assert "model.formula: 'x' is missing in some rows. Give lag() a first value" in faults

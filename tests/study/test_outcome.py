@@ -5,6 +5,9 @@ import pytest
 from made_studies import SD, clusters, example, faults_of, frame_of, scenario_of
 from scipy import integrate, special, stats
 
+from glmmsim.model.families import find_family
+from glmmsim.reading.observed import prepare_data
+
 
 def study(family, truth, formula="y ~ 1 + (1 | cluster)", count=100_000, size=2, **tables):
     model = {"formula": formula, "family": family}
@@ -86,6 +89,14 @@ def test_ordinal_categories_come_from_the_thresholds_in_any_order():
     assert frame.y.cat.categories.tolist() == ["none", "mild", "bad"]
     below = (frame.y <= "mild").groupby(frame.x).mean().tolist()
     assert below == pytest.approx(special.expit([1, 0]), abs=0.006)
+
+
+def test_numbered_categories_are_numbers_in_the_data_set():
+    truth = {"threshold[9|10]": -1, "threshold[10|11]": 1, "x": 0, SD: 1}
+    frame = frame_of(study("ordinal", truth, "y ~ x + (1 | cluster)", 50))
+    assert frame.y.cat.categories.tolist() == [9, 10, 11]
+    observed = prepare_data("y ~ x + (1 | cluster)", frame, find_family("ordinal"))
+    assert set(observed.coding.model.parameters) == set(truth)
 
 
 def test_latent_iccs_are_shares_of_the_variance():

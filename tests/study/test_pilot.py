@@ -58,6 +58,19 @@ def test_resizing_keeps_whole_groups_and_their_balance(pilot, count):
     assert subjects.size().mean() == pytest.approx(3.5, abs=4 / count)
 
 
+@pytest.mark.parametrize("count", [10, 30])
+def test_resizing_balances_an_arm_that_the_generator_leaves_out(count):
+    subject = np.repeat(np.arange(20), 3)
+    note = np.where(subject < 3, np.nan, subject % 7)
+    pilot = pd.DataFrame({"subject": subject, "arm": subject % 2, "year": 2020, "note": note})
+    keys = keys_for(
+        {"frame": pilot, "resize": {"subject": count}},
+        formula="y ~ (1 | subject)",
+        truth={"Intercept": 0, "sd(Intercept|subject)": 1},
+    )
+    assert frame_of(keys).arm.mean() == 0.5
+
+
 def test_copied_groups_get_effects_and_inner_ids_of_their_own(pilot):
     truth = {"Intercept": 0, "sd(Intercept|subject)": 1, "sd(Intercept|visit)": 0}
     keys = keys_for(

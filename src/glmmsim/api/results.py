@@ -172,12 +172,15 @@ def summarize(
     reference: str | None = None,
     **options: Any,
 ) -> Results:
-    """The same measures and report for estimates made by other software.
+    """The same measures and report for estimates made by other software, in a frame or a file.
 
     `truth` is a number, one for each parameter, or None if the table has a `truth` column.
     `reference` names the method that the others are compared with. The options are `confidence`
     and `title`.
     """
     from glmmsim.analysis.outside import records_from_table
+    from glmmsim.reading.tables import read_table
 
+    if isinstance(table, str | PathLike):
+        table = read_table(table)
     return Results(records_from_table(table, truth, reference, **options))

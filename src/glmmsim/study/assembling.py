@@ -22,7 +22,7 @@ from glmmsim.study.models import ModelChoice, declared_coding, read_model
 from glmmsim.study.outcome import Outcome
 from glmmsim.study.pilot import Pilot, PilotReader
 from glmmsim.study.replicates import Replicates
-from glmmsim.study.sheet import Sheet
+from glmmsim.study.sheet import Sheet, has_gaps
 from glmmsim.study.streams import Streams
 from glmmsim.study.truth import ordinal_categories, read_truth
 
@@ -167,8 +167,14 @@ def _sample_columns(
     late = [variable.name for variable in design.after if variable.name in used]
     for name in late:
         study.faults.add(choice.path, f"{name!r} depends on the response, so cannot generate it.")
+    gaps = [name for name in used if name in sheet and has_gaps(sheet.held(name)[1])]
+    for name in gaps:
+        study.faults.add(
+            choice.path,
+            f"{name!r} is missing in some rows. Give lag() a first value, as in lag(x, g, 0).",
+        )
     choice.check_variables(study.faults, [*sheet, *design.variables], used)
-    return None if late else {name: sheet.get(name, made_up) for name in used}
+    return None if late or gaps else {name: sheet.get(name, made_up) for name in used}
 
 
 def _doubtful(variables: Table, formula: Formula, known: Collection[str]) -> set[str]:

@@ -103,13 +103,10 @@ def _resized(
     sizes = np.bincount(groups)
     if count == len(sizes):
         return columns
-    traits = []
-    for other in sorted(set(modelled) & columns.keys() - {name}):
-        if (trait := _by_group(cluster_ranks([columns[other]]), groups)) is not None:
-            traits.append(trait)
-    traits.sort(key=np.max)
-    strata = [trait for trait in traits if 2 * (trait.max() + 1) <= len(sizes)]
-    order = np.lexsort([*strata, sizes, *traits[len(strata) :]][::-1])
+    strata, scores = _traits(columns, set(modelled) & columns.keys() - {name}, groups)
+    # An arm that a null model leaves out still keeps its share, as far as the model's terms allow.
+    others, _ = _traits(columns, columns.keys() - {*modelled, name}, groups)
+    order = np.lexsort([*strata, *others[:1], sizes, *scores, *others[1:]][::-1])
     chosen = np.sort(order[(2 * np.arange(count) + 1) * len(sizes) // (2 * count)])
     total = int(sizes[chosen].sum())
     if total > MOST_ROWS or total * len(columns) > MOST_CELLS:
@@ -125,6 +122,16 @@ def _resized(
         if _by_group(groups, cluster_ranks([columns[other]])) is not None:
             resized[other] = cluster_ranks([copy, resized[other]]) + 1
     return resized
+
+
+def _traits(
+    columns: dict[str, Column], names: Collection[str], groups: Ints
+) -> tuple[list[Ints], list[Ints]]:
+    """Each group's rank in the columns that vary only between groups: coarse ones, then fine."""
+    ranks = (_by_group(cluster_ranks([columns[name]]), groups) for name in sorted(names))
+    traits = sorted((trait for trait in ranks if trait is not None and trait.any()), key=np.max)
+    coarse = [trait for trait in traits if 2 * (trait.max() + 1) <= len(trait)]
+    return coarse, traits[len(coarse) :]
 
 
 def _by_group(codes: Ints, groups: Ints) -> Ints | None:

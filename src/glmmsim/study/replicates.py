@@ -1,5 +1,6 @@
 """A chunk of generated data sets, as columns, as frames, and as a model's arrays."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -83,14 +84,18 @@ class Replicates:
         """The data set at this position in the chunk, from 0."""
         rows = slice(self.starts[index], self.starts[index + 1])
         columns = {name: column[rows] for name, column in self.columns.items()}
-        formula, support = self._outcome.coding.formula, self._outcome.model.family.support
+        formula, model = self._outcome.coding.formula, self._outcome.model
+        support = model.family.support
         if support in (Support.EVENTS, Support.COUNTS):
             for count in (formula.response, formula.failures):
                 if count and count.name:
                     columns[count.name] = _as_whole(columns[count.name])
         frame = to_frame(columns)
         if support is Support.CATEGORIES:
-            frame[formula.response.name] = frame[formula.response.name].cat.as_ordered()
+            ordered, labels = frame[formula.response.name].cat.as_ordered(), model.categories
+            if all(re.fullmatch("0|-?[1-9][0-9]{0,8}", label) for label in labels):
+                ordered = ordered.cat.rename_categories(list(map(int, labels)))
+            frame[formula.response.name] = ordered
         return frame
 
 
