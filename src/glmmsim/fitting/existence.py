@@ -28,8 +28,8 @@ _PROBED_RUNGS = 6
 _MOVED = 0.2
 # The likelihood is flat in an SD whose standard error, in the linear predictor, is above this.
 _FLAT = 100.0
-# Gaussian or Gamma noise that has shrunk to this has vanished.
-_VANISHED = 3e-4
+# Gaussian or Gamma noise is gone if a search stalls below the first, or ends below the second.
+_VANISHING, _VANISHED = 2e-3, 1e-5
 
 
 def status_of_data(
@@ -79,10 +79,7 @@ def status_of_variances(
         pure, doubtful = _orderings(likelihood, numbers)
         status[pure] = Status.UNBOUNDED_VARIANCE
         if likelihood.structure.kernel != "intercept":
-            everything = np.broadcast_to(
-                1e100 * np.eye(layout.effects), (len(numbers), layout.effects, layout.effects)
-            )
-            doubtful = _orderable(likelihood, numbers, everything)
+            doubtful = _orderable(likelihood, numbers)
         doubtful &= ~pure
     if not doubtful.any():
         return status
@@ -108,18 +105,21 @@ def _orderings(likelihood: Likelihood, numbers: Ints) -> tuple[Flags, Flags]:
     return pure, ordered
 
 
-def _orderable(likelihood: Likelihood, numbers: Ints, roots: Floats) -> Flags:
+def _orderable(likelihood: Likelihood, numbers: Ints, roots: Floats | None = None) -> Flags:
+    """Whether the effects could predict every row; or those in `roots` the rows that they move."""
     layout, packing = likelihood.layout, likelihood.packing
+    least = 0.0 if roots is None else _MOVED
+    roots = np.tile(np.eye(layout.effects), (len(numbers), 1, 1)) if roots is None else roots
     sizes = packing.most_slots, packing.most_clusters, layout.coefficients, layout.effects
     found, memory = np.empty(len(numbers), dtype=np.int64), np.empty(orderable.memory_for(*sizes))
-    orderable.find_orderable(packing.packed, numbers, np.array(roots, order="C"), found, memory)
+    orderable.find_orderable(packing.packed, numbers, roots, least, found, memory)
     return found.astype(bool)
 
 
 def _limit_is_highest(likelihood: Likelihood, numbers: Ints, start: Floats) -> Flags:
     """Whether a random intercept's likelihood at an infinite SD reaches the benchmark's maximum."""
-    packing = likelihood.packing
-    best = climb_ladder(likelihood, _PROBE, numbers, start[numbers], likelihood.structure.rungs)
+    packing, rungs = likelihood.packing, likelihood.structure.rungs[:-2]
+    best = climb_ladder(likelihood, _PROBE, numbers, start[numbers], rungs)
     # A finite maximum counts only if it beats the limit by more than its own uncertainty.
     targets = np.fmax(best.maxima.value - 10 * best.change - 1e-9, -1e300)
     reaches = np.empty(len(numbers), dtype=np.int64)
@@ -145,8 +145,12 @@ def probe(likelihood: Likelihood, numbers: Ints, start: Floats) -> Ints:
         sd = latent_sd(layout, best.maxima.theta)
         verified = (len(rungs) > 1) & (best.change < _PROBE.benchmark_tolerance) & ~flat
         far = np.flatnonzero((sd > _RUNAWAY_SD * np.sqrt(latent_variance)) & ~verified)
-        roots = standardised_root(layout, best.maxima.theta[far]) / (_MOVED * sd[far, None, None])
-        status[far[_orderable(likelihood, numbers[far], roots)]] = Status.UNBOUNDED_VARIANCE
+        roots = standardised_root(layout, best.maxima.theta[far]) / sd[far, None, None]
+        roots *= np.linalg.norm(roots, axis=1, keepdims=True) > 2 * _MOVED
+        unbounded = _orderable(likelihood, numbers[far]) | _orderable(
+            likelihood, numbers[far], roots
+        )
+        status[far[unbounded]] = Status.UNBOUNDED_VARIANCE
     return status
 
 
@@ -161,7 +165,8 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima, found: Estima
     if support in (Support.REAL, Support.POSITIVE):
         log_noise = maxima.theta[:, -1] * (1.0 if support is Support.REAL else -0.5)
         vague = maxima.covariance[:, -1, -1] > _FLAT**2
-        flat |= np.where(converged, vague, log_noise < np.log(_VANISHED))
+        flat |= np.where(converged, vague, log_noise < np.log(_VANISHING))
+        flat |= log_noise < np.log(_VANISHED)
     return flat
 
 

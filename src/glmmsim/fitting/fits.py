@@ -30,7 +30,7 @@ STATUS_MEANINGS = {
     Status.UNBOUNDED_VARIANCE: "the likelihood rises for ever with a random effect's SD",
     Status.NOT_IDENTIFIED: "aliased columns, or a variance that the data cannot show",
     Status.ITERATION_LIMIT: "no maximum within the allowed number of iterations",
-    Status.NUMERICAL_ERROR: "the likelihood could not be evaluated, or raised any further",
+    Status.NUMERICAL_ERROR: "the method's objective is flat, or could not be raised any further",
     Status.UNVERIFIED: "the benchmark ran out of nodes before it met its tolerance",
     Status.ERROR: "an outside fitter raised an error",
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 from glmmsim.errors import GlmmsimError, suggestion
 
-MOST_NODES = 1000
+MOST_NODES = 20_000
 INFERENCES = ("wald", "t", "lrt", "profile")
 
 
@@ -47,7 +47,7 @@ def parse_method(text: str) -> Method:
     # One fixed node lies at 0, where the likelihood does not depend on the SD.
     fewest = 2 if method.integration is Integration.GH else 1
     if not fewest <= method.nodes <= MOST_NODES:
-        raise GlmmsimError(f"Method {text!r} needs from {fewest} to {MOST_NODES} nodes.")
+        raise GlmmsimError(f"Method {text!r} needs from {fewest} to {MOST_NODES:,} nodes.")
     return method
 
 

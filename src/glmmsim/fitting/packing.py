@@ -134,6 +134,7 @@ def _collapsed(layout: Layout, stack: collapse.Stack) -> Packed:
             np.empty(rows // WIDTH + 2 * count, dtype=np.int64),
             np.zeros((count, FIRST_LEVELS + len(layout.factors)), dtype=np.int64),
             np.empty((rows, 3)),
+            np.zeros(count),
             np.empty(0, dtype=np.int64),
             layout.entries,
             layout.factor_starts,
@@ -155,6 +156,9 @@ def _standardised(layout: Layout, packed: Packed) -> Packing:
     totals, sums = np.empty((count, 3)), np.empty((columns, 1, WIDTH))
     gaussian = layout.model.family.support is Support.REAL
     standard.standardise(packed, layout.runs, gaussian, basis, summary, totals, sums)
+    if layout.model.family.support is Support.COUNTS:
+        responses = totals[:, standard.TOTAL_RESPONSE]
+        packed.magnitudes[:] = responses * np.log1p(responses)
     lost = summary[:, :size, standard.SCALE] == 0
     if lost.any():
         shares = np.abs(basis[:, :size, :size]) * summary[:, None, :size, standard.SIZE]

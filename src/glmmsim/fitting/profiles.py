@@ -44,11 +44,11 @@ def _refit(
 
 
 def _refit_linear(
-    solved: Solved, rows: Ints, forms: Floats, targets: Floats
+    solved: Solved, rows: Ints, theta: Floats, forms: Floats, targets: Floats
 ) -> tuple[Maxima, Floats]:
-    """Hold `forms`·θ at `targets`. Also returns the profile's slope in each of them."""
+    """Hold `forms`·θ at `targets`, from near `theta`. Also returns the profile's slopes."""
     maxima = solved.maxima
-    theta, images = maxima.theta[rows], forms @ maxima.covariance[rows]
+    images = forms @ maxima.covariance[rows]
     covariance = images @ forms.transpose(0, 2, 1)
     misses = targets - (forms * theta[:, None, :]).sum(axis=2)
     start = theta + (np.linalg.solve(covariance, misses[:, :, None]) * images).sum(axis=1)
@@ -82,7 +82,7 @@ def likelihood_ratio(solved: Solved, places: list[int]) -> Floats:
     `places` are in the layout's order. It is NaN where the smaller model has no maximum.
     """
     rows, (forms, origin) = _estimable(solved, places), _coefficient_forms(solved, places)
-    held, _ = _refit_linear(solved, rows, forms[rows], -origin[rows])
+    held, _ = _refit_linear(solved, rows, solved.maxima.theta[rows], forms[rows], -origin[rows])
     statistic = np.full(len(solved.numbers), np.nan)
     loss = np.maximum(solved.maxima.value[rows] - held.value, 0.0)
     statistic[rows] = np.where(held.outcome == CONVERGED, 2 * loss, np.nan)
@@ -168,59 +168,56 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
 
 
 def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical: float) -> Floats:
-    """Newton's method on the root of the likelihood ratio, in distances from the estimate."""
+    """Newton's method on the root of the likelihood ratio, in distances from the estimate.
+
+    Each refit starts from the furthest maximum known to be inside the interval.
+    """
     sign, bound = 2 * side - 1, quantity.bounds[side]
-    theta, top = solved.maxima.theta[rows], solved.maxima.value[rows]
+    limits = np.full(len(rows), bound)
+    live, theta = np.arange(len(rows)), solved.maxima.theta[rows]
     centre, spread = quantity.at(rows, theta), quantity.spread(solved.maxima)[rows]
-    room = np.abs(bound - centre)
-    inside, outside = np.zeros(len(rows)), np.full(len(rows), np.inf)
-    distance, slope = critical * spread, np.zeros(len(rows))
-    limit = np.full(len(rows), bound)
-    live = np.flatnonzero(room > 0)
+    inside, outside, slope = np.zeros(len(rows)), np.full(len(rows), np.inf), np.zeros(len(rows))
+    distance, going = critical * spread, np.abs(bound - centre) > 0
     for _ in range(_MOST_STEPS):
+        state = live, rows, theta, centre, spread, inside, outside, slope, distance
+        live, rows, theta, centre, spread, inside, outside, slope, distance = (
+            a[going] for a in state
+        )
         if not len(live):
             break
-        aim = centre[live] + sign * distance[live]
+        aim, room = centre + sign * distance, np.abs(bound - centre)
         if quantity.kind == LINEAR:
-            held, slopes = _refit_linear(
-                solved, rows[live], quantity.forms[rows[live]], aim[:, None]
-            )
-            height, rate = held.value, slopes[:, 0]
+            held, slopes = _refit_linear(solved, rows, theta, quantity.forms[rows], aim[:, None])
+            height, slope = held.value, slopes[:, 0]
         else:
-            nearest = centre[live] + sign * inside[live]
-            held, height, slope[live] = _refit_curved(
-                solved,
-                quantity,
-                rows[live],
-                theta[live],
-                (centre[live], nearest, aim, bound),
-                slope[live],
-            )
-            rate = slope[live] * (
-                2 * quantity.at(rows[live], held.theta) if quantity.kind == QUADRATIC else 1
-            )
-        sound = held.outcome == CONVERGED
-        theta[live[sound]] = held.theta[sound]
-        reached = sign * (quantity.at(rows[live], held.theta) - centre[live])
-        root = np.sqrt(2 * np.maximum(top[live] - height, 0))
-        # Any point this high shows that its value is inside, whether or not it is a maximum.
+            marks = centre, centre + sign * inside, aim, bound
+            held, height, slope = _refit_curved(solved, quantity, rows, theta, marks, slope)
+        value, sound = quantity.at(rows, held.theta), held.outcome == CONVERGED
+        reached = sign * (value - centre)
+        root = np.sqrt(2 * np.maximum(solved.maxima.value[rows] - height, 0))
+        rate = -sign * slope * (2 * value if quantity.kind == QUADRATIC else 1) / root
+        newton = reached + (critical - root) / rate
+        slope = np.where(np.abs(root - critical) < 0.5 * critical, slope, 0.0)
+
+        # Any point this high shows that its value is inside, whether or not it is a maximum. A low
+        # point may be a lesser maximum, so one that the inside has caught up with is tried again.
         within = root < critical
-        inside[live] = np.where(within, np.fmax(inside[live], reached), inside[live])
-        beyond = np.where(sound, reached, np.minimum(distance[live], room[live]))
-        outside[live] = np.where(within, outside[live], np.fmin(outside[live], beyond))
-        newton = reached + (critical - root) * root / (-sign * rate)
+        theta = np.where((within & sound)[:, None], held.theta, theta)
+        inside = np.where(within, np.fmax(inside, reached), inside)
+        beyond = np.where(sound, reached, np.minimum(distance, room))
+        outside = np.where(within, outside, np.fmin(outside, beyond))
+        limits[live[~within]] = np.nan
+        outside[within & (newton > outside) & (inside > 0.97 * outside)] = np.inf
+
         found = sound & (np.abs(root - critical) < _CLOSE_ENOUGH) & np.isfinite(newton)
-        bracketed = np.isfinite(outside[live])
-        limit[live] = np.where(bracketed, np.nan, bound)
-        limit[live[found]] = np.clip(centre[live] + sign * newton, *quantity.bounds)[found]
-        furthest = np.where(bracketed, outside[live], 4 * np.maximum(inside[live], distance[live]))
-        usable = sound & (newton > inside[live]) & (newton < furthest)
-        fallback = np.where(bracketed, (inside[live] + outside[live]) / 2, furthest)
-        distance[live] = np.where(usable, newton, fallback)
-        ended = (inside[live] > room[live] * (1 - 1e-6)) | (inside[live] > _ENDLESS * spread[live])
-        limit[live[ended & ~found]] = bound
-        live = live[~(found | ended)]
-    return limit
+        ended = (inside > room * (1 - 1e-6)) | (inside > _ENDLESS * spread)
+        limits[live[ended]] = bound
+        limits[live[found]] = np.clip(centre + sign * newton, *quantity.bounds)[found]
+        furthest = np.where(np.isinf(outside), 4 * np.maximum(inside, distance), outside)
+        usable = sound & (root < 3 * critical) & (newton > inside) & (newton < furthest)
+        fallback = np.where(np.isinf(outside), furthest, (inside + outside) / 2)
+        distance, going = np.where(usable, newton, fallback), ~(found | ended)
+    return limits
 
 
 def _refit_curved(

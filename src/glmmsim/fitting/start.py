@@ -34,6 +34,13 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
         glm[numbers] = likelihood.climb(
             packed, rule, size, _ROUGHLY, numbers, glm[numbers], free
         ).theta
+    # The GLM's dispersion has taken in the effects too. With less of it, the moments err towards
+    # large SDs, from which a search is not caught by a lesser maximum at 0.
+    dispersion = glm[:, size:].copy()
+    if family.dispersion == "size":
+        glm[:, -1] = np.minimum(0.5 * np.abs(glm[:, -1]), 0.3)
+    elif family.dispersion == "shape":
+        glm[:, -1] += 0.7
     found = np.zeros((len(glm), layout.effects, 3))
     memory = aligned(moments.memory_for(packing.most_slots, packing.most_clusters, layout.effects))
     moments.cluster_moments(packed, rule, likelihood.structure.clustered, glm, found, memory)
@@ -58,11 +65,11 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
         variance = np.minimum(np.log1p(variance), _LARGEST_VARIANCE)
         level = packing.summary[:, :size, standard.MEAN]
         theta[:, :size] -= 0.5 * variance.sum(axis=1, keepdims=True) * level
-    # The GLM's dispersion took in the effects too.
     if family.dispersion == "size":
-        theta[:, -1] = np.maximum(0.7 * np.abs(glm[:, -1]), np.sqrt(variance.min(axis=1)) / 2)
+        least = np.sqrt(variance.min(axis=1)) / 2
+        theta[:, -1] = np.minimum(np.maximum(0.7 * np.abs(dispersion[:, 0]), least), 1.0)
     elif family.dispersion == "shape":
-        theta[:, -1] = glm[:, -1] + 0.5
+        theta[:, -1] = glm[:, -1]
     diagonal = np.flatnonzero(layout.entries[:, 0] == layout.entries[:, 1])
     theta[:, size + diagonal] = np.sqrt(variance)
     return theta

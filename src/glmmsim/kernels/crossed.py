@@ -15,6 +15,7 @@ from glmmsim.kernels.problem import (
     MEASURE,
     MOST_MODE_STEPS,
     NEWTON_LAST_STEP,
+    NEWTON_SAFE_STEP,
     RESET,
     Problem,
     column_sum,
@@ -111,10 +112,11 @@ def _solve_for_rows(
 def _laplace(problem: Problem, pattern: Pattern, theta: View, work: _Work) -> float:
     """Find û by Newton's method, shortening steps that lower h, and return log L."""
     phi, mode, step, columns = phi_of(problem, theta), work.mode, work.step, pattern.columns
-    highest, longest = -math.inf, math.inf
+    highest, longest, reach = -math.inf, math.inf, mode_reach(problem, theta)
     for attempt in range(MOST_MODE_STEPS):
         height = _height(problem, pattern, phi, work)
-        if attempt and not height >= highest - 1e-11 * (1.0 + abs(height)):
+        if attempt and not height >= highest and longest > NEWTON_SAFE_STEP * reach:
+            longest *= 0.3
             for i in range(columns):
                 mode[i] -= 0.7 * step[i]
                 step[i] *= 0.3
@@ -123,7 +125,7 @@ def _laplace(problem: Problem, pattern: Pattern, theta: View, work: _Work) -> fl
         value = height - _factorise_curvature(problem, pattern, work)
         if not math.isfinite(value):
             break
-        if longest < NEWTON_LAST_STEP * mode_reach(problem, theta):
+        if longest < NEWTON_LAST_STEP * reach:
             return value
         for i in range(columns):
             step[i] = -mode[i]

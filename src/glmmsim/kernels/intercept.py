@@ -46,7 +46,7 @@ from glmmsim.kernels.views import View, clear, part, take_lanes, words_between
 
 # Halley's method triples the digits, so one step this short leaves only rounding error.
 _LAST_STEP = 2e-5
-# Nodes are swept this many at a time, or fewer where their terms would outgrow the cache.
+# Adaptive nodes are swept this many at a time, or fewer where their terms would outgrow the cache.
 _TILE, _TILE_TERMS = 14, 4096
 _NEGLIGIBLE = -42.0
 
@@ -85,7 +85,8 @@ class Moments(NamedTuple):
 @inner
 def take_bench(space: View, problem: Problem, columns: int) -> tuple[Bench, View]:
     longest = longest_block(problem)
-    tile = min(problem.nodes, _TILE, max(2, _TILE_TERMS // max(longest, 1)))
+    most = _TILE if problem.adaptive else problem.nodes
+    tile = min(problem.nodes, most, max(2, _TILE_TERMS // max(longest, 1)))
     base, space = take_lanes(space, longest, 2)
     mode_terms, space = take_lanes(space, longest, FULL)
     mode_sums, space = take_lanes(space, 1, FULL)

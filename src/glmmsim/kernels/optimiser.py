@@ -92,7 +92,7 @@ def _evaluate(problem: Problem, request: int, theta: View, gradient: View, work:
     clear(hessian, size * size)
     arguments = problem, request, theta, gradient, hessian, work.space
     value = call_objective(problem.objective, arguments)
-    work.rounding[0] = _ROUNDING * abs(value)
+    work.rounding[0] = _ROUNDING * max(abs(value), problem.magnitude)
     if problem.constant:
         tally = problem.tally, problem.tallies, theta, size, gradient, hessian
         value += call_constant(problem.constant, tally)

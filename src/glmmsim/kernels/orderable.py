@@ -18,42 +18,30 @@ _EVENT, _OTHER = 1, 2
 
 def memory_for(slots: int, clusters: int, fixed: int, effects: int) -> int:
     size = fixed + _MOST_EFFECTS + 1
-    tables = slots * WIDTH + (effects + 1) * (clusters + 1) + 8 * WIDTH
+    tables = slots * WIDTH + (effects + 1) * (clusters + 2) + 8 * WIDTH
     return tables + (_MOST_ROWS + 2) * size + memory_for_cone(size)
 
 
 @inner
-def _mark_sides(
-    packed: Packed, number: int, root: View, group: int, loads: View, sides: View, seen: View
-) -> bool:
-    """Note each row's outcome, and each cluster's outcomes. False if one row has both.
-
-    A row counts only if |Λ′z| ≥ 1 for the Λ in `root`.
-    """
-    rows, slots = rows_of(packed, number)
-    effects = view_of(packed.factor_starts)[len(packed.factor_starts) - 1]
-    for i in range(slots * WIDTH):
-        y, n = cell(rows, i, RESPONSE), cell(rows, i, COUNT)
-        clear(loads, effects)
-        for e in range(effects):
-            z = cell(rows, i, FIRST_FIXED + packed.fixed + e)
-            add_scaled(loads, z, part(root, 0, e * effects), effects)
-        counts = n > 0.0 and dot(loads, loads, effects) >= 1.0
-        if counts and 0.0 < y < n:
-            return False
-        sides[i] = counts * (_EVENT if y > 0.0 else _OTHER)
-        seen[int(cell(rows, i, group))] |= sides[i]
-    return True
+def _load(rows: View, row: int, fixed: int, effects: int, root: View, loads: View) -> float:
+    """loads ← Λ′z. Returns its squared length."""
+    clear(loads, effects)
+    for e in range(effects):
+        add_scaled(
+            loads, cell(rows, row, FIRST_FIXED + fixed + e), part(root, 0, e * effects), effects
+        )
+    return dot(loads, loads, effects)
 
 
 @entry
 def find_orderable(
-    packed: Packed, numbers: Ints, roots: Floats, orderable: Ints, memory: Floats
+    packed: Packed, numbers: Ints, roots: Floats, least: float, orderable: Ints, memory: Floats
 ) -> None:
     """Set `orderable` to 0 where some rows are shown to contradict one another, and else to 1.
 
     By Gordan's theorem they do when 0 is an average of their signed rows of [X, Z]. Ordinary data
     show that within a few clusters that have both outcomes, so those are tried in rising numbers.
+    Z stands for ZΛ, with the Λ in `roots`, and only rows with |Λ′z| ≥ `least` count.
     """
     fixed, factors, bounds = (
         packed.fixed,
@@ -70,11 +58,19 @@ def find_orderable(
         sides, space = take_ints(view_of(memory), slots, WIDTH)
         rank, space = take_ints(space, 1, levels[finest])
         column_of, space = take_ints(space, factors, levels[finest])
+        loads, space = take_floats(space, 1, bounds[factors])
         edges, space = take_floats(space, _MOST_ROWS + 2, widest)
         target, gap = part(edges, _MOST_ROWS, 0), part(edges, _MOST_ROWS + 1, 0)
         clear(rank, levels[finest])
-        root = part(view_of(roots), r, 0)
-        possible = _mark_sides(packed, number, root, first_group + finest, gap, sides, rank)
+        root, effects, possible = part(view_of(roots), r, 0), bounds[factors], True
+        for i in range(slots * WIDTH):
+            y, n = cell(rows, i, RESPONSE), cell(rows, i, COUNT)
+            counts = n > 0.0 and (
+                least == 0.0 or _load(rows, i, fixed, effects, root, loads) >= least**2
+            )
+            possible = possible and not (counts and 0.0 < y < n)
+            sides[i] = counts * (_EVENT if y > 0.0 else _OTHER)
+            rank[int(cell(rows, i, first_group + finest))] |= sides[i]
         mixed = 0
         for cluster in range(levels[finest]):
             both = rank[cluster] == _EVENT | _OTHER
@@ -84,17 +80,14 @@ def find_orderable(
         clear(target, widest)
         target[0] = -1.0
         tried, count, size = 0, 0, 1 + fixed
-        while (
-            possible and tried < mixed and size + bounds[factors] <= widest and count < _MOST_ROWS
-        ):
+        while possible and tried < mixed and size + effects <= widest and count < _MOST_ROWS:
             for i in range(slots * WIDTH):
                 chosen = tried < rank[int(cell(rows, i, first_group + finest))] <= 2 * tried + 3
-                if not (
-                    sides[i] and chosen and count < _MOST_ROWS and size + bounds[factors] <= widest
-                ):
+                if not (sides[i] and chosen and count < _MOST_ROWS and size + effects <= widest):
                     continue
                 edge, sign = part(edges, count, 0), 1.0 if sides[i] == _EVENT else -1.0
                 clear(edge, widest)
+                _load(rows, i, fixed, effects, root, loads)
                 for c in range(fixed):
                     edge[1 + c] = sign * cell(rows, i, FIRST_FIXED + c)
                 for f in range(factors):
@@ -103,8 +96,7 @@ def find_orderable(
                         column_of[f, cluster] = size
                         size += bounds[f + 1] - bounds[f]
                     for e in range(bounds[f], bounds[f + 1]):
-                        z = cell(rows, i, FIRST_FIXED + fixed + e)
-                        edge[column_of[f, cluster] + e - bounds[f]] = sign * z
+                        edge[column_of[f, cluster] + e - bounds[f]] = sign * loads[e]
                 normalise(edge, size)
                 edge[0] = -1.0
                 count += 1

@@ -41,6 +41,8 @@ MEASURE, RESET, GRADIENT, HESSIAN = range(4)
 MOST_MODE_STEPS = 400
 # Newton's method doubles the digits, so after a step this short a mode is right to about 1e-13.
 NEWTON_LAST_STEP = 5e-7
+# A step this short always gains, though rounding in a large likelihood may hide it.
+NEWTON_SAFE_STEP = 1e-2
 
 # The columns of a grid: zₖ, log wₖ + zₖ²/2.
 NODE, LOG_WEIGHT = range(2)
@@ -82,6 +84,7 @@ class Problem(NamedTuple):
     fixed: int
     effects: int
     size: int  # of θ
+    magnitude: float
     objective: int
     sweep: int
     constant: int
@@ -98,6 +101,7 @@ class Problem(NamedTuple):
 
 _FIELD_TYPES = {
     "rows": lanes_view,
+    "magnitude": types.float64,
     **dict.fromkeys(("blocks", "levels", "pattern", "entries", "factor_starts"), ints_view),
     **dict.fromkeys(("tally", "grid", "tether"), floats_view),
     **dict.fromkeys(("adaptive", "restricted"), types.boolean),
@@ -134,6 +138,7 @@ def open_problem(packed: Packed, rule: Rule, number: int, size: int) -> Problem:
         packed.fixed,
         factor_starts[factors],
         size,
+        view_of(packed.magnitudes)[number],
         rule.objective,
         rule.sweep,
         rule.constant,

@@ -30,8 +30,10 @@ class Packed(NamedTuple):
     """A row for each data set."""
     tally: Floats
     """What `constants` reads."""
+    magnitudes: Floats
+    """For each data set, the size of terms that cancel in its log likelihood and so round it."""
     pattern: Ints
-    """What `sparse` has worked out for each data set."""
+    """What `sparsity` has worked out for each data set."""
     entries: Ints
     """The row and column of Λ that each covariance parameter fills."""
     factor_starts: Ints

@@ -16,6 +16,7 @@ from glmmsim.kernels.problem import (
     MEASURE,
     MOST_MODE_STEPS,
     NEWTON_LAST_STEP,
+    NEWTON_SAFE_STEP,
     NODE,
     RESET,
     Problem,
@@ -141,7 +142,7 @@ def _find_mode(
         if attempt == 0 and not every(abs(height) < math.inf):
             break
         _solve(bench.root, q, pull, matrix)
-        rose = height >= highest - 1e-11 * (1.0 + abs(height))
+        rose = (height >= highest) | (_dot(step, step, q) < (NEWTON_SAFE_STEP * reach) ** 2)
         highest = where(rose, height, highest)
         for a in range(q):
             best[a] = where(rose, mode[a], best[a])
