@@ -58,6 +58,13 @@ def test_a_large_sd_takes_many_nodes_and_reaches_the_true_maximum(family, sd):
     assert_allclose(oracle.gradient(true, fit.params.to_numpy()) * fit.bse, 0, atol=1e-5)
 
 
+@pytest.mark.parametrize("family", ["probit", "cloglog", "logit"])
+def test_thousands_of_nodes_still_give_the_integral(family):
+    case = make(family, "intercept", clusters=15, rows=(10, 10), sd=8, trials=1, intercept=-2)
+    fit = case.fit("agq:7001")
+    assert fit.llf == pytest.approx(oracle.brute_force(case.data, fit.params, 8001, 7), abs=1e-6)
+
+
 def test_benchmark_records_its_last_rung_and_what_it_changed():
     case = make("logit", "intercept", clusters=60, rows=(3, 3), sd=2.5, trials=1)
     fit = case.fit("benchmark", benchmark_tolerance=1e-3)
