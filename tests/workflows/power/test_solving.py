@@ -75,7 +75,7 @@ def test_it_finds_a_cluster_size_for_each_scenario():
 def test_it_finds_an_effect_on_its_own_side():
     exact = optimize.brentq(lambda effect: exact_power(effect=effect) - 0.9, 0.1, 2)
     row = power(gaussian_trial(effect=-0.2), "arm", solve="truth.arm", target=0.9, jobs=1).iloc[0]
-    assert row["solution_upper"] <= -exact <= row["solution_lower"] < 0.95 * row["solution_upper"]
+    assert row["solution_lower"] <= -exact <= row["solution_upper"] < 0.95 * row["solution_lower"]
 
 
 def test_a_ratio_is_solved_for_as_a_ratio():

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from glmmsim.analysis.evidence import setting, short_key
 from glmmsim.analysis.uncertainty import Measure
+from glmmsim.analysis.wording import level
 from glmmsim.report.figures import GREY, INK, Chart, Panel, Pen, label_axis, pens, shortened
 from glmmsim.report.layout import grouped
 from glmmsim.report.power import wording
@@ -62,7 +63,10 @@ def _grid(estimates: list[Estimate]) -> Chart:
         for name, own in list(groups.items())[:_MOST_PANELS]
         for title in ("Power", "Type I error")
     ]
-    caption = "With 95% Wilson limits. The dashed line is the test's nominal level."
+    caption = (
+        "With 95% Wilson limits. The dashed line is the test's nominal level. Scenarios that "
+        "differ only in the effect share one type I error."
+    )
     if len(groups) > _MOST_PANELS:
         caption += f" These are the first {_MOST_PANELS} of {len(groups):,} pairs of panels."
     return Chart("Power curve", caption, drawn, legend if len(legend) > 1 else {}, 2, _WIDTH)
@@ -85,12 +89,13 @@ def _draw_grid(
             ).rate
         _plot(axes, points, legend[name].points(linestyle="-" if key else ""))
         places |= points.keys()
+    label_axis(axes.yaxis, title, "percent")
     if title == "Power":
         axes.set_ylim(-0.02, 1.02)
+        axes.set_yticks(np.linspace(0, 1, 6))
     else:
         mark_target(axes.axhline, [one.trial.test.alpha for own in lines.values() for one in own])
         axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
-    label_axis(axes.yaxis, title, "percent")
     _label_across(axes, short_key(key) if key else "Scenario", sorted(places))
     if not key and len(places) <= 4:
         infos = {
@@ -105,7 +110,11 @@ def _draw_grid(
 
 def _searches(solutions: list[Solution]) -> Chart:
     panels = [
-        Panel(f"Power{wording.where(one.estimate)}", partial(_draw_search, one), _HEIGHT)
+        Panel(
+            f"Aiming at {level(one.target)}{wording.where(one.estimate)}",
+            partial(_draw_search, one),
+            _HEIGHT,
+        )
         for one in solutions[:_MOST_PANELS]
     ]
     caption = (

@@ -123,9 +123,13 @@ def _solutions(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
 def _reached(solution: Solution, answer: Answer) -> Finding:
     one, axis = solution.estimate, solution.axis
     lower, upper = solution.limits
+    is_open = lower is None or upper is None
     certainty = f"Its 95% Monte Carlo limits are {wording.limits(solution)}."
     if lower == upper:
-        certainty = "Monte Carlo error allows no other value."
+        certainty = "Its 95% Monte Carlo limits take in no other value."
+    verdict = ", within Monte Carlo error of the target" * (one.power.rate.value < solution.target)
+    if not solution.is_confirmed:
+        verdict = ", which does not confirm it"
     step = axis.step if isinstance(axis, Size) else 1
     headline = (
         f"{level(solution.target)} power for {wording.tested(answer)} needs "
@@ -135,11 +139,11 @@ def _reached(solution: Solution, answer: Answer) -> Finding:
         certainty,
         step > 1 and f"Only multiples of {step} were tried, to keep the allocation balanced.",
         solution.x <= axis.up(axis.least) and "It is the smallest value that the search tries.",
-        f"On {one.power.attempts:,} fresh replicates, power there is {with_range(one.power.rate)}"
-        + ("." if solution.is_confirmed else ", which does not confirm it."),
-        upper is None and "Power is nearly level here, so the answer is fragile.",
+        f"On {counted(one.power.attempts, 'fresh replicate')}, power there is",
+        f"{with_range(one.power.rate)}{verdict}.",
+        is_open and "Power is nearly level here, so the answer is fragile.",
     )
-    tone = Tone.GOOD if solution.is_confirmed and upper is not None else Tone.UNSURE
+    tone = Tone.GOOD if solution.is_confirmed and not is_open else Tone.UNSURE
     return Finding(_TOPIC, Tone.WARNING if one.inflated else tone, headline, detail)
 
 
@@ -160,5 +164,7 @@ def _shortfall(solution: Solution) -> Finding:
             else "The standard error has all but stopped falling there. What remains of it comes "
             "from another level, so add units to that."
         )
-    detail = sentences(found, close and "More replicates could put it above the target.", advice)
+    detail = sentences(
+        found, close and "It is too near the target to tell whether any value reaches it.", advice
+    )
     return Finding(_TOPIC, Tone.UNSURE if close else Tone.WARNING, headline, detail)

@@ -59,6 +59,7 @@ def _methods(answer: Answer) -> Section:
     design = {k: text for k, text in first.items() if all(o.get(k) == text for o in others)}
     if any(other != design for other in others):
         design["By scenario"] = 'What differs between scenarios is given under "For a protocol".'
+    design.pop("Other models", None)  # That is about bias.
     rule = answer.plan.rule
     zeroed = listed((name for one in answer.estimates for name in one.trial.effect), 12)
     rules = {

@@ -16,6 +16,7 @@ from glmmsim.workflows.power.estimates import Estimate
 from glmmsim.workflows.power.solving import Solution
 
 _MOST_ASSUMPTIONS = 30
+_QUOTED = (PILOT, "Dropout")
 
 
 def protocol(answer: Answer, position: int) -> str:
@@ -27,8 +28,7 @@ def protocol(answer: Answer, position: int) -> str:
         f"Power was estimated by simulation, with glmmsim {__version__}.",
         _design(scenario),
         _assumptions(scenario),
-        scenario.info.description.get(PILOT, ""),
-        scenario.info.description.get("Dropout", ""),
+        *(scenario.info.description.get(heading) for heading in _QUOTED),
         _analysis(one, wording.tested(answer)),
         _search(solution) if solution else "",
         _result(one, answer.plan.seed, fresh=solution is not None),
@@ -59,7 +59,7 @@ def _level(one: Level) -> str:
     count, name = one.count, wording.plural(one.name)
     each = f" in each {' and '.join(one.within)}" if one.within else ""
     if isinstance(count, RandomCount):
-        return f"on average {count.mean:g} {name}{each} (CV {count.cv:g}, at least {count.min})"
+        return f"on average {count.mean:,g} {name}{each} (CV {count.cv:g}, at least {count.min})"
     if len(set(count)) > 1:
         return f"{min(count):,} to {max(count):,} {name}{each} (mean {one.mean_count:.3g})"
     return f"{count[0]:,} {name if count[0] > 1 else one.name}{each}"
@@ -75,7 +75,8 @@ def _variable(variable: Variable) -> str:
         shares = ":".join(str(values.count(value)) for value in dict.fromkeys(values))
         strata = f", stratified by {listed(variable.strata)}" if variable.strata else ""
         if variable.kind == "allocate":
-            choices = " or ".join(dict.fromkeys(values))
+            *firsts, last = dict.fromkeys(values)
+            choices = " or ".join(filter(None, (", ".join(firsts), last)))
             return f"Each {per} is randomised {shares} to {name} = {choices}{strata}."
         cycle = ", ".join(values[:12]) + " and so on" * (len(values) > 12)
         return f"From one {per} to the next, {name} cycles through {cycle}."
@@ -88,6 +89,10 @@ def _variable(variable: Variable) -> str:
     return f"For each {per}, {name} is drawn at random ({kind}: {settings})."
 
 
+def _family(name: str) -> str:
+    return name.capitalize() if name in ("gaussian", "poisson") else name.replace("_", " ")
+
+
 def _assumptions(scenario: Scenario) -> str:
     outcome = scenario.generator.outcome
     model, family = outcome.model, outcome.model.family
@@ -96,7 +101,7 @@ def _assumptions(scenario: Scenario) -> str:
     effects = f" and {SHAPES[outcome.effects].description} random effects" if model.terms else ""
     zeros = f", {percent(outcome.extra_zeros)} extra zeros" if outcome.extra_zeros else ""
     text = (
-        f"Outcomes were drawn from the {family.name.replace('_', ' ')} model {model.formula}, with "
+        f"Outcomes were drawn from the {_family(family.name)} model {model.formula}, with "
         f"the {family.link} link{zeros}{effects}, assuming {values}."
     )
     if model.terms and family.support is not Support.REAL:
@@ -111,7 +116,7 @@ def _analysis(one: Estimate, tested: str) -> str:
     info, generating = test.info, one.trial.scenario.generator.outcome.model
     model = "The same model"
     if test.coding.model != generating:
-        model = f"The {info.family.replace('_', ' ')} model {info.formula} ({info.link} link)"
+        model = f"The {_family(info.family)} model {info.formula} ({info.link} link)"
     return (
         f"{model} was fitted to each data set by {wording.fitting(one)}, and {tested} was tested "
         f"at the {level(test.alpha)} level by {wording.test_name(one)}."
@@ -123,7 +128,8 @@ def _search(solution: Solution) -> str:
     lead, target = f"A search over {spent:,} simulated data sets found that", level(solution.target)
     at = wording.amount(solution, solution.x)
     if not solution.crossing:
-        return f"{lead} {target} power is not reached, even with {at}."
+        close = solution.estimate.power.rate.upper >= solution.target
+        return f"{lead} {target} power is not {'clearly ' * close}reached, even with {at}."
     lower, upper = solution.limits
     limits = "" if lower == upper else f" (95% Monte Carlo limits {wording.limits(solution)})"
     return f"{lead} {target} power needs {at}{limits}."

@@ -11,6 +11,7 @@ from glmmsim.workflows.power.answer import Answer
 from glmmsim.workflows.power.estimates import Estimate
 from glmmsim.workflows.power.search import Probe
 from glmmsim.workflows.power.solving import Solution
+from glmmsim.workflows.power.tallies import Tally
 
 
 def rows_of(answer: Answer) -> list[dict[str, Any]]:
@@ -47,7 +48,7 @@ def _row(one: Estimate) -> dict[str, Any]:
         "type_1_converged": one.null.rate_converged.value,
         "type_1_failed": one.null.failed,
         "inflated": one.inflated,
-        "remedy": one.remedy and one.remedy.trial.test.info.inference.kind,
+        "remedy": _remedy(one),
         "inference": test.info.inference.kind,
         "df": one.power.df[1],
         "alpha": test.alpha,
@@ -56,10 +57,21 @@ def _row(one: Estimate) -> dict[str, Any]:
     }
 
 
+def _remedy(one: Estimate) -> str | None:
+    if one.remedy is None:
+        return None
+    info, same = one.remedy.trial.test.info, one.remedy.trial.test.method == one.trial.test.method
+    return info.inference.kind if same else f"{info.inference.kind} by {info.method}"
+
+
 def _percent(rate: Measure) -> str:
     if math.isnan(rate.value):
         return MISSING
     return f"{percent(rate.value, '')} ({percent(rate.lower, '')} to {percent(rate.upper, '')})"
+
+
+def _rejections(tally: Tally) -> str:
+    return _percent(tally.rate) if len(tally.p_values) else MISSING
 
 
 def _test(one: Estimate) -> str:
@@ -91,10 +103,10 @@ def power_table(answer: Answer) -> Table:
         ),
         Column("Needs", lambda one: _needs(solutions.get(id(one)))),
         Column("Test", _test, is_text=True),
-        Column("Power %", lambda one: _percent(one.power.rate)),
+        Column("Power %", lambda one: _rejections(one.power)),
         Column("Failed", lambda one: f"{one.power.failed:,}"),
         Column("If converged", lambda one: percent(one.power.rate_converged.value, "") * failures),
-        Column("Type I error %", lambda one: flag_if(one.inflated, _percent(one.null.rate))),
+        Column("Type I error %", lambda one: flag_if(one.inflated, _rejections(one.null))),
         Column("Warning", _verdict, is_text=True),
     ]
     note = (

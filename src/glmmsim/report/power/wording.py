@@ -83,7 +83,7 @@ def assumption(key: str, value: float) -> str:
 
 
 def amount(solution: Solution, x: float) -> str:
-    """`46 clusters`, `30 people in each cluster` or `an odds ratio of 0.55 for arm`."""
+    """`46 clusters in all`, `30 people in each cluster` or `an odds ratio of 0.55 for arm`."""
     axis = solution.axis
     value, (table, _, rest) = axis.value(x), axis.key.partition(".")
     if isinstance(axis, Effect):
@@ -91,27 +91,19 @@ def amount(solution: Solution, x: float) -> str:
     if table == "variables":
         return f"{rest} = {value:,}"
     if table == "data":
-        return f"{value:,} {plural(rest.removeprefix('resize.'))}"
+        return f"{value:,} {plural(rest.removeprefix('resize.'))} in all"
     name = rest.removesuffix(".mean").removesuffix(".count")
     levels = solution.estimate.trial.scenario.info.content["levels"]
     parents = set(levels[name]["within"])
     nearest = sorted(parents - {above for parent in parents for above in levels[parent]["within"]})
-    each = f" in each {' and '.join(nearest)}" if nearest else ""
+    each = f" in each {' and '.join(nearest)}" if nearest else " in all"
     return f"{'on average ' * rest.endswith('.mean')}{value:,} {plural(name)}{each}"
 
 
 def limits(solution: Solution) -> str:
     """`44 to 48`."""
-    lower, upper = (None if end is None else f"{end:,.10g}" for end in solution.limits)
-    if lower is None:
-        return ""
-    return (
-        f"{lower} or beyond"
-        if upper is None
-        else lower
-        if lower == upper
-        else f"{lower} to {upper}"
-    )
+    ends = [f"{end:,.10g}" for end in solution.limits if end is not None]
+    return " to ".join(dict.fromkeys(ends)) + " or beyond" * (len(ends) == 1)
 
 
 def degrees(one: Estimate) -> str:

@@ -25,7 +25,7 @@ _SURE = 3.0
 _AIM, _NEAR, _OFFSETS = 0.8, 0.6, (0.35, 0.25, 0.15, 0.08)
 _PRECISE = 1.03
 # An SE falls as the power −0.5 of a size that helps. It has levelled off above the power −0.08.
-_LEVELLED, _BEYOND = 0.08, 8
+_LEVELLED = 0.08
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,14 @@ class Search:
         target: float,
         alpha: float,
         simulate: Callable[[Sequence[float], int], Sequence[Probe]],
+        remaining: float = 0.0,
     ) -> None:
-        """`simulate` must use new replicates at each call."""
+        """`simulate` must use new replicates at each call.
+
+        A ceiling is taken at 8 times the size where the SE levels off, or sooner if no larger
+        size could remove more than the share `remaining` of the variance.
+        """
+        self._remaining = remaining
         self.axis, self.target, self._simulate = axis, target, simulate
         self.probes: dict[float, Probe] = {}
         self.shortfall = Ending.MAXIMUM
@@ -120,7 +126,9 @@ class Search:
         self._descend()
         crossing, slope = self.crossing()
         for number, offset in enumerate(_OFFSETS):
-            if crossing.upper and crossing.upper <= crossing.lower * _PRECISE:
+            # Until the third round, the line rests on probes that are small or far away.
+            precise = crossing.upper and crossing.upper <= crossing.lower * _PRECISE
+            if precise and (number >= 2 or not slope):
                 break
             places = self._either_side(crossing.x, offset / slope if slope > 0 else math.inf)
             share = 2**number / (2 ** len(_OFFSETS) - 1) / len(places)
@@ -202,7 +210,8 @@ class Search:
                 return self._seek_peak(x)
             if not is_effect and not levelled and self._has_levelled(x):
                 levelled, self.shortfall = True, Ending.CEILING
-                self.top = min(axis.up(_BEYOND * x), self.top)
+                shrinking = self._remaining * (self._scale().floor or 0.0)
+                self.top = min(axis.up(max(1 / max(shrinking, 1 / (8 * x)), x)), self.top)
             if x >= self.top:
                 break
             factor = np.clip(self._factor(probe, self._goal + _AIM), *axis.growth)

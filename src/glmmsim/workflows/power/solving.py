@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.study.plan import Plan
-from glmmsim.workflows.power.axes import Axis, axis_of
+from glmmsim.workflows.power.axes import Axis, Effect, axis_of
 from glmmsim.workflows.power.estimates import Estimate, estimate
 from glmmsim.workflows.power.hypothesis import Question, Trial, trials_of
 from glmmsim.workflows.power.search import Crossing, Ending, Probe, Search
@@ -14,8 +14,10 @@ from glmmsim.workflows.power.tallies import Simulator, Tally
 SEARCH_REPLICATES = 8
 """At most, for each replicate of the study."""
 _MOST_CONFIRMATIONS = 4
-# A ceiling lies at a large size, where this many rows in all must do.
-_CEILING_ROWS, _FEWEST_FOR_CEILING = 30_000_000, 200
+# A ceiling lies at a large size, where this many rows in all must do: fewer where several
+# random effects make each row cost more.
+_CEILING_ROWS, _COSTLY_ROWS, _FEWEST_FOR_CEILING = 30_000_000, 3_000_000, 200
+_COSTLY_REMAINING = 0.02
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,10 @@ class Solution:
 
     @property
     def limits(self) -> tuple[float | None, float | None]:
-        """From the smaller size or effect to the larger."""
+        """The lower first, though for a negative effect that is the larger effect."""
         ends = self.crossing[1:] if self.crossing else (None, None)
-        lower, upper = (end and self.axis.value(end) for end in ends)
-        return lower, upper
+        near, far = (end and self.axis.value(end) for end in ends)
+        return (far, near) if isinstance(self.axis, Effect) and self.axis.sign < 0 else (near, far)
 
     @property
     def is_confirmed(self) -> bool:
@@ -72,16 +74,16 @@ class Solver:
     def solve(self, simulator: Simulator) -> Solution:
         axis, target, replicates = self._axis, self._goal.target, self._plan.replicates
         search = Search(
-            axis, target, self.start.test.alpha, lambda xs, n: self._probes(simulator, xs, n)
+            axis,
+            target,
+            self.start.test.alpha,
+            lambda xs, n: self._probes(simulator, xs, n),
+            _COSTLY_REMAINING if _is_costly(self.start) else 0.0,
         )
-        if not search.bracket():
+        if not search.bracket() and not self._reaches_at_top(search, simulator):
             top = self._trial(search.top)
-            count = min(replicates, max(_CEILING_ROWS // top.scenario.rows, _FEWEST_FOR_CEILING))
-            if simulator.tallies([top], count)[0].rate.value < target:
-                best = estimate(simulator, [top], count)[0]
-                return Solution(
-                    axis, target, search.shortfall, None, search.top, best, search.probes
-                )
+            best = estimate(simulator, [top], min(replicates, _affordable(top)))[0]
+            return Solution(axis, target, search.shortfall, None, search.top, best, search.probes)
         crossing = search.refine(SEARCH_REPLICATES * replicates)
         for _ in range(_MOST_CONFIRMATIONS - 1):
             fresh = simulator.tallies([self._trial(crossing.x)], replicates)[0]
@@ -94,6 +96,16 @@ class Solver:
             crossing = Crossing(x, lower, upper and max(upper, x))
         found = estimate(simulator, [self._trial(crossing.x)], replicates)[0]
         return Solution(axis, target, Ending.REACHED, crossing, crossing.x, found, search.probes)
+
+    def _reaches_at_top(self, search: Search, simulator: Simulator) -> bool:
+        """A ceiling that may lie below the target leaves no crossing to look for."""
+        top = search.top
+        if search.probes[top].side(search.target) < 0:
+            return False
+        count = min(_affordable(self._trial(top)), 4 * self._plan.replicates)
+        search.add(top, self._probes(simulator, [top], count)[0])
+        rate = search.probes[top].rate
+        return (rate.lower if search.shortfall is Ending.CEILING else rate.value) >= search.target
 
     def _trial(self, x: float) -> Trial:
         if x not in self._trials:
@@ -123,6 +135,15 @@ class Solver:
             _probe_of(tallies[x]) if x in tallies else Probe(replicates, possible=False)
             for x in places
         ]
+
+
+def _is_costly(trial: Trial) -> bool:
+    return len(trial.test.coding.effects) > 1
+
+
+def _affordable(trial: Trial) -> int:
+    rows = _COSTLY_ROWS if _is_costly(trial) else _CEILING_ROWS
+    return max(rows // trial.scenario.rows, _FEWEST_FOR_CEILING)
 
 
 def _probe_of(tally: Tally) -> Probe:
