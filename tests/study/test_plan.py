@@ -202,3 +202,10 @@ def test_damaged_keys_give_a_plan_or_a_clear_error(study, random):
             case _:
                 table[key] = other
     plans_or_refuses(lambda: plan_from_keys(keys))
+
+
+def test_a_flood_of_unknown_names_is_counted_and_ends_the_reading():
+    truth = example()["truth"] | {f"v{number}": 1 for number in range(5000)}
+    faults = faults_of(example(truth=truth, vary={"levels.cluster.count": [10, 20, 30]}))
+    assert "truth: There are 5,000 unknown keys." in faults
+    assert faults.startswith("The study has 41 faults")

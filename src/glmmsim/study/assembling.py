@@ -18,6 +18,7 @@ from glmmsim.study.effects import SHAPES
 from glmmsim.study.generator import Generator
 from glmmsim.study.keys import Table
 from glmmsim.study.levels import Levels, read_levels
+from glmmsim.study.limits import MOST_FAULTS_SHOWN
 from glmmsim.study.models import ModelChoice, declared_coding, read_model
 from glmmsim.study.outcome import Outcome
 from glmmsim.study.pilot import Pilot, PilotReader
@@ -180,6 +181,7 @@ def _sample_columns(
 def _doubtful(variables: Table, formula: Formula, known: Collection[str]) -> set[str]:
     """The variables with faults, the unknown ones in the formula, and those it may have meant."""
     unknown = [name for name in formula.design_variables if name not in known]
-    meant = [near for name in unknown for near in get_close_matches(name, known, n=1)]
+    shown = unknown[:MOST_FAULTS_SHOWN]
+    meant = [near for name in shown for near in get_close_matches(name, known, n=1)]
     faulty = [name for name in variables if variables.has_fault_in(name)]
     return {*unknown, *meant, *faulty}

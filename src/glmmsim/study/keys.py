@@ -14,6 +14,7 @@ from typing import Any
 
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula import Expression, parse_expression
+from glmmsim.study.limits import MOST_FAULTS_SHOWN
 
 _LONGEST_SHOWN = 60
 
@@ -60,11 +61,18 @@ class Table:
 
     def keep_only(self, known: Collection[str]) -> None:
         """Report other keys. A misspelt one is then read as the key that it is nearest to."""
-        for key in [key for key in self.entries if key not in known]:
+        for key in self.unknown_keys(known):
             self.fault(key, f"Unknown key. {suggestion(key, known)}")
-            value = self.entries.pop(key)
             for meant in get_close_matches(key.lower(), known, n=1):
-                self.entries.setdefault(meant, value)
+                self.entries.setdefault(meant, self.entries[key])
+        self.entries = {key: value for key, value in self.entries.items() if key in known}
+
+    def unknown_keys(self, known: Collection[str]) -> list[str]:
+        """As many as are worth a message each. The rest are counted in one."""
+        unknown = [key for key in self.entries if key not in known]
+        if len(unknown) > MOST_FAULTS_SHOWN:
+            self.faults.add(self.path, f"There are {len(unknown):,} unknown keys.")
+        return unknown[:MOST_FAULTS_SHOWN]
 
     def path_of(self, key: str) -> str:
         plain = (

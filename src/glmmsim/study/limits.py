@@ -12,3 +12,5 @@ MOST_ROWS = 10_000_000
 MOST_CELLS = 250_000_000
 """Rows times columns, of the variables or of a model matrix."""
 MOST_TRIALS = 1_000_000_000
+MOST_FAULTS_SHOWN = 40
+"""It also bounds the searches for a nearest name, each of which reads all the valid ones."""

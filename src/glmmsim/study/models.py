@@ -13,7 +13,7 @@ from glmmsim.model.columns import Column, Columns, Factor
 from glmmsim.model.families import FAMILIES, Family, find_family
 from glmmsim.study.design import StudyDesign
 from glmmsim.study.keys import Faults, Table
-from glmmsim.study.limits import MOST_CELLS
+from glmmsim.study.limits import MOST_CELLS, MOST_FAULTS_SHOWN
 from glmmsim.study.sheet import values_of
 
 
@@ -29,7 +29,7 @@ class ModelChoice(NamedTuple):
         self, faults: Faults, known: Collection[str], used: Collection[str]
     ) -> bool:
         unknown = [name for name in used if name not in known]
-        for name in unknown:
+        for name in unknown[:MOST_FAULTS_SHOWN]:
             faults.add(self.path, f"Unknown variable {name!r}. {suggestion(name, sorted(known))}")
         return not unknown
 

@@ -11,7 +11,7 @@ from glmmsim.fitting.methods import FittingRule
 from glmmsim.study.analysis import Analysis
 from glmmsim.study.grid import SCENARIO_KEYS, STUDY_KEYS, Point, points_of, with_key_throughout
 from glmmsim.study.keys import Faults, Table
-from glmmsim.study.limits import MOST_REPLICATES
+from glmmsim.study.limits import MOST_FAULTS_SHOWN, MOST_REPLICATES
 from glmmsim.study.pilot import PilotReader
 from glmmsim.study.replicates import Replicates
 from glmmsim.study.scenario import Scenario, read_scenario
@@ -19,7 +19,6 @@ from glmmsim.study.source import plain, read_keys, recordable
 
 __all__ = ["Analysis", "Plan", "Replicates", "Scenario", "plan_from_file", "plan_from_keys"]
 
-_MOST_FAULTS_SHOWN = 40
 # The faults of a large grid repeat, so there is little to learn from reading on.
 _MOST_FAULTY_SCENARIOS = 50
 
@@ -87,7 +86,7 @@ def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
             scenarios.append(scenario)
         for message in dict.fromkeys(own.messages):
             where.setdefault(message, []).append(number)
-        if number - len(scenarios) >= _MOST_FAULTY_SCENARIOS:
+        if number - len(scenarios) >= _MOST_FAULTY_SCENARIOS or len(where) > MOST_FAULTS_SHOWN:
             break
     messages = [*dict.fromkeys(faults.messages)] + [
         message if len(numbers) == number else f"{message} {_in_scenarios(numbers, points)}"
@@ -133,7 +132,7 @@ def _on_replacing(study: Table) -> str:
 
 def _all_at_once(subject: str, messages: list[str]) -> str:
     lines = [f"{subject} has {len(messages)} fault{'s' * (len(messages) > 1)}:"]
-    lines += ["- " + message.replace("\n", "\n  ") for message in messages[:_MOST_FAULTS_SHOWN]]
-    if messages[_MOST_FAULTS_SHOWN:]:
-        lines.append(f"...and {len(messages) - _MOST_FAULTS_SHOWN} more.")
+    lines += ["- " + message.replace("\n", "\n  ") for message in messages[:MOST_FAULTS_SHOWN]]
+    if messages[MOST_FAULTS_SHOWN:]:
+        lines.append(f"...and {len(messages) - MOST_FAULTS_SHOWN} more.")
     return "\n".join(lines)

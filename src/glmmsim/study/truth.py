@@ -76,13 +76,13 @@ def read_truth(
     spellings = _spellings(model)
     keys: dict[str, str] = {}
     misspelt = set()
+    for key in table.unknown_keys(spellings):
+        meant = get_close_matches(key, spellings, n=1)
+        misspelt |= {spellings[name] for name in meant}
+        if not is_doubtful(key):
+            table.fault(key, _unknown(key, meant, model))
     for key in table:
-        if key not in spellings:
-            meant = get_close_matches(key, spellings, n=1)
-            misspelt |= {spellings[name] for name in meant}
-            if not is_doubtful(key):
-                table.fault(key, _unknown(key, meant, model))
-        elif keys.setdefault(spellings[key], key) != key:
+        if key in spellings and keys.setdefault(spellings[key], key) != key:
             table.fault(key, f"It sets the same parameter as {keys[spellings[key]]!r}. Keep one.")
     missing = [
         name
