@@ -26,6 +26,7 @@ import glmmsim
 ROUNDS, SECONDS = 3, 0.4
 INTERCEPT, SLOPE = "y ~ x + (1 | cluster)", "y ~ x + (1 + x | cluster)"
 CROSSED = "y ~ x + (1 | cluster) + (1 | visit)"
+NESTED = "y ~ x + (1 | site) + (1 | cluster)"
 THREE_RULES = ("laplace", "agq:5", "agq:25")
 NORMAL = {"normal": {"mean": 0, "sd": 1}}
 
@@ -39,18 +40,23 @@ class Case:
     formula: str = INTERCEPT
     clusters: int = 100
     size: object = 10
+    sites: int = 0
     variables: dict = field(default_factory=lambda: {"x": NORMAL})
     truth: dict = field(default_factory=dict)
 
     def study(self, replicates):
         within = {} if self.formula == CROSSED else {"within": "cluster"}
+        levels = {"cluster": {"count": self.clusters}, "visit": {"count": self.size} | within}
+        if self.sites:
+            levels = {"site": {"count": self.sites}} | levels
+            levels["cluster"]["within"] = "site"
         return glmmsim.Study(
             seed=1,
             replicates=replicates,
             methods=list(self.methods),
             model={"formula": self.formula, "family": self.family}
             | ({"link": self.link} if self.link else {}),
-            levels={"cluster": {"count": self.clusters}, "visit": {"count": self.size} | within},
+            levels=levels,
             variables={name: {"per": "visit"} | draw for name, draw in self.variables.items()},
             truth={"Intercept": -0.5, "x": 0.5, "sd(Intercept|cluster)": 0.8} | self.truth,
         )
@@ -59,6 +65,7 @@ class Case:
 EXAMPLE = {"Intercept": -1.0, "x": 0.8, "sd(Intercept|cluster)": 0.9}
 SLOPES = {"sd(x|cluster)": 0.5, "cor(Intercept,x|cluster)": 0.3}
 NOISE, ITEMS = {"sd(residual)": 1.0}, {"sd(Intercept|visit)": 0.5}
+SITES = {"sd(Intercept|site)": 0.5}
 STUDIES = [
     Case("example", THREE_RULES, size=4, variables={"x": {"cycle": [0, 1]}}, truth=EXAMPLE),
     Case("continuous binary", THREE_RULES),
@@ -90,6 +97,30 @@ STUDIES = [
     Case("Gaussian, ML", ("laplace",), "gaussian", truth=NOISE),
     Case("Gaussian, REML", ("reml",), "gaussian", truth=NOISE),
     Case("Gaussian slope, REML", ("reml",), "gaussian", formula=SLOPE, truth=SLOPES | NOISE),
+    Case(
+        "Gaussian, 10 clusters of 5, REML", ("reml",), "gaussian", clusters=10, size=5, truth=NOISE
+    ),
+    Case(
+        "Gaussian, 20 clusters of 500, REML",
+        ("reml",),
+        "gaussian",
+        clusters=20,
+        size=500,
+        truth=NOISE,
+    ),
+    Case(
+        "nested 25 x 8 x 5", ("laplace",), formula=NESTED, sites=25, clusters=8, size=5, truth=SITES
+    ),
+    Case(
+        "Gaussian nested 25 x 8 x 5, REML",
+        ("reml",),
+        "gaussian",
+        formula=NESTED,
+        sites=25,
+        clusters=8,
+        size=5,
+        truth=SITES | NOISE,
+    ),
     Case("crossed 80 x 24", ("laplace",), formula=CROSSED, clusters=80, size=24, truth=ITEMS),
     Case(
         "Gaussian crossed 80 x 24, REML",
@@ -148,7 +179,7 @@ def time_study(case):
     study = case.study(replicates)
     ours = best(lambda: run_with_tables(study)) / replicates
 
-    groups = ["cluster", "visit"] if case.formula == CROSSED else ["cluster"]
+    groups = [name for name in ("site", "cluster", "visit") if f"| {name})" in case.formula]
     frames = [study.dataset(r)[["y", *case.variables, *groups]] for r in range(1, 21)]
     datasets = [as_arrays(frame, groups) for frame in frames]
 

@@ -46,7 +46,7 @@ def between_within(layout: Layout, designs: Designs, numbers: Ints, stands: Flag
             for row in slopes:
                 follows |= designs.follows(factor, column, batch.effects[row])
             belongs[:, position] = follows[own]
-        clusters = np.count_nonzero(designs.by_cluster(factor), axis=1)[own, None]
+        clusters = designs.levels(factor)[own, None]
         chosen = belongs & (clusters < fewest)
         df = np.where(chosen, clusters - (belongs & stands).sum(axis=1, keepdims=True), df)
         fewest = np.where(chosen, clusters, fewest)

@@ -12,6 +12,7 @@ from glmmsim.model.parameters import INTERCEPT
 
 # The smallest eigenvalue of a Gram matrix with a unit diagonal that still counts as positive.
 _INDEPENDENT = 1e-10
+_END_ROWS, _WORTH_SAMPLING = 32, 20_000
 
 
 class Designs:
@@ -26,6 +27,38 @@ class Designs:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def only(self, numbers: Ints) -> "Designs":
+        """Some data sets of a batch that does not share its design."""
+        rows = np.flatnonzero(np.repeat(np.isin(np.arange(len(self)), numbers), self.rows))
+        return self._of_rows(rows, np.concatenate([[0], np.cumsum(self.rows[numbers])]))
+
+    @cached_property
+    def sample(self) -> "Designs | None":
+        """The first and last rows of each design, where that saves time.
+
+        What a part of a design can tell apart, so can the whole; and most parts can.
+        """
+        if self.rows.min() < 4 * _END_ROWS or self.starts[-1] < _WORTH_SAMPLING:
+            return None
+        ends = np.column_stack([self.starts[:-1], self.starts[1:] - _END_ROWS])
+        rows = (ends[:, :, None] + np.arange(_END_ROWS)).ravel()
+        return self._of_rows(rows, np.arange(len(self) + 1) * 2 * _END_ROWS)
+
+    def _of_rows(self, rows: Ints, starts: Ints) -> "Designs":
+        whole = self.batch
+        return Designs(
+            Batch(
+                starts,
+                whole.response[rows],
+                whole.trials[rows],
+                whole.offset[rows],
+                whole.fixed.take(rows, axis=1),
+                whole.effects.take(rows, axis=1),
+                whole.groups.take(rows, axis=1),
+                None if whole.weights is None else whole.weights[rows],
+            )
+        )
 
     @cached_property
     def _first_code(self) -> Ints:
@@ -42,6 +75,9 @@ class Designs:
         """Sums, or numbers of rows, with a row for each design and a column for each code."""
         sums = np.bincount(self.clusters(factor), values, len(self) * self.codes)
         return np.asarray(sums, dtype=float).reshape(len(self), self.codes)
+
+    def levels(self, factor: Factor) -> Ints:
+        return np.count_nonzero(self.by_cluster(factor), axis=1)
 
     def by_design(self, values: Floats | Flags) -> Floats:
         sums = np.zeros(len(self))
@@ -64,6 +100,8 @@ class Designs:
         )
 
     def nests(self, inner: Factor, outer: Factor) -> Flags:
+        if self.sample is not None and not (nests := self.sample.nests(inner, outer)).any():
+            return nests
         return self.follows(inner, self.batch.groups[outer.term])
 
 
@@ -72,6 +110,11 @@ def variances_show(designs: Designs, layout: Layout, basis: Floats) -> Flags:
 
     `basis` standardises each design's random-effect columns.
     """
+    if (
+        designs.sample is not None
+        and (shown := variances_show(designs.sample, layout, basis)).all()
+    ):
+        return shown
     shown = np.ones(len(designs), dtype=bool)
     for number, factor in enumerate(layout.factors):
         sizes = designs.by_cluster(factor, designs.batch.trials)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmmsim.arrays import Floats, Ints
+from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.inference import infer, joint_test
 from glmmsim.fitting.layout import Layout, lay_out
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
-from glmmsim.fitting.packing import take
 from glmmsim.fitting.solving import Solved, Solver
 from glmmsim.fitting.structures import Structure, check_serves, choose, structure_of
 from glmmsim.model.batch import Batch
@@ -19,6 +18,7 @@ from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 
 _WALD = Inference()
+_FEW_LEVELS = 64
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Fitter:
         self._assess = assess
         self._solvers = []
         for numbers, layout, structure in _structures(model, designs):
-            own = designs if len(numbers) == len(batch) else Designs(take(batch, numbers))
+            own = designs if len(numbers) == len(batch) else designs.only(numbers)
             self._solvers.append((numbers, Solver(layout, structure, own, rule, assess)))
 
     def fit(self, method: Method, inference: Inference = _WALD) -> Fitted:
@@ -83,19 +83,22 @@ class Fitter:
 
 def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, Layout, Structure]]:
     """The data sets of each structure. Nesting is found in the data, so they can differ."""
-    layout, count = lay_out(model), len(designs.batch)
-    factors = layout.factors
-    may_nest = len(factors) == 2 and all(factor.is_intercept for factor in factors)
-    if not may_nest or model.family.support is Support.REAL:
-        yield np.arange(count), layout, structure_of(layout, nested=False)
-        return
-    forwards = np.broadcast_to(designs.nests(factors[1], factors[0]), count)
-    backwards = ~forwards & (forwards.all() or designs.nests(factors[0], factors[1]))
-    for chosen, reverse, nested in (
-        (forwards, False, True),
-        (backwards, True, True),
-        (~forwards & ~backwards, False, False),
-    ):
-        if chosen.any():
-            own = lay_out(model, reverse)
-            yield np.flatnonzero(chosen), own, structure_of(own, nested)
+    remaining = np.ones(len(designs.batch), dtype=bool)
+    for reverse in (False, True) if len(lay_out(model).factors) == 2 else ():
+        layout = lay_out(model, reverse)
+        if remaining.any() and (paired := remaining & _is_paired(layout, designs)).any():
+            yield np.flatnonzero(paired), layout, structure_of(layout, paired=True)
+            remaining &= ~paired
+    if remaining.any():
+        yield np.flatnonzero(remaining), lay_out(model), structure_of(lay_out(model), paired=False)
+
+
+def _is_paired(layout: Layout, designs: Designs) -> Flags | bool:
+    first, second = layout.factors
+    if not first.is_intercept:
+        return False
+    if layout.model.family.support is not Support.REAL:
+        return second.is_intercept and designs.nests(second, first)
+    few, many = designs.levels(first), designs.levels(second)
+    # Blocked work for each cluster grows with few², which nesting would mostly waste.
+    return (few <= np.minimum(many, _FEW_LEVELS)) & ~designs.nests(second, first)

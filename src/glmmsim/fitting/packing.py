@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.arrays import Flags, Floats
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import collapse, separation
@@ -199,19 +199,3 @@ def _with_gaps(layout: Layout, batch: Batch, packing: Packing) -> Packing:
     sets[:, FIRST_TALLY], sets[:, TALLIES] = np.arange(count) * (thresholds - 1), thresholds - 1
     packed = packing.packed._replace(tally=tally.reshape(-1, 1 + layout.size))
     return replace(packing, packed=packed, categories=categories.astype(float))
-
-
-def take(batch: Batch, numbers: Ints) -> Batch:
-    """Some data sets of a batch that does not share its design."""
-    sizes = np.diff(batch.starts)
-    rows = np.repeat(np.isin(np.arange(len(batch)), numbers), sizes)
-    return Batch(
-        np.concatenate([[0], np.cumsum(sizes[numbers])]),
-        batch.response[rows],
-        batch.trials[rows],
-        batch.offset[rows],
-        np.compress(rows, batch.fixed, axis=1),
-        np.compress(rows, batch.effects, axis=1),
-        np.compress(rows, batch.groups, axis=1),
-        None if batch.weights is None else batch.weights[rows],
-    )

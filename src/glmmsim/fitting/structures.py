@@ -51,14 +51,18 @@ class Structure:
 GLM = Structure("glm", False, 0)
 
 
-def structure_of(layout: Layout, nested: bool) -> Structure:
-    """`nested` says that the layout has two intercepts, the second within the first."""
+def structure_of(layout: Layout, paired: bool) -> Structure:
+    """`paired` says that the layout has two factors, of which the first suits a faster kernel.
+
+    It is an intercept with the second nested in it; or in a Gaussian model, one with few levels.
+    """
     if layout.model.family.support is Support.REAL:
-        return Structure("linear", False, 0)
+        blocked = paired or len(layout.factors) == 1
+        return Structure("blocked" if blocked else "linear", blocked, 0)
     if not layout.factors:
         return GLM
     if len(layout.factors) > 1:
-        return Structure("nested", True, 2) if nested else Structure("crossed", False, None)
+        return Structure("nested", True, 2) if paired else Structure("crossed", False, None)
     if layout.factors[0].is_intercept:
         return Structure("intercept", True, 1)
     return Structure("vector", True, layout.effects if layout.effects <= MOST_DIMENSIONS else None)

@@ -12,7 +12,8 @@ from numba import uint64
 from glmmsim.arrays import Floats, Ints
 from glmmsim.kernels.compiling import entry, inner
 from glmmsim.kernels.constants import OFTEN, TALLIED_RESPONSE, TALLIED_TRIALS
-from glmmsim.kernels.lanes import WIDTH
+from glmmsim.kernels.dense import add_scaled
+from glmmsim.kernels.lanes import WIDTH, where
 from glmmsim.kernels.rows import (
     BLOCKS,
     COUNT,
@@ -30,18 +31,21 @@ from glmmsim.kernels.views import (
     View,
     bits_of,
     clear,
+    copy,
+    gather,
     lanes_of,
     part,
     set_cell,
     take_floats,
     take_ints,
+    take_lanes,
     view_of,
 )
 
 # Rows outside clusters are cut into blocks this long, which stay in the cache.
 _LOOSE_BLOCK = 64
-# Counts below this are tallied by value.
-SMALL_COUNTS = 64
+# Counts below this are tallied by value, in several tables so that a sum need not await the last.
+_SMALL_COUNTS, _TALLIES = 32, 4
 
 
 class Stack(NamedTuple):
@@ -87,7 +91,7 @@ class _Spare(NamedTuple):
 
 def memory_for(rows: int, columns: int, codes: int) -> int:
     """The floats of work space that `collapse` needs, for data sets of up to `rows` rows."""
-    return (rows + 2 * SMALL_COUNTS) * (columns + 20) + columns * codes + 20 * WIDTH
+    return (rows + 2) * (columns + 20) + columns * codes + _SMALL_COUNTS * _TALLIES + 20 * WIDTH
 
 
 @inner
@@ -149,40 +153,42 @@ def _sort_design(
     keys: View,
     spare: _Spare,
     levels: View,
-) -> None:
-    """Number the clusters of each factor and the distinct rows of the design, and sort by both."""
+) -> bool:
+    """Number the clusters of each factor and the distinct rows of the design, and sort by both.
+
+    Returns whether any two rows are alike.
+    """
+    in_order = True
     for f in range(factors):
         for code in range(codes):
-            by.number[f, code] = -1
-        found = 0
+            by.number[f, code] = -1.0
+        found, previous, in_order = 0.0, 0, True
         for i in range(rows):
             code = int(design[columns - factors + f, i])
-            if by.number[f, code] < 0:
+            if by.number[f, code] < 0.0:
                 by.number[f, code] = found
-                found += 1
-            by.cluster[i] = by.number[f, code]
-        levels[f] = found
-    width = columns - 1 if clustered else columns
+                found += 1.0
+            cluster = by.cluster[i] = int(by.number[f, code])
+            in_order, previous = in_order and cluster >= previous, cluster
+        levels[f] = int(found)
+    width, patterns = columns - 1 if clustered else columns, rows
     for i in range(rows + 1):
-        by.order[i] = by.pattern[i] = spare.ranked[i] = i
+        by.order[i] = by.pattern[i] = i
         spare.chosen[i] = i * width
     if merges:
         for c in range(width):
             for i in range(rows):
                 keys[i * width + c] = design[c, i]
         patterns = _label(bits_of(keys), spare.chosen, rows, spare.table, by.pattern)
-        if patterns < rows:
-            _sort(by.order, rows, by.pattern, patterns, spare.counts, spare.ranked)
+    if patterns < rows:
+        _sort(by.order, rows, by.pattern, patterns, spare.counts, spare.ranked)
+        copy(by.order, spare.ranked, rows)
     if not clustered:
         clear(by.cluster, rows)
-    _sort(
-        spare.ranked,
-        rows,
-        by.cluster,
-        levels[factors - 1] if clustered else 1,
-        spare.counts,
-        by.order,
-    )
+    elif patterns < rows or not in_order:
+        _sort(by.order, rows, by.cluster, levels[factors - 1], spare.counts, spare.ranked)
+        copy(by.order, spare.ranked, rows)
+    return patterns < rows
 
 
 @inner
@@ -215,12 +221,13 @@ def _merge_rows(
 
 
 @inner
-def _merge_clusters(clusters: int, merged: _Merged, spare: _Spare) -> int:
+def _merge_clusters(clusters: int, repeats: bool, merged: _Merged, spare: _Spare) -> int:
     """Put one of each kind of cluster in `spare.ranked`, longest first. Returns how many."""
-    _label(bits_of(merged.keys), merged.starts, clusters, spare.table, spare.labels)
+    if repeats:
+        _label(bits_of(merged.keys), merged.starts, clusters, spare.table, spare.labels)
     kinds = longest = 0
     for cluster in range(clusters):
-        if spare.labels[cluster] == kinds:
+        if not repeats or spare.labels[cluster] == kinds:
             spare.chosen[kinds] = cluster
             kinds += 1
         else:
@@ -235,22 +242,73 @@ def _merge_clusters(clusters: int, merged: _Merged, spare: _Spare) -> int:
 @inner
 def _tally(response: View, trials: View, weights: View, rows: int, often: View, tally: View) -> int:
     """List the responses with how often they occur, small counts once each. Returns the length."""
-    clear(often, SMALL_COUNTS)
+    clear(often, _SMALL_COUNTS * _TALLIES)
     length = 0
     for i in range(rows):
         y = response[i]
-        if trials[i] == 1.0 and 0.0 <= y < SMALL_COUNTS and y == int(y):
-            often[int(y)] += weights[i]
+        if trials[i] == 1.0 and 0.0 <= y < _SMALL_COUNTS and y == int(y):
+            often[i % _TALLIES, int(y)] += weights[i]
         else:
             tally[length, OFTEN] = weights[i]
             tally[length, TALLIED_RESPONSE], tally[length, TALLIED_TRIALS] = y, trials[i]
             length += 1
-    for count in range(SMALL_COUNTS):
+    for other in range(1, _TALLIES):
+        add_scaled(often, 1.0, part(often, other, 0), _SMALL_COUNTS)
+    for count in range(_SMALL_COUNTS):
         if often[count] > 0.0:
             tally[length, OFTEN] = often[count]
             tally[length, TALLIED_RESPONSE], tally[length, TALLIED_TRIALS] = count, 1.0
             length += 1
     return length
+
+
+@inner
+def _span(
+    merged: _Merged, ranked: View, kinds: int, clustered: bool, block: int, spans: View
+) -> int:
+    """Set each lane's first and last merged row, and weight. Returns the block's slots, if any."""
+    length = 0
+    for lane in range(WIDTH):
+        kind, first, stop, weight = block * WIDTH + lane if clustered else 0, 0, 0, 0.0
+        if kind < kinds:
+            first, stop = merged.starts[ranked[kind]] // 3, merged.starts[ranked[kind] + 1] // 3
+            weight = merged.weight[ranked[kind]]
+        if clustered:
+            length = max(length, stop - first)
+        else:
+            first = block * _LOOSE_BLOCK * WIDTH + lane
+            length = max(length, min((stop - first + WIDTH - 1) // WIDTH, _LOOSE_BLOCK))
+        set_cell(spans, lane, 0, first)
+        set_cell(spans, lane, 1, stop - 1)
+        set_cell(spans, lane, 2, weight)
+    return length
+
+
+@inner
+def _fill(
+    rows: View,
+    length: int,
+    spans: View,
+    step: int,
+    design: View,
+    columns: int,
+    factors: int,
+    number: View,
+    merged: _Merged,
+) -> None:
+    """Write a block, each lane taking every `step`-th merged row of its span."""
+    for j in range(length):
+        real = spans[0] + j * step <= spans[1]
+        row = where(real, spans[0] + j * step, 0.0)
+        rows[j, RESPONSE] = where(real, gather(part(merged.keys, 0, 1), 3.0 * row), 0.0)
+        rows[j, COUNT] = where(real, gather(part(merged.keys, 0, 2), 3.0 * row), 0.0)
+        rows[j, WEIGHT] = where(real, spans[2], 0.0)
+        source = gather(merged.source, row)
+        for c in range(columns):
+            values = gather(part(design, c, 0), source)
+            if c >= columns - factors:
+                values = gather(part(number, c - columns + factors, 0), values)
+            rows[j, OFFSET + c] = where(real, values, 0.0)
 
 
 @entry
@@ -263,22 +321,24 @@ def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
     size = longest + 1
     design_keys, space = take_floats(view_of(memory), size, columns)
     keys, space = take_floats(space, size, 3)
-    reals, space = take_floats(space, 3, max(size, SMALL_COUNTS))
+    reals, space = take_floats(space, 3, size)
+    often, space = take_floats(space, _TALLIES, _SMALL_COUNTS)
+    spans, space = take_lanes(space, 1, 3)
     table, space = take_ints(space, 4, size)
-    lists, space = take_ints(space, 9, size + 1)
-    number, space = take_ints(space, factors, stack.codes)
+    lists, space = take_ints(space, 8, size + 1)
+    number, space = take_floats(space, factors, stack.codes)
     by = _Sorted(part(lists, 0, 0), part(lists, 1, 0), part(lists, 2, 0), number)
-    merged = _Merged(keys, part(lists, 3, 0), part(lists, 4, 0), part(reals, 0, 0))
+    merged = _Merged(keys, part(reals, 2, 0), part(lists, 3, 0), part(reals, 0, 0))
     spare = _Spare(
-        table, part(lists, 5, 0), part(lists, 6, 0), part(lists, 7, 0), part(lists, 8, 0)
+        table, part(lists, 4, 0), part(lists, 5, 0), part(lists, 6, 0), part(lists, 7, 0)
     )
-    ones, often = part(reals, 1, 0), part(reals, 2, 0)
+    ones = part(reals, 1, 0)
     for i in range(longest):
         ones[i] = 1.0
 
     starts, sets, blocks = view_of(stack.starts), view_of(packed.sets), view_of(packed.blocks)
     shared, clustered = len(stack.trials) != len(stack.response), stack.clustered
-    slot = block = tallied = 0
+    slot, block, tallied, repeats = 0, 0, 0, False
     for r in range(len(stack.starts) - 1):
         start, rows = starts[r], starts[r + 1] - starts[r]
         design = part(view_of(stack.design), 0, 0 if shared else start)
@@ -287,7 +347,7 @@ def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
         weights = part(view_of(stack.weights), 0, start) if len(stack.weights) else ones
         levels = part(sets, r, FIRST_LEVELS)
         if r == 0 or not shared:
-            _sort_design(
+            repeats = _sort_design(
                 design, rows, columns, factors, stack.codes, clustered, stack.merges, by,
                 design_keys, spare, levels,
             )  # fmt: skip
@@ -295,36 +355,23 @@ def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
             for f in range(factors):
                 levels[f] = sets[0, FIRST_LEVELS + f]
         clusters = _merge_rows(response, trials, weights, rows, not clustered, by, merged)
-        kinds = _merge_clusters(clusters, merged, spare)
+        kinds = _merge_clusters(clusters, repeats, merged, spare)
         sets[r, FIRST_SLOT], sets[r, FIRST_BLOCK], sets[r, FIRST_TALLY] = slot, block, tallied
         tally = part(view_of(packed.tally), tallied, 0)
         sets[r, TALLIES] = _tally(response, trials, weights, rows, often, tally)
         tallied += sets[r, TALLIES]
 
-        slots = blocks[block] = 0
-        loose = (merged.starts[clusters] // 3 + WIDTH - 1) // WIDTH
-        count = (kinds + WIDTH - 1) // WIDTH if clustered else (loose - 1) // _LOOSE_BLOCK + 1
-        for b in range(count):
-            leader = spare.ranked[b * WIDTH if clustered else 0]
-            length = (merged.starts[leader + 1] - merged.starts[leader]) // 3
-            slots += length if clustered else min(_LOOSE_BLOCK, loose - slots)
-            blocks[block + b + 1] = slots
+        slots = blocks[block] = count = 0
+        while True:
+            length = _span(merged, spare.ranked, kinds, clustered, count, spans)
+            if length == 0:
+                break
+            if slot + slots + length <= len(packed.rows):
+                target = part(lanes_of(packed.rows), slot + slots, 0)
+                step = 1 if clustered else WIDTH
+                _fill(target, length, spans, step, design, columns, factors, number, merged)
+            slots, count = slots + length, count + 1
+            blocks[block + count] = slots
         sets[r, BLOCKS] = count
-        if slot + slots <= len(packed.rows):
-            target = part(lanes_of(packed.rows), slot, 0)
-            clear(target, slots * (OFFSET + columns))
-            for kind in range(kinds):
-                cluster = spare.ranked[kind]
-                place = blocks[block + kind // WIDTH] * WIDTH + kind % WIDTH
-                for row in range(merged.starts[cluster] // 3, merged.starts[cluster + 1] // 3):
-                    set_cell(target, place, RESPONSE, keys[row, 1])
-                    set_cell(target, place, COUNT, keys[row, 2])
-                    set_cell(target, place, WEIGHT, merged.weight[cluster])
-                    for c in range(columns):
-                        value = design[c, merged.source[row]]
-                        if c >= columns - factors:
-                            value = float(number[c - columns + factors, int(value)])
-                        set_cell(target, place, OFFSET + c, value)
-                    place += WIDTH if clustered else 1
         slot, block = slot + slots, block + count + 1
     return slot

@@ -1,23 +1,22 @@
-"""The Gaussian likelihood in closed form, from cross-products that are summed once.
+"""The Gaussian likelihood of `residuals` for any random terms, through the sparse H = LL′."""
 
-The response is packed into the offset, so the residual is Wγ with W = [X, offset] and γ = (β, 1).
-With σ = exp(φ), T = Λ/σ, H = I + T′Z′ZT = LL′, C = T′Z′W and G = W′W − C′H⁻¹C,
-
-    log L = −n log σ − log|L| − γ′Gγ/2σ².
-
-REML adds −½ log|Gₓₓ/2πσ²|; its maximum over β is then the restricted likelihood.
-"""
-
-import math
 from typing import NamedTuple
 
 from glmmsim.kernels.compiling import inlined, inner
 from glmmsim.kernels.dense import add_scaled, dot
-from glmmsim.kernels.dense import factorise as factorise_dense
-from glmmsim.kernels.dense import solve_upper as solve_upper_dense
-from glmmsim.kernels.lanes import WIDTH, total
-from glmmsim.kernels.problem import MEASURE, RESET, Problem, column_sum
-from glmmsim.kernels.rows import COUNT, FIRST_FIXED, OFFSET
+from glmmsim.kernels.lanes import WIDTH
+from glmmsim.kernels.problem import MEASURE, RESET, Problem
+from glmmsim.kernels.residuals import (
+    Residuals,
+    chain_relative,
+    column_of_w,
+    rank_of_f,
+    set_relative,
+    sum_squares,
+    take_residuals,
+    weigh_residuals,
+)
+from glmmsim.kernels.rows import FIRST_FIXED
 from glmmsim.kernels.sparse import (
     LAPACK_WORDS,
     factorise,
@@ -41,7 +40,6 @@ from glmmsim.kernels.views import (
 class _Sums(NamedTuple):
     zz: View  # on the pattern
     zw: View  # a row for each column of W
-    ww: View  # with the number of rows after it
     factor_of: View  # each effect
     cell_starts: View  # for each pair of factors, in `cells`
     cells: View  # one row of the data for each pair of clusters that share any
@@ -53,14 +51,6 @@ class _Work(NamedTuple):
     images: View  # H⁻¹CF
     spare: View
     words: View
-    reduced: View  # G
-    fixed_factor: View
-    weights: View  # F′, where FF′ = γγ′/σ², plus Gₓₓ⁻¹ for REML
-
-
-@inlined
-def _column_of_w(problem: Problem, c: int) -> int:
-    return FIRST_FIXED + c if c < problem.fixed else OFFSET
 
 
 @inlined
@@ -74,13 +64,6 @@ def _cross_multiply(problem: Problem, pattern: Pattern, sums: _Sums, seen: View)
     first_effect = FIRST_FIXED + problem.fixed
     clear(sums.zz, pattern.values)
     clear(sums.zw, width * pattern.columns)
-    for a in range(width):
-        for b in range(width):
-            product = column_sum(
-                rows, slots, _column_of_w(problem, a), rows, _column_of_w(problem, b)
-            )
-            sums.ww[a, b] = total(product)
-    sums.ww[width, 0] = total(column_sum(rows, slots, COUNT, rows, COUNT))
     for j in range(slots):
         for a in range(problem.effects):
             z = rows[j, first_effect + a]
@@ -89,7 +72,7 @@ def _cross_multiply(problem: Problem, pattern: Pattern, sums: _Sums, seen: View)
                 scatter_add(sums.zz, positions, z * rows[j, first_effect + b])
             for c in range(width):
                 columns = part(pattern.column_of, j, a * WIDTH)
-                scatter_add(part(sums.zw, c, 0), columns, z * rows[j, _column_of_w(problem, c)])
+                scatter_add(part(sums.zw, c, 0), columns, z * rows[j, column_of_w(problem, c)])
     clear(seen, pattern.values)
     count = sums.cell_starts[0] = 0
     for f in range(problem.factors):
@@ -128,9 +111,9 @@ def _columns_of(
 
 
 @inner
-def _reduce(problem: Problem, pattern: Pattern, relative: View, sums: _Sums, work: _Work) -> float:
+def _reduce(problem: Problem, pattern: Pattern, own: Residuals, sums: _Sums, work: _Work) -> float:
     """Form L, L⁻¹C and G, and return log|L|."""
-    entries, width = problem.entries, problem.fixed + 1
+    entries, width, relative = problem.entries, problem.fixed + 1, own.relative
     set_identity(pattern, work.factor)
     clear(work.solved, width * pattern.columns)
     for a in range(problem.entry_count):
@@ -150,7 +133,7 @@ def _reduce(problem: Problem, pattern: Pattern, relative: View, sums: _Sums, wor
         solve_lower(pattern, work.factor, part(work.solved, a, 0))
         for b in range(a + 1):
             taken = dot(part(work.solved, a, 0), part(work.solved, b, 0), pattern.columns)
-            work.reduced[a, b] = work.reduced[b, a] = sums.ww[a, b] - taken
+            own.reduced[a, b] = own.reduced[b, a] = own.squares[a, b] - taken
     return log_determinant
 
 
@@ -158,20 +141,20 @@ def _reduce(problem: Problem, pattern: Pattern, relative: View, sums: _Sums, wor
 def _by_relative(
     problem: Problem,
     pattern: Pattern,
-    relative: View,
-    rank: int,
+    own: Residuals,
     sums: _Sums,
     work: _Work,
     gradient: View,
 ) -> None:
     """The gradient in T. With U = H⁻¹CF it is tr(U′ dC F) − ½ tr((H⁻¹ + UU′) dH)."""
     entries, width, images = problem.entries, problem.fixed + 1, work.images
+    relative, rank = own.relative, rank_of_f(problem)
     clear(images, rank * pattern.columns)
     clear(gradient, problem.entry_count)
     for k in range(rank):
         for c in range(width):
             add_scaled(
-                part(images, k, 0), work.weights[k, c], part(work.solved, c, 0), pattern.columns
+                part(images, k, 0), own.weights[k, c], part(work.solved, c, 0), pattern.columns
             )
         solve_upper(pattern, work.factor, part(images, k, 0))
     invert(problem.potri, pattern, work.factor, work.spare, work.words)
@@ -182,7 +165,7 @@ def _by_relative(
                 product = 0.0
                 for i in range(clusters):
                     product += images[k, target + i * stride] * sums.zw[c, source + i * stride]
-                gradient[a] += work.weights[k, c] * product
+                gradient[a] += own.weights[k, c] * product
         for b in range(problem.entry_count):
             first, stop = _cells_of(problem, sums, a, b)
             source, target = pair(entries[a, 0], entries[b, 0]), pair(entries[a, 1], entries[b, 1])
@@ -200,73 +183,30 @@ def _by_relative(
             gradient[b] -= trace * relative[a]
 
 
-@inner
-def _restrict(fixed: int, sums: _Sums, work: _Work) -> tuple[float, int]:
-    """log|Gₓₓ| and its rank. Puts a root of Gₓₓ⁻¹ in the rows of `weights` after the first."""
-    log_determinant, rank = 0.0, fixed
-    for c in range(fixed):
-        if sums.ww[c, c] == 0.0:  # An aliased column.
-            work.reduced[c, c] = 1.0
-            rank -= 1
-    if factorise_dense(work.reduced, 0.0, fixed, work.fixed_factor) >= 0:
-        return math.nan, rank
-    for c in range(fixed):
-        log_determinant += math.log(work.fixed_factor[c, c])
-        work.weights[c + 1, c] = 1.0 / math.sqrt(work.fixed_factor[c, c])
-        solve_upper_dense(work.fixed_factor, c + 1, part(work.weights, c + 1, 0))
-    return log_determinant, rank
-
-
 def linear_objective(
     problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
 ) -> float:
     """The Hessian is exact in β."""
-    fixed, width, factors = problem.fixed, problem.fixed + 1, problem.factors
-    pattern = open_pattern(problem.pattern, problem.slots, problem.effects, factors)
-    pairs = factors * (factors + 1) // 2
+    width, pairs = problem.fixed + 1, problem.factors * (problem.factors + 1) // 2
+    pattern = open_pattern(problem.pattern, problem.slots, problem.effects, problem.factors)
     matrices, rest = take_floats(space, 2, pattern.values)
     vectors, rest = take_floats(rest, 3 * width + 1, pattern.columns)
-    small, rest = take_floats(rest, 4 * width + 1, width)
-    relative, rest = take_floats(rest, 1, problem.entry_count)
     words, rest = take_ints(rest, 1, LAPACK_WORDS + problem.effects + pairs + 1)
     cells, rest = take_ints(rest, 1, pairs * problem.slots * WIDTH + 1)
+    own, rest = take_residuals(rest, problem)
     if request == MEASURE:
         return words_between(space, rest)
     factor_of = part(words, 0, LAPACK_WORDS)
-    sums = _Sums(matrices, vectors, small, factor_of, part(factor_of, 0, problem.effects), cells)
-    work = _Work(
-        part(matrices, 1, 0), part(vectors, width, 0), part(vectors, 2 * width, 0),
-        part(vectors, 3 * width, 0), words, part(small, width + 1, 0),
-        part(small, 2 * width + 1, 0), part(small, 3 * width + 1, 0),
-    )  # fmt: skip
+    sums = _Sums(matrices, vectors, factor_of, part(factor_of, 0, problem.effects), cells)
+    solved, images = part(vectors, width, 0), part(vectors, 2 * width, 0)
+    work = _Work(part(matrices, 1, 0), solved, images, part(vectors, 3 * width, 0), words)
     if request == RESET:
+        sum_squares(problem, own)
         _cross_multiply(problem, pattern, sums, work.factor)
         return 0.0
-
-    phi, count = theta[problem.size - 1], sums.ww[width, 0]
-    precision = math.exp(-phi)
-    for a in range(problem.entry_count):
-        relative[a] = theta[fixed + a] * precision
-    value = -_reduce(problem, pattern, relative, sums, work)
-    clear(work.weights, width * width)
-    for c in range(width):
-        work.weights[0, c] = precision * (theta[c] if c < fixed else 1.0)
-    square = 0.0
-    for c in range(width):
-        product = dot(part(work.reduced, c, 0), work.weights, width)
-        square += product * work.weights[0, c]
-        if c < fixed:
-            gradient[c] = -precision * product
-            add_scaled(part(hessian, c, 0), -precision * precision, part(work.reduced, c, 0), fixed)
-    if problem.restricted:
-        log_determinant, rank = _restrict(fixed, sums, work)
-        value += 0.5 * (rank * math.log(2.0 * math.pi) - log_determinant)
-        count -= rank
-    by_root = part(gradient, 0, fixed)
-    _by_relative(
-        problem, pattern, relative, width if problem.restricted else 1, sums, work, by_root
-    )
-    gradient[problem.size - 1] = square - count - dot(relative, by_root, problem.entry_count)
-    for a in range(problem.entry_count):
-        by_root[a] *= precision
-    return value - count * phi - 0.5 * square if square > 0.0 else math.nan
+    set_relative(problem, theta, own)
+    value = -_reduce(problem, pattern, own, sums, work)
+    value += weigh_residuals(problem, theta, own, gradient, hessian)
+    _by_relative(problem, pattern, own, sums, work, part(gradient, 0, problem.fixed))
+    chain_relative(problem, theta, own, gradient)
+    return value

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from glmmsim.kernels.compiling import inlined, inner
 from glmmsim.kernels.elementary import exp_or_zero, log
-from glmmsim.kernels.lanes import Lanes, at_least, every, splat, sqrt, total, where
+from glmmsim.kernels.lanes import Lanes, at_least, every, splat, total, where
+from glmmsim.kernels.matrices import dot_lanes, inverse_root, solve_lanes
 from glmmsim.kernels.problem import (
     LOG_WEIGHT,
     MEASURE,
@@ -76,40 +77,6 @@ class _Bench(NamedTuple):
     z: View
 
 
-@inlined
-def _dot(left: View, right: View, size: int) -> Lanes:
-    result = splat(0.0)
-    for i in range(size):
-        result += left[i] * right[i]
-    return result
-
-
-@inner
-def _inverse_root(matrix: View, q: int, root: View) -> None:
-    """R = L⁻ᵀ, where LL′ is `matrix`. L overwrites its lower triangle."""
-    for i in range(q):
-        for j in range(i):
-            entry = matrix[i, j] - _dot(part(matrix, i, 0), part(matrix, j, 0), j)
-            matrix[i, j] = entry * root[j, j]
-            root[i, j] = 0.0
-        pivot = matrix[i, i] - _dot(part(matrix, i, 0), part(matrix, i, 0), i)
-        root[i, i] = 1.0 / sqrt(at_least(pivot, 1.0))  # H − I is semidefinite.
-        for j in range(i):
-            root[j, i] = -_dot(part(root, j, 0), part(matrix, i, 0), i) * root[i, i]
-
-
-@inner
-def _solve(root: View, q: int, right: View, spare: View) -> None:
-    """right ← RR′ right."""
-    for i in range(q):
-        value = splat(0.0)
-        for j in range(i + 1):
-            value += root[j, i] * right[j]
-        spare[i] = value
-    for i in range(q):
-        right[i] = _dot(part(root, i, 0), spare, q)
-
-
 @inner
 def _find_mode(
     problem: Problem, rows: View, size: int, bench: _Bench, phi: float, reach: float, mode: View
@@ -121,12 +88,12 @@ def _find_mode(
     highest, finished = splat(-math.inf), False
     for attempt in range(MOST_MODE_STEPS):
         for j in range(size):
-            set_predictor(bench.base, j, 0, bench.eta[j] + _dot(part(loads, j, 0), mode, q))
+            set_predictor(bench.base, j, 0, bench.eta[j] + dot_lanes(part(loads, j, 0), mode, q))
         call_sweep(
             problem.sweep,
             (rows, size, bench.base, bench.shifts, 0, 1, phi, True, terms, bench.sums),
         )
-        height = bench.sums[VALUE] - 0.5 * _dot(mode, mode, q)
+        height = bench.sums[VALUE] - 0.5 * dot_lanes(mode, mode, q)
         for a in range(q):
             pull[a] = column_sum(loads, size, a, terms, D1) - mode[a]
             for j in range(size):
@@ -136,19 +103,19 @@ def _find_mode(
                 for j in range(size):
                     bend -= bench.spread[j] * loads[j, b]
                 matrix[a, b] = bend
-        _inverse_root(matrix, q, bench.root)
+        inverse_root(matrix, q, bench.root)
         if finished:
             return height
         if attempt == 0 and not every(abs(height) < math.inf):
             break
-        _solve(bench.root, q, pull, matrix)
-        rose = (height >= highest) | (_dot(step, step, q) < (NEWTON_SAFE_STEP * reach) ** 2)
+        solve_lanes(bench.root, q, pull, matrix)
+        rose = (height >= highest) | (dot_lanes(step, step, q) < (NEWTON_SAFE_STEP * reach) ** 2)
         highest = where(rose, height, highest)
         for a in range(q):
             best[a] = where(rose, mode[a], best[a])
             step[a] = where(rose, pull[a], 0.3 * step[a])
             mode[a] = best[a] + step[a]
-        finished = every(rose & (_dot(step, step, q) < (NEWTON_LAST_STEP * reach) ** 2))
+        finished = every(rose & (dot_lanes(step, step, q) < (NEWTON_LAST_STEP * reach) ** 2))
     clear(mode, q)
     return splat(math.nan)
 
@@ -167,7 +134,7 @@ def _sum_nodes(
     point, mean_z = part(bench.vectors, _POINT, 0), part(bench.vectors, _MEAN_Z, 0)
     axis, shares, sums = part(bench.vectors, _STEP, 0), bench.shares, bench.sums
     for j in range(size):
-        bench.eta[j] += _dot(part(bench.loads, j, 0), mode, q)
+        bench.eta[j] += dot_lanes(part(bench.loads, j, 0), mode, q)
         for a in range(q):
             value = splat(0.0)
             for b in range(a + 1):
@@ -197,8 +164,8 @@ def _sum_nodes(
             problem.sweep,
             (rows, size, bench.base, bench.shifts, 2, nodes, phi, False, bench.terms, sums),
         )
-        level = log_weight - 0.5 * _dot(point, point, q)
-        tilt, bend, previous = _dot(point, axis, q), 0.5 * _dot(axis, axis, q), top
+        level = log_weight - 0.5 * dot_lanes(point, point, q)
+        tilt, bend, previous = dot_lanes(point, axis, q), 0.5 * dot_lanes(axis, axis, q), top
         for k in range(nodes):
             along = grid[k, NODE]
             shares[k] = (
@@ -250,9 +217,9 @@ def _follow_nodes(q: int, size: int, bench: _Bench, mode: View) -> None:
     pull, mean_z = part(bench.vectors, _PULL, 0), part(bench.vectors, _MEAN_Z, 0)
     for a in range(q):
         own = part(root, a, 0)
-        pull[a] = column_sum(loads, size, a, bench.slopes, q) - mode[a] - _dot(own, mean_z, q)
+        pull[a] = column_sum(loads, size, a, bench.slopes, q) - mode[a] - dot_lanes(own, mean_z, q)
         for b in range(q):
-            moved = mode[a] * mean_z[b] + _dot(own, part(bench.square, b, 0), q)
+            moved = mode[a] * mean_z[b] + dot_lanes(own, part(bench.square, b, 0), q)
             spare[a, b] = column_sum(loads, size, a, bench.slopes, b) - moved
     for b in range(q):
         for a in range(b + 1):
@@ -261,18 +228,18 @@ def _follow_nodes(q: int, size: int, bench: _Bench, mode: View) -> None:
             )
     for a in range(q):
         for b in range(q):
-            spare[a, b] = _dot(part(root, a, 0), part(matrix, b, 0), q)
+            spare[a, b] = dot_lanes(part(root, a, 0), part(matrix, b, 0), q)
     for a in range(q):
         for b in range(q):
-            matrix[a, b] = _dot(part(spare, a, 0), part(root, b, 0), q)
+            matrix[a, b] = dot_lanes(part(spare, a, 0), part(root, b, 0), q)
     for j in range(size):
         load, image = part(loads, j, 0), part(bench.spread, j, 0)
         for a in range(q):
-            image[a] = _dot(part(matrix, a, 0), load, q)
-        strength = 0.5 * bench.mode_terms[j, D3] * _dot(load, image, q)
+            image[a] = dot_lanes(part(matrix, a, 0), load, q)
+        strength = 0.5 * bench.mode_terms[j, D3] * dot_lanes(load, image, q)
         for a in range(q):
             pull[a] += strength * load[a]
-    _solve(root, q, pull, spare)
+    solve_lanes(root, q, pull, spare)
 
 
 @inner
@@ -284,11 +251,13 @@ def _add_gradient(
     pull, weight, on_phi = part(bench.vectors, _PULL, 0), rows[0, WEIGHT], splat(0.0)
     for j in range(size):
         load, image = part(bench.loads, j, 0), part(bench.spread, j, 0)
-        leverage, moved = 0.5 * _dot(load, image, q), _dot(load, pull, q)
+        leverage, moved = 0.5 * dot_lanes(load, image, q), dot_lanes(load, pull, q)
         slopes[j, q] += terms[j, D3] * leverage + terms[j, D2] * moved
         on_phi += terms[j, D2_BY_PHI] * leverage + terms[j, D1_BY_PHI] * moved
         for a in range(q):
-            direct = slopes[j, q] * mode[a] + _dot(part(bench.root, a, 0), part(slopes, j, 0), q)
+            direct = slopes[j, q] * mode[a] + dot_lanes(
+                part(bench.root, a, 0), part(slopes, j, 0), q
+            )
             image[a] = direct + terms[j, D1] * pull[a] + terms[j, D2] * image[a]
     for c in range(fixed):
         scores[c] += weight * column_sum(rows, size, FIRST_FIXED + c, slopes, q)
