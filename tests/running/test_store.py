@@ -142,6 +142,15 @@ def test_one_changed_scenario_of_several_is_refused(tmp_path):
         stored(tmp_path, scenarios=named(30))
 
 
+def test_a_named_scenario_whose_dotted_key_changes_is_refused(tmp_path):
+    def scenarios(effect):
+        return [{"name": "as planned"}, {"name": "other", "truth.x": effect}]
+
+    stored(tmp_path, scenarios=scenarios(0))
+    with pytest.raises(GlmmsimError, match=r"truth\.x.* was 0"):
+        stored(tmp_path, scenarios=scenarios(2))
+
+
 def test_a_new_title_is_no_change(tmp_path):
     stored(tmp_path)
     stored(tmp_path, title="Renamed")

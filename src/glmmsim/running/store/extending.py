@@ -15,6 +15,7 @@ from glmmsim.running.store.chunks import Chunk
 from glmmsim.running.store.differences import differences, study_differences
 from glmmsim.running.store.manifest import Manifest, StoredScenario, plain
 from glmmsim.running.versions import NUMERICS
+from glmmsim.study.grid import flattened
 from glmmsim.study.plan import Plan
 from glmmsim.study.scenario import Scenario
 
@@ -141,6 +142,11 @@ def _same_label(stored: StoredScenario, scenario: Scenario) -> bool:
     return stored.info.name == info.name and stored.info.varied == plain(info.varied)
 
 
+def _same_cell(stored: StoredScenario, scenario: Scenario, axes: list[str]) -> bool:
+    old, new = stored.info, scenario.info
+    return old.name == new.name and all(old.varied.get(k) == plain(new.varied.get(k)) for k in axes)
+
+
 def _redefined(stored: StoredScenario, scenario: Scenario) -> list[str]:
     """The methods that have kept their names, but not their meanings or true values."""
     truths = {method.name: plain(method.truth) for method in stored.info.methods}
@@ -169,7 +175,15 @@ def _check_scenarios(
     """A scenario is changed, not added, if it takes a stored one's label or none is kept."""
     unclaimed = _unclaimed(held, matches)
     added = [scenario for scenario in plan.scenarios if scenario.info.number not in matches]
-    changed = [(old, new) for new in added for old in unclaimed if _same_label(old, new)]
+    # What an entry of [[scenarios]] sets by dotted keys is its content, though it shows as varied.
+    grids = (keys.get("vary", {}) for keys in (earlier.study, plan.keys))
+    axes = [key for grid in grids for key, _ in flattened(grid)]
+    changed = [
+        (old, new)
+        for new in added
+        for old in unclaimed
+        if _same_label(old, new) or (new.info.name and _same_cell(old, new, axes))
+    ]
     if not changed and not matches:
         changed = [(held[0], added[0])]
     if changed:
