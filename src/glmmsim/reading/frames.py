@@ -94,8 +94,10 @@ def _column(values: Any, name: str) -> Column:
         declared = values.array if isinstance(values, pd.Series | pd.Index) else values
         labels = [_label(level) for level in declared.categories.tolist()]
         return _factor(Factor, declared.codes, labels, dict.fromkeys(labels))
+    if isinstance(values, pd.Series):
+        values = values.to_numpy() if dtype == np.object_ else values.array
     try:
-        codes, uniques = pd.factorize(values.array if isinstance(values, pd.Series) else values)
+        codes, uniques = pd.factorize(values)
     except (TypeError, NotImplementedError):
         raise GlmmsimError(f"Column {name!r} must hold numbers, text or categories.") from None
     return _from_distinct(codes, list(uniques) if dtype.kind in "mM" else uniques.tolist())
