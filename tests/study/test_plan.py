@@ -209,3 +209,20 @@ def test_a_flood_of_unknown_names_is_counted_and_ends_the_reading():
     faults = faults_of(example(truth=truth, vary={"levels.cluster.count": [10, 20, 30]}))
     assert "truth: There are 5,000 unknown keys." in faults
     assert faults.startswith("The study has 41 faults")
+
+
+@pytest.mark.parametrize(
+    "first", [{"per": "vist", "cycle": [0, 1]}, {"per": "visit", "cycle": [0, 1]}]
+)
+def test_a_fault_in_the_design_hides_none_in_the_analyses(first):
+    keys = example(
+        variables={"x": first},
+        methods=["laplace", {"name": "adjusted", "formula": "y ~ x + age + (1 | cluster)"}],
+        assess=["xx", "x", "sd(Intercept|cluster)", "ratio", "age"],
+        estimands={"ratio": "exp(x)", "wrong": "2 * slope"},
+        dropout={"probability": 2},
+    )
+    lines = faults_of(keys).splitlines()[1:]
+    places = ["assess", "dropout.probability", "estimands.wrong", "methods[2].formula"]
+    places += ["variables.x.per"] * (first["per"] == "vist")
+    assert sorted(line[2:].partition(":")[0] for line in lines) == places

@@ -13,7 +13,7 @@ from glmmsim.formula.evaluation import as_numbers
 from glmmsim.formula.syntax import Form, Node
 from glmmsim.kernels.generating import drop_later_rows
 from glmmsim.model.columns import Factor
-from glmmsim.study.keys import Table
+from glmmsim.study.keys import Table, is_number
 from glmmsim.study.sheet import Sheet, codes_of, has_gaps, repeated
 
 
@@ -77,6 +77,8 @@ def read_dropout(study: Table, known: Collection[str] | None) -> Dropout | None:
     table = study.table("dropout", ("probability", "monotone"))
     if not table.entries or not table.require("probability", "0.1"):
         return None
+    if is_number(table.entries["probability"]):
+        table.entries["probability"] = table.number("probability", 0.0, 0, 1)
     probability = table.expression("probability", 0, known)
     monotone = table.names("monotone", known, "level")
     return None if probability.text == "0" else Dropout(probability, monotone)

@@ -20,6 +20,7 @@ from glmmsim.study.keys import Table, digest
 from glmmsim.study.models import declared_coding
 from glmmsim.study.requests import Request
 from glmmsim.study.sheet import has_gaps
+from glmmsim.study.spelling import check_spelling
 from glmmsim.study.targets import Targets, targets_of
 from glmmsim.study.truth import read_parameter
 
@@ -44,6 +45,7 @@ class AnalysisBuilder:
         parameters = {name: None for _, coding, _ in usable for name in coding.model.parameters}
         estimands = [*self.estimands, *(name for request in requests for name in request.estimands)]
         if len(usable) < len(requests):
+            check_spelling(self.study, requests, self.estimands)
             return []
         known = parameters | dict.fromkeys(self.outcome.truth)
         for name, estimand in self.estimands.items():

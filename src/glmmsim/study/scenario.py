@@ -18,6 +18,7 @@ from glmmsim.study.pilot import PilotReader
 from glmmsim.study.pilot_fit import add_pilot_truth
 from glmmsim.study.replicates import Replicates
 from glmmsim.study.requests import read_estimands, read_requests
+from glmmsim.study.spelling import check_spelling
 from glmmsim.study.streams import Streams
 
 
@@ -59,6 +60,7 @@ def read_scenario(
     groupings = {name for formula in formulas for name in formula.group_variables}
     tried = read_generator(study, model, groupings, pilots)
     if tried is None:
+        check_spelling(study, requests, estimands)
         return None
     with faults.at(""):
         builder = AnalysisBuilder(study, table, estimands, tried)
