@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from glmmsim.errors import GlmmsimError
+from glmmsim.running.runner import run_plan
 from glmmsim.study.plan import plan_from_keys
 from glmmsim.templates import template_text
 
@@ -39,5 +40,5 @@ def stacked(keys, count):
 
 def faults_of(keys):
     with pytest.raises(GlmmsimError) as caught:
-        plan_from_keys(keys)
+        run_plan(plan_from_keys(keys))
     return str(caught.value)

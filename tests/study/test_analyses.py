@@ -188,3 +188,14 @@ def test_faults_in_estimands():
     assert "estimands.b: Unknown parameter 'xx'. Did you mean 'x'?" in message
     assert "estimands.c: Expected a function of the parameters" in message
     assert "estimands.x: A parameter already has this name" in message
+
+
+def test_data_and_limits_need_no_true_values_but_a_run_does(tmp_path):
+    study = glmmsim.Study(**example(generator={"link": "probit"}))
+    assert len(study.dataset(1)) == 400
+    limit = study.limit().set_index("parameter")
+    assert limit.truth.isna().all()
+    assert 1.6 < limit.limit["x"] / 0.8 < 1.8  # The usual ratio of logit to probit coefficients.
+    with pytest.raises(glmmsim.GlmmsimError, match="no true value for 'Intercept'"):
+        study.run(out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -72,6 +72,8 @@ class Runner:
 
     def run(self, plan: Plan, out: str | PathLike[str] | None = None) -> RecordSource:
         """Compute all that the store `out` lacks, or everything in memory."""
+        if plan.refusal:
+            raise GlmmsimError(plan.refusal)
         analyses = [analysis for scenario in plan.scenarios for analysis in scenario.analyses]
         check_outside_methods(analyses)
         cluster = self._cluster() if self._scheduler is not None else None

@@ -22,6 +22,8 @@ _LONGEST_SHOWN = 60
 class Faults:
     def __init__(self) -> None:
         self.messages: list[str] = []
+        self.questions: list[str] = []
+        """Requests for true values. They stop a run, but not a data set or a limit."""
 
     def __len__(self) -> int:
         return len(self.messages)

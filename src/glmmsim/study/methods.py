@@ -185,8 +185,9 @@ class AnalysisBuilder:
             if name not in truth:
                 by_reason.setdefault(reasons[name], []).append(name)
         for reason, names in by_reason.items():
-            self.faults.add(*_asking_for(names, reason, entry.path if own_model else None))
-        return None if by_reason else truth
+            question = _asking_for(names, reason, entry.path if own_model else None)
+            self.faults.questions.append(question)
+        return dict.fromkeys(reported, math.nan) | truth
 
 
 def _check_complete(formula: Formula, columns: Columns) -> None:
@@ -198,12 +199,12 @@ def _check_complete(formula: Formula, columns: Columns) -> None:
             )
 
 
-def _asking_for(names: list[str], reason: str, path: str | None) -> tuple[str, str]:
+def _asking_for(names: list[str], reason: str, path: str | None) -> str:
     listed = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
     where = "this method's table" if path else "[model] or a method's table"
-    return f"{path or 'model'}.truth", (
-        f"There is no true value for {listed}: {reason}. State one in {where}, as in "
-        f'truth = {{ "{names[0]}" = ... }}, or use `assess` to leave it out.'
+    return (
+        f"{path or 'model'}.truth: There is no true value for {listed}: {reason}. State one in "
+        f'{where}, as in truth = {{ "{names[0]}" = ... }}, or use `assess` to leave it out.'
     )
 
 

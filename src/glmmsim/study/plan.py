@@ -35,6 +35,8 @@ class Plan:
     base: Path | None = None
     """The folder that a data file's path starts from."""
     study_file: str | None = None
+    refusal: str | None = None
+    """Why it cannot be run: it lacks true values, which its data sets and limits do not need."""
 
     @property
     def keys(self) -> dict[str, Any]:
@@ -84,7 +86,7 @@ def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
         own = Faults()
         if scenario := read_scenario(point, number, seed, pilots, own):
             scenarios.append(scenario)
-        for message in dict.fromkeys(own.messages):
+        for message in dict.fromkeys(own.messages + own.questions):
             where.setdefault(message, []).append(number)
         if number - len(scenarios) >= _MOST_FAULTY_SCENARIOS or len(where) > MOST_FAULTS_SHOWN:
             break
@@ -92,11 +94,10 @@ def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
         message if len(numbers) == number else f"{message} {_in_scenarios(numbers, points)}"
         for message, numbers in where.items()
     ]
-    if messages:
-        raise GlmmsimError(
-            _all_at_once(subject, messages) + (_on_replacing(study) if where else "")
-        )
-    return Plan(title, seed, replicates, rule, tuple(scenarios), keys, base)
+    refusal = _all_at_once(subject, messages) if messages else None
+    if faults or len(scenarios) < len(points):
+        raise GlmmsimError(f"{refusal}{_on_replacing(study) if where else ''}")
+    return Plan(title, seed, replicates, rule, tuple(scenarios), keys, base, refusal=refusal)
 
 
 def _read_rule(study: Table) -> FittingRule:
