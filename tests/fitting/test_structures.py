@@ -14,6 +14,8 @@ def assert_maximum(fit, data, method):
     assert fit.converged
     assert fit.llf == pytest.approx(oracle.log_likelihood(data, fit.params, method), abs=1e-8)
     move = 1e-4 * fit.bse.fillna(0) * np.random.default_rng(1).normal(size=len(fit.bse))
+    # Singular correlations lie on a surface, across which the likelihood need not be level.
+    move[fit.boundary & move.index.str.startswith("cor(")] = 0
     up, down = (oracle.log_likelihood(data, fit.params + s * move, method) for s in (1, -1))
     assert up == pytest.approx(down, abs=1e-8)
 

@@ -46,7 +46,7 @@ def test_the_page_states_how_the_study_was_run():
         "several maxima",
         "7 nodes an effect, centred on each",
         "ended at 21 nodes; no last rung changed more than 3.0e-7",
-        "within 200 iterations",
+        "within 500 iterations",
         "95% Wald intervals",
         "199 of 200",
         "glmmsim 0.1.0",

@@ -3,6 +3,7 @@
 import numpy as np
 
 from glmmsim.fitting.fits import STATUS_MEANINGS, Status
+from glmmsim.fitting.methods import Integration
 from glmmsim.fitting.solving import Solved
 from glmmsim.model.families import Support
 
@@ -19,6 +20,7 @@ def cause_of(solved: Solved) -> str:
         Status.NOT_IDENTIFIED: _not_identified,
         Status.UNBOUNDED_VARIANCE: _unbounded_variance,
         Status.UNVERIFIED: _unverified,
+        Status.NUMERICAL_ERROR: _numerical_error,
     }.get(status)
     meaning = STATUS_MEANINGS[status]
     return explain(solved) if explain else f"{meaning[0].upper()}{meaning[1:]}."
@@ -87,6 +89,18 @@ def _unbounded_variance(solved: Solved) -> str:
         "The likelihood rises for ever with a random effect's SD: every cluster has a single "
         "outcome, or the covariates and effects put the outcomes inside each cluster in perfect "
         "order. A finite estimate from other software is an artefact of its approximation."
+    )
+
+
+def _numerical_error(solved: Solved) -> str:
+    advice = (
+        "a simpler model"
+        if solved.method.integration is Integration.BENCHMARK
+        else "more nodes, or 'auto'"
+    )
+    return (
+        f"The likelihood as '{solved.method}' approximates it is flat here, or could not be raised "
+        f"any further. Try {advice}."
     )
 
 

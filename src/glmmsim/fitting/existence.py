@@ -9,7 +9,7 @@ from glmmsim.fitting.benchmark import climb_ladder
 from glmmsim.fitting.designs import Designs, variances_show
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.likelihood import Likelihood
-from glmmsim.fitting.methods import FittingRule
+from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.fitting.scales import Estimates, estimates_at, latent_sd, standardised_root
 from glmmsim.kernels import orderable, ordering
 from glmmsim.kernels import standardise as standard
@@ -28,6 +28,8 @@ _PROBED_RUNGS = 6
 _MOVED = 0.2
 # The likelihood is flat in an SD whose standard error, in the linear predictor, is above this.
 _FLAT = 100.0
+# Likewise in the log of a Gaussian or Gamma dispersion.
+_VAGUE = 10.0
 # Gaussian or Gamma noise is gone if a search stalls below the first, or ends below the second.
 _VANISHING, _VANISHED = 2e-3, 1e-5
 
@@ -38,8 +40,6 @@ def status_of_data(
     """CONVERGED for each data set whose assessed coefficients and variances can be estimated."""
     layout, packing = likelihood.layout, likelihood.packing
     size = layout.coefficients
-    assessed = np.zeros(layout.size, dtype=bool)
-    assessed[layout.order] = [assess is None or name in assess for name in layout.model.parameters]
     status = np.full(len(packing.totals), Status.CONVERGED, dtype=np.int64)
     basis = packing.basis[:, size:, size:]
     visible = packing.stands[:, size:].all(axis=1) & (packing.unit > 0)
@@ -48,13 +48,16 @@ def status_of_data(
         own = basis[[visible.argmax()]] if len(designs) < len(basis) else basis
         visible &= variances_show(designs, layout, own)
     status[~visible] = Status.NOT_IDENTIFIED
-    emptied = packing.totals[:, standard.TOTAL_COUNT] == 0
-    separated = (packing.lost & assessed[:size]).any(axis=1) | (
-        ~visible & packing.escape.any(axis=1)
-    )
-    status[separated | emptied] = Status.SEPARATION
-    aliased = (packing.aliased & assessed[:size]).any(axis=1) | (designs.rows == 0)
-    status[aliased | (packing.categories[:, 1:-1] == 0).any(axis=1)] = Status.NOT_IDENTIFIED
+    status[packing.totals[:, standard.TOTAL_COUNT] == 0] = Status.SEPARATION
+    if packing.lost.any():
+        assessed = np.zeros(layout.size, dtype=bool)
+        names = layout.model.parameters
+        assessed[layout.order] = [assess is None or name in assess for name in names]
+        status[(packing.lost & assessed[:size]).any(axis=1)] = Status.SEPARATION
+        status[~visible & packing.escape.any(axis=1)] = Status.SEPARATION
+        status[(packing.aliased & assessed[:size]).any(axis=1)] = Status.NOT_IDENTIFIED
+    unseen = (packing.categories[:, 1:-1] == 0).any(axis=1)
+    status[unseen | (designs.rows == 0)] = Status.NOT_IDENTIFIED
     return status
 
 
@@ -164,14 +167,16 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima, found: Estima
     flat = converged & (se[:, size : size + layout.effects] * scales > _FLAT).any(axis=1)
     if support in (Support.REAL, Support.POSITIVE):
         log_noise = maxima.theta[:, -1] * (1.0 if support is Support.REAL else -0.5)
-        vague = maxima.covariance[:, -1, -1] > _FLAT**2
+        vague = maxima.covariance[:, -1, -1] > _VAGUE**2
         flat |= np.where(converged, vague, log_noise < np.log(_VANISHING))
         flat |= log_noise < np.log(_VANISHED)
     return flat
 
 
-def is_suspect(likelihood: Likelihood, maxima: Maxima) -> Flags:
-    """Whether a method's SD is so large that the probe should judge it."""
+def is_suspect(likelihood: Likelihood, method: Method, maxima: Maxima) -> Flags:
+    """Whether the probe should judge a fit: its SD is large, or it could miss vanishing noise."""
+    if likelihood.layout.model.family.support is Support.POSITIVE:
+        return np.full(len(maxima.theta), method.integration is Integration.GH)
     latent_variance = likelihood.layout.model.family.latent_variance
     if not latent_variance or likelihood.structure.kernel == "intercept":
         return np.zeros(len(maxima.theta), dtype=bool)

@@ -1,11 +1,11 @@
 """Where a model's parameters sit in θ, the vector that the optimiser moves."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from glmmsim.arrays import Ints
+from glmmsim.arrays import Flags, Ints
 from glmmsim.model.parameters import INTERCEPT, Model
 
 
@@ -53,6 +53,11 @@ class Layout:
     @property
     def size(self) -> int:
         return len(self.order)
+
+    @cached_property
+    def on_diagonal(self) -> Flags:
+        """For each of `entries`."""
+        return self.entries[:, 0] == self.entries[:, 1]
 
     @property
     def covariances(self) -> slice:

@@ -61,7 +61,7 @@ class FittingRule:
 
     tolerance: float = 1e-6
     """The longest Newton step that may remain, in standard errors."""
-    max_iterations: int = 200
+    max_iterations: int = 500
     benchmark_tolerance: float = 1e-6
     """The most that the next rung may change the log likelihood, and each estimate in standard
     errors."""

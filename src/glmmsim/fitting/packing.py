@@ -1,6 +1,7 @@
 """From a batch to what the kernels fit: collapsed, standardised and free of separated rows."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Packing:
     same_rows: bool = False
     """Whether all data sets have their rows in the same clusters, where lanes are not clusters."""
 
-    @property
+    @cached_property
     def stands(self) -> Flags:
         """The standardised columns that are not 0."""
         return self.summary[:, :, standard.SCALE] > 0
@@ -59,12 +60,12 @@ class Packing:
         """What a Gaussian response was divided by; 1 for other families."""
         return self.totals[:, standard.UNIT]
 
-    @property
+    @cached_property
     def most_slots(self) -> int:
         sets = self.packed.sets
         return int(self.packed.blocks[sets[:, FIRST_BLOCK] + sets[:, BLOCKS]].max())
 
-    @property
+    @cached_property
     def most_clusters(self) -> int:
         return int(self.packed.sets[:, FIRST_LEVELS:].max(initial=1))
 
@@ -72,7 +73,7 @@ class Packing:
 def aligned(count: int) -> Floats:
     """Uninitialised floats that start on a cache line, so that no lanes straddle two."""
     memory = np.empty(count + WIDTH)
-    skip = -memory.ctypes.data % (8 * WIDTH) // 8
+    skip = -memory.__array_interface__["data"][0] % (8 * WIDTH) // 8
     return memory[skip : skip + count]
 
 
@@ -90,7 +91,7 @@ def pack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> Pack
             packing = _without_separated(layout, stack, packing, direction)
     if layout.thresholds:
         return _with_gaps(layout, batch, packing)
-    return replace(packing, same_rows=batch.shares_design)
+    return replace(packing, same_rows=True) if batch.shares_design else packing
 
 
 def _stack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> collapse.Stack:

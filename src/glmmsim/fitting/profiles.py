@@ -1,6 +1,7 @@
 """Likelihood ratios and profile limits: refits with a parameter held, through `kernels.tether`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,8 +18,8 @@ _STRAIGHT, _CURVED = 1e8, 300.0
 _MOST_STEPS = 40
 # Of the signed root of the likelihood ratio. One more Newton step then squares the error.
 _CLOSE_ENOUGH = 1e-4
-# A profile that has not fallen to the cut-off this many standard errors out never will.
-_ENDLESS = 1e3
+# A profile never falls to the cut-off if it has not, this many SEs and standardised units out.
+_ENDLESS = 300.0
 
 
 def _refit(
@@ -111,6 +112,14 @@ class _Quantity:
             return np.sqrt(np.abs(values[:, 0]))
         return np.clip(values[:, 0] / np.sqrt(values[:, 1] * values[:, 2]), -1, 1)
 
+    @cached_property
+    def unit(self) -> Floats:
+        """About how far it moves when θ moves by 1."""
+        squares = (
+            self.forms[:, 0] ** 2 if self.kind == LINEAR else self.forms[:, 0].diagonal(0, 1, 2)
+        )
+        return np.sqrt(np.abs(squares).sum(axis=1))
+
     def spread(self, maxima: Maxima) -> Floats:
         """Roughly its standard error, on a boundary too."""
         if self.kind == RATIO:
@@ -155,6 +164,12 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
     likelihood, quantity = solved.solver.likelihood, _quantity(solved, place)
     layout, rows = likelihood.layout, _estimable(solved, [place])
     limits = np.full((2, len(solved.numbers)), np.nan)
+    if quantity.kind == RATIO:
+        # An SD of 0 goes with any correlation.
+        pair = layout.pairs[place - layout.coefficients - layout.effects] + layout.coefficients
+        lowest = [_follow(solved, _quantity(solved, sd), rows, 0, critical) for sd in pair.tolist()]
+        vanishes = (lowest[0] == 0) | (lowest[1] == 0)
+        limits[:, rows[vanishes]], rows = [[-1.0], [1.0]], rows[~vanishes]
     for side in range(2):
         limits[side, rows] = _follow(solved, quantity, rows, side, critical)
     if place < layout.coefficients:
@@ -177,7 +192,7 @@ def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical
     live, theta = np.arange(len(rows)), solved.maxima.theta[rows]
     centre, spread = quantity.at(rows, theta), quantity.spread(solved.maxima)[rows]
     inside, outside, slope = np.zeros(len(rows)), np.full(len(rows), np.inf), np.zeros(len(rows))
-    distance, going = critical * spread, np.abs(bound - centre) > 0
+    distance, going = critical * spread, np.abs(bound - centre) > 1e-9 * spread
     for _ in range(_MOST_STEPS):
         state = live, rows, theta, centre, spread, inside, outside, slope, distance
         live, rows, theta, centre, spread, inside, outside, slope, distance = (
@@ -207,16 +222,21 @@ def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical
         beyond = np.where(sound, reached, np.minimum(distance, room))
         outside = np.where(within, outside, np.fmin(outside, beyond))
         limits[live[~within]] = np.nan
+        # Where two maxima trade places the profile jumps, and the limit is at the jump.
+        jumps = sound & ~within & (outside < 1.001 * inside)
+        limits[live[jumps]] = (centre + sign * inside)[jumps]
         outside[within & (newton > outside) & (inside > 0.97 * outside)] = np.inf
 
         found = sound & (np.abs(root - critical) < _CLOSE_ENOUGH) & np.isfinite(newton)
-        ended = (inside > room * (1 - 1e-6)) | (inside > _ENDLESS * spread)
+        ended = (inside > room * (1 - 1e-6)) | (
+            inside > _ENDLESS * np.maximum(spread, quantity.unit[rows])
+        )
         limits[live[ended]] = bound
         limits[live[found]] = np.clip(centre + sign * newton, *quantity.bounds)[found]
         furthest = np.where(np.isinf(outside), 4 * np.maximum(inside, distance), outside)
         usable = sound & (root < 3 * critical) & (newton > inside) & (newton < furthest)
         fallback = np.where(np.isinf(outside), furthest, (inside + outside) / 2)
-        distance, going = np.where(usable, newton, fallback), ~(found | ended)
+        distance, going = np.where(usable, newton, fallback), ~(found | ended | jumps)
     return limits
 
 

@@ -8,7 +8,7 @@ from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.likelihood import Likelihood
 from glmmsim.kernels import standardise as standard
-from glmmsim.kernels.optimiser import Maxima
+from glmmsim.kernels.optimiser import CONVERGED, Maxima
 from glmmsim.model.families import Support
 
 # The likelihood is even in each column of Λ, so Newton's method reaches 0 itself when the maximum
@@ -26,7 +26,7 @@ class Estimates:
 
     @property
     def se(self) -> Floats:
-        return np.sqrt(np.abs(np.diagonal(self.covariance, axis1=1, axis2=2)))
+        return np.sqrt(np.abs(self.covariance.diagonal(0, 1, 2)))
 
 
 def snap_to_boundary(layout: Layout, maxima: Maxima, tolerance: float) -> None:
@@ -35,16 +35,21 @@ def snap_to_boundary(layout: Layout, maxima: Maxima, tolerance: float) -> None:
     near = np.abs(theta[:, first:]) < _ZERO_OUTRIGHT
     if not near.any():
         return
-    variances = np.diagonal(maxima.covariance, axis1=1, axis2=2)[:, first:]
-    near &= theta[:, first:] ** 2 < max(_ZERO_IN_SES, 10 * tolerance) ** 2 * variances
+    # With the other parameters held: a marginal SE is vast where Λ can turn without changing ΛΛ′.
+    information = maxima.information.diagonal(0, 1, 2)[:, first:]
+    near &= theta[:, first:] ** 2 * information < max(_ZERO_IN_SES, 10 * tolerance) ** 2
     columns = layout.entries[:, 1]
     zero = np.zeros(theta.shape, dtype=bool)
     apart = columns[:, None] != columns
     zero[:, layout.covariances] = (near[:, None, : len(columns)] | apart).all(axis=2)
     if layout.model.family.dispersion == "size":
         zero[:, -1] = near[:, -1]
-    theta[zero] = 0.0
-    maxima.covariance[zero[:, :, None] | zero[:, None, :]] = 0.0
+    rows = zero.any(axis=1) & (maxima.outcome == CONVERGED)
+    theta[zero & rows[:, None]] = 0.0
+    # The other parameters' covariance is that with these held.
+    held = zero[rows, :, None] | zero[rows, None, :]
+    information = np.where(held, np.eye(layout.size), maxima.information[rows])
+    maxima.covariance[rows] = np.where(held, 0.0, np.linalg.inv(information))
 
 
 def coefficient_map(likelihood: Likelihood, numbers: Ints) -> tuple[Floats, Floats]:
@@ -113,9 +118,7 @@ def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estim
             + by_row[:, j] * by_column[:, i]
             - cor * (by_log_sd[:, i] + by_log_sd[:, j])
         )
-    boundary = (
-        theta[:, layout.covariances][:, layout.entries[:, 0] == layout.entries[:, 1]] == 0
-    ).any(axis=1)
+    boundary = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
     if name := layout.model.family.dispersion:
         unit = likelihood.packing.unit[numbers]
         values[:, -1], jacobian[:, -1, -1] = dispersion_of(name, theta[:, -1], unit)

@@ -11,11 +11,11 @@ from glmmsim.fitting.benchmark import Solution, climb_ladder
 from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.layout import Layout
-from glmmsim.fitting.likelihood import Approximation, Likelihood, take_maxima
+from glmmsim.fitting.likelihood import Approximation, Likelihood, put_maxima, take_maxima
 from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.fitting.packing import pack
 from glmmsim.fitting.scales import Estimates, estimates_at, snap_to_boundary
-from glmmsim.fitting.start import starting_values
+from glmmsim.fitting.start import second_start, starting_values
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import optimiser
 from glmmsim.kernels.optimiser import Maxima
@@ -24,6 +24,7 @@ _STATUS_OF_OUTCOME = np.zeros(3, dtype=np.int64)
 _STATUS_OF_OUTCOME[optimiser.ITERATION_LIMIT] = Status.ITERATION_LIMIT
 _STATUS_OF_OUTCOME[optimiser.STUCK] = Status.NUMERICAL_ERROR
 _UNKNOWN = -1
+_CLEAR_GAIN = 1e-4
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Solver:
         solution = self._maximise(
             method, numbers, self.start[numbers] if start is None else start[tried]
         )
+        if layout.model.family.dispersion in ("size", "shape"):
+            self._try_other_side(method, numbers, solution)
         maxima = solution.maxima
         if method.integration is Integration.REML:
             _use_generalised_least_squares(maxima, layout.coefficients)
@@ -92,24 +95,32 @@ class Solver:
         status[tried] = self._judge(method, numbers, solution, found)
 
         good, converged = status[tried] == Status.CONVERGED, status == Status.CONVERGED
-        count, size = len(given), layout.size
-        llf, change = np.full((2, count), np.nan)
-        nodes, iterations = np.zeros((2, count), dtype=np.int64)
-        llf[converged], change[tried] = maxima.value[good], solution.change
-        nodes[tried], iterations[tried] = solution.nodes, maxima.iterations
-        estimates = Estimates(
-            np.full((count, size), np.nan),
-            np.full((count, size, size), np.nan),
-            np.zeros(count, bool),
-        )
-        estimates.values[converged] = found.values[good]
-        estimates.covariance[converged] = found.covariance[good]
-        estimates.boundary[converged] = found.boundary[good]
-        self._mark_lost(given, estimates)
-        kept = maxima if good.all() else take_maxima(maxima, good)
+        llf, effort = maxima.value, [solution.nodes, solution.change, maxima.iterations]
+        if not converged.all():
+            llf, maxima = _spread(llf[good], converged, len(given)), take_maxima(maxima, good)
+            effort = [_spread(values, tried, len(given)) for values in effort]
+            found = Estimates(
+                *(_spread(values[good], converged, len(given)) for values in vars(found).values())
+            )
+        self._mark_lost(given, found)
+        nodes, change, iterations = effort
         return Solved(
-            self, method, status, llf, nodes, change, iterations, estimates, kept, numbers[good]
+            self, method, status, llf, nodes, change, iterations, found, maxima, numbers[good]
         )
+
+    def _try_other_side(self, method: Method, numbers: Ints, solution: Solution) -> None:
+        """Where NB2's or Gamma's dispersion has left an SD at 0, keep the better of two maxima."""
+        layout, maxima = self.likelihood.layout, solution.maxima
+        at_zero = (maxima.theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
+        rows = np.flatnonzero(at_zero & (maxima.theta[:, -1] != 0))
+        if len(rows):
+            start = second_start(self.likelihood, numbers[rows], maxima.theta[rows])
+            other = self._maximise(method, numbers[rows], start)
+            sound = other.maxima.outcome == optimiser.CONVERGED
+            better = sound & (other.maxima.value > maxima.value[rows] + _CLEAR_GAIN)
+            put_maxima(maxima, rows[better], take_maxima(other.maxima, better))
+            solution.nodes[rows[better]] = other.nodes[better]
+            solution.change[rows[better]] = other.change[better]
 
     def _maximise(self, method: Method, numbers: Ints, start: Floats) -> Solution:
         likelihood = self.likelihood
@@ -126,7 +137,7 @@ class Solver:
         missed = solution.change >= self.rule.benchmark_tolerance
         status[(status == Status.CONVERGED) & missed] = Status.UNVERIFIED
         flat = existence.is_flat(self.likelihood, numbers, maxima, found)
-        doubtful = flat | existence.is_suspect(self.likelihood, maxima)
+        doubtful = flat | existence.is_suspect(self.likelihood, method, maxima)
         if doubtful.any():
             # If the probe finds a maximum, then only this method's own objective is flat. REML's is
             # no approximation: it is flat where the fixed effects can stand in for the random ones.
@@ -153,6 +164,14 @@ class Solver:
         lost, escape = lost[:, layout.order], escape[:, layout.order]
         estimates.values[lost] = np.where(escape == 0, np.nan, np.copysign(np.inf, escape))[lost]
         estimates.covariance[lost[:, :, None] | lost[:, None, :]] = np.nan
+
+
+def _spread(values: np.ndarray, rows: Ints | Flags, count: int) -> np.ndarray:
+    """An array of `count` rows with `values` in some, and NaN, 0 or False in the others."""
+    missing = np.nan if values.dtype.kind == "f" else 0
+    spread = np.full((count, *values.shape[1:]), missing, dtype=values.dtype)
+    spread[rows] = values
+    return spread
 
 
 def _use_generalised_least_squares(maxima: Maxima, size: int) -> None:

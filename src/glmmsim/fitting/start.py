@@ -70,9 +70,27 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
         theta[:, -1] = np.minimum(np.maximum(0.7 * np.abs(dispersion[:, 0]), least), 1.0)
     elif family.dispersion == "shape":
         theta[:, -1] = glm[:, -1]
-    diagonal = np.flatnonzero(layout.entries[:, 0] == layout.entries[:, 1])
-    theta[:, size + diagonal] = np.sqrt(variance)
+    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
     return theta
+
+
+def second_start(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Floats:
+    """A start that gives the effects the spread that `theta` gave to an NB2 or Gamma dispersion.
+
+    The two can stand in for each other, and with few clusters each may have its own maximum.
+    """
+    layout, start = likelihood.layout, theta.copy()
+    by_size = layout.model.family.dispersion == "size"
+    inverse_shape = theta[:, -1:] ** 2 if by_size else np.exp(-theta[:, -1:])
+    # About the SD of the log of a gamma variable.
+    sd = np.minimum(np.sqrt(inverse_shape * (1 + inverse_shape)), 6.0)
+    level = likelihood.packing.summary[numbers, : layout.coefficients, standard.MEAN]
+    start[:, : layout.coefficients] -= np.minimum(sd / 2, 1.0) * sd * level
+    start[:, layout.covariances] = sd * layout.on_diagonal / np.sqrt(layout.effects)
+    start[:, -1] = (
+        0.2 * np.minimum(sd[:, 0], 1.0) if by_size else np.maximum(theta[:, -1], 0.0) + 2.0
+    )
+    return start
 
 
 def _level(likelihood: Likelihood) -> Floats:
