@@ -161,7 +161,12 @@ def run_study(content):
     """Also fit and summarise three replicates, where that should be quick."""
     Path("study.toml").write_bytes(content)
     study = Study.from_file("study.toml")
-    if all(scenario.rows < 2000 for scenario in study.plan.scenarios):
+    widths = (
+        (scenario.rows, len(analysis.coding.model.parameters))
+        for scenario in study.plan.scenarios
+        for analysis in scenario.analyses
+    )
+    if all(rows < 2000 and parameters < 100 for rows, parameters in widths):
         quick = study.changed({"replicates": 3, "fitting.benchmark_tolerance": 0.01})
         quick.run(jobs=1, progress=False).summary()
 
