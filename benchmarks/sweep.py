@@ -1,6 +1,6 @@
 """Fit hard data of every family and structure, and check each answer independently.
 
-    python benchmarks/sweep.py [--fits 100000] [--first 0] [--jobs 1] [--structures intercept]
+    python benchmarks/sweep.py [--fits 100000] [--first 0] [--jobs 1] [--families logit gamma]
     python benchmarks/sweep.py --show 1234
 
 A converged fit must equal the likelihood in tests/oracle.py and be a maximum of it, and is compared
@@ -235,13 +235,13 @@ def show(seed):
     print("  Findings:", examine(seed)[1])
 
 
-def sweep(fits, first, jobs, structures):
+def sweep(fits, first, jobs, structures, families=FAMILIES):
     seeds = []
     for seed in count(first):
         if fits <= 0:
             break
-        _, structure, methods = design_of(seed)
-        if structure in structures:
+        family, structure, methods = design_of(seed)
+        if structure in structures and family in families:
             seeds.append(seed)
             fits -= len(methods)
     results = joblib.Parallel(jobs)(joblib.delayed(examine)(seed) for seed in seeds)
@@ -255,8 +255,8 @@ def sweep(fits, first, jobs, structures):
     print(f"{outcomes.total():,} fits of seeds {seeds[0]} to {seeds[-1]}\n\n{table.to_string()}\n")
     print("count ample  finding, method (commonest families): seeds, ample data first")
     for (finding, method), own in sorted(found.items()):
-        families = Counter(design_of(seed)[0] for seed in own).most_common(3)
-        mostly = ", ".join(f"{family} {number}" for family, number in families)
+        commonest = Counter(design_of(seed)[0] for seed in own).most_common(3)
+        mostly = ", ".join(f"{family} {number}" for family, number in commonest)
         ample = [seed for seed in own if is_ample(seed)]
         shown = list(dict.fromkeys(ample + own))[:6]
         print(f"{len(own):5} {len(ample):5}  {finding} {method} ({mostly}): {shown}")
@@ -268,10 +268,17 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--structures", nargs="+", choices=STRUCTURES, default=STRUCTURES)
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     parser.add_argument("--show", type=int, nargs="+", help="print these seeds' fits instead")
     arguments = parser.parse_args()
     with threadpool_limits(1):
         for shown in arguments.show or ():
             show(shown)
         if not arguments.show:
-            sweep(arguments.fits, arguments.first, arguments.jobs, arguments.structures)
+            sweep(
+                arguments.fits,
+                arguments.first,
+                arguments.jobs,
+                arguments.structures,
+                arguments.families,
+            )

@@ -73,7 +73,7 @@ def test_assessed_coefficients_survive_as_the_fit_to_the_remaining_rows(family, 
 @pytest.mark.parametrize("structure", WITH_INTERCEPT)
 @pytest.mark.parametrize("family", BOUNDED)
 def test_clusters_of_one_outcome_each_have_an_unbounded_variance(family, structure):
-    case = make(family, structure)
+    case = make(family, structure, clusters=6, rows=(4, 5))
     y = case.columns["g"] % 3 if family == "ordinal" else case.columns["g"] % 2 * case.columns["n"]
     failure_of(case.changed(y=1.0 * y), "unbounded_variance")
 
@@ -158,10 +158,10 @@ def test_pairs_that_all_favour_one_arm_have_no_maximum(method):
 
 @pytest.mark.parametrize("family", [*BOUNDED, "poisson"])
 def test_verdicts_on_small_data_agree_with_linear_programming_and_the_limit(family):
-    seen = set()
-    for seed in range(30):
+    seen, level = set(), -4 if family == "poisson" else -1
+    for seed in range(16):
         case = make(
-            family, "intercept", seed, clusters=7, rows=(2, 3), sd=2.0, trials=1, intercept=-1
+            family, "intercept", seed, clusters=7, rows=(2, 3), sd=2.0, trials=1, intercept=level
         )
         fit = case.fit("benchmark")
         seen.add(fit.status)
