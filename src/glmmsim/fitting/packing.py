@@ -154,7 +154,7 @@ def _standardised(layout: Layout, packed: Packed) -> Packing:
         layout.coefficients + layout.effects,
     )
     basis, summary = np.zeros((count, columns, columns)), np.zeros((count, columns, 4))
-    totals, sums = np.empty((count, 3)), np.empty((columns, 1, WIDTH))
+    totals, sums = np.empty((count, 3)), np.empty((2, columns, WIDTH))
     gaussian = layout.model.family.support is Support.REAL
     standard.standardise(packed, layout.runs, gaussian, basis, summary, totals, sums)
     if layout.model.family.support is Support.COUNTS:

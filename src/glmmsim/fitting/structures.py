@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.layout import Layout
-from glmmsim.fitting.methods import Inference, Integration, Method
+from glmmsim.fitting.methods import MOST_NODES, Inference, Integration, Method
 from glmmsim.model.families import Support
 
 MOST_DIMENSIONS = 3
-MOST_POINTS = 250_000
-"""In one cluster's grid."""
+_MOST_HELD_NODES = {1: 1001, 2: 500, 3: 62}
 
 # The benchmark's numbers of nodes, by the number of dimensions.
 _RUNGS = {
@@ -35,7 +34,14 @@ class Structure:
     @property
     def rungs(self) -> tuple[int, ...]:
         assert self.dimensions is not None
-        return _RUNGS[self.dimensions]
+        return tuple(rung for rung in _RUNGS[self.dimensions] if rung <= self.most_nodes)
+
+    @property
+    def most_nodes(self) -> int:
+        """Only a random intercept skips its far nodes, and never holds them all at once."""
+        if self.kernel == "intercept" or not self.dimensions:
+            return MOST_NODES
+        return _MOST_HELD_NODES[self.dimensions]
 
     @property
     def sparse(self) -> bool:
@@ -97,10 +103,10 @@ def check_serves(
             f"quadrature needs one grouping factor with up to {MOST_DIMENSIONS} effects, "
             "or two nested intercepts"
         )
-    elif method.nodes ** (dimensions or 0) > MOST_POINTS:
+    elif method.nodes > structure.most_nodes:
         raise GlmmsimError(
             f"Method '{method}' needs {method.nodes}^{dimensions} points for each cluster of "
-            f"'{layout.model.formula}', and the limit is {MOST_POINTS:,}. Use fewer nodes."
+            f"'{layout.model.formula}', and the limit is {structure.most_nodes} nodes a dimension."
         )
     elif integration is Integration.REML and inference.kind in ("lrt", "profile"):
         raise GlmmsimError(

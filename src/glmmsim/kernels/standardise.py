@@ -15,7 +15,7 @@ from glmmsim.kernels.rows import (
     Packed,
     rows_of,
 )
-from glmmsim.kernels.views import View, clear, lanes_of, part, reshaped, view_of
+from glmmsim.kernels.views import View, cell, clear, lanes_of, part, reshaped, view_of
 
 # A column is aliased if the others leave this share of its SD, or only the rounding of its size.
 _ALIASED, _ROUNDING = 1e-7, 1e-13
@@ -28,13 +28,29 @@ TOTAL_COUNT, TOTAL_RESPONSE, UNIT = range(3)
 
 
 @inner
-def _weighted_sum(rows: View, slots: int, first: int, second: int, centre: float) -> float:
-    """Σ weight · count · the product of two columns less `centre`. Column −1 is just 1."""
-    result = splat(0.0)
+def _project(
+    rows: View, slots: int, count: float, column: int, first: int, earlier: int, sums: View
+) -> tuple[float, float, float]:
+    """Take the shares in row 0 of `sums` of some earlier columns from one, and find its new shares.
+
+    Also returns its mean, its mean square and its mean product with the offset.
+    """
+    mean = square = with_offset = splat(0.0)
+    clear(part(sums, 1, 0), earlier)
     for j in range(slots):
-        other = rows[j, second] - centre if second >= 0 else splat(1.0)
-        result += rows[j, WEIGHT] * rows[j, COUNT] * (rows[j, first] - centre) * other
-    return total(result)
+        value = rows[j, column]
+        for k in range(earlier):
+            value -= sums[0, k] * rows[j, first + k]
+        rows[j, column] = value
+        weighted = rows[j, WEIGHT] * rows[j, COUNT] * value
+        for k in range(earlier):
+            sums[1, k] += weighted * rows[j, first + k]
+        mean += weighted
+        square += weighted * value
+        with_offset += weighted * rows[j, OFFSET]
+    for k in range(earlier):
+        sums[0, k] = total(sums[1, k]) / count
+    return total(mean) / count, total(square) / count, total(with_offset) / count
 
 
 @inner
@@ -44,50 +60,44 @@ def _orthonormalise(
     """Gram-Schmidt, twice over, on the columns `range(run[0], run[1], run[2])`."""
     for c in range(run[0], run[1], run[2]):
         column, low, earlier = FIRST_FIXED + c, min(run[0], c + 1), abs(c - run[0])
-        mean = _weighted_sum(rows, slots, column, -1, 0.0) / count
-        spread = _weighted_sum(rows, slots, column, column, mean) / count
-        combination = part(basis, c, 0)
+        combination, width = part(basis, c, 0), max(run[0], c) + 1
         combination[c] = 1.0
+        clear(sums, earlier)
+        mean, square, with_offset = _project(
+            rows, slots, count, column, FIRST_FIXED + low, earlier, sums
+        )
+        size, spread = math.sqrt(square), math.sqrt(abs(square - mean * mean))
         for _ in range(2 if earlier else 0):
-            clear(sums, earlier)
-            for j in range(slots):
-                weighted = rows[j, WEIGHT] * rows[j, COUNT] * rows[j, column]
-                for k in range(earlier):
-                    sums[k] += weighted * rows[j, FIRST_FIXED + low + k]
             for k in range(earlier):
-                share = total(sums[k]) / count
-                sums[k] = share
                 if summary[low + k, SCALE] > 0.0:
-                    add_scaled(combination, -share, part(basis, low + k, 0), max(run[0], c) + 1)
-            for j in range(slots):
-                value = rows[j, column]
-                for k in range(earlier):
-                    value -= sums[k] * rows[j, FIRST_FIXED + low + k]
-                rows[j, column] = value
-        size = math.sqrt(spread + mean * mean)
-        scale = math.sqrt(_weighted_sum(rows, slots, column, column, 0.0) / count)
-        stands = scale > max(_ALIASED * math.sqrt(spread), _ROUNDING * size)
+                    add_scaled(combination, -cell(sums, 0, k), part(basis, low + k, 0), width)
+            mean, square, with_offset = _project(
+                rows, slots, count, column, FIRST_FIXED + low, earlier, sums
+            )
+        scale = math.sqrt(square)
+        stands = scale > max(_ALIASED * spread, _ROUNDING * size)
         shrink = 1.0 / scale if stands else 0.0
-        for j in range(slots):
+        for j in range(slots if shrink != 1.0 else 0):
             rows[j, column] = where(rows[j, COUNT] > 0.0, rows[j, column] * shrink, 0.0)
-        for k in range(max(run[0], c) + 1 if stands else 0):
+        for k in range(width if stands else 0):
             combination[k] *= shrink
         summary[c, SIZE], summary[c, SCALE] = size, scale if stands else 0.0
-        summary[c, MEAN] = _weighted_sum(rows, slots, column, -1, 0.0) / count
-        summary[c, WITH_OFFSET] = _weighted_sum(rows, slots, column, OFFSET, 0.0) / count
+        summary[c, MEAN], summary[c, WITH_OFFSET] = mean * shrink, with_offset * shrink
 
 
 @inner
-def _standardise_offset(rows: View, slots: int, fixed: int, count: float, summary: View) -> float:
+def _standardise_offset(
+    rows: View, slots: int, fixed: int, count: float, summary: View, sums: View
+) -> float:
     """Leave what the fixed columns cannot explain, with an RMS of 1. Returns its RMS, or 0."""
-    size = math.sqrt(_weighted_sum(rows, slots, OFFSET, OFFSET, 0.0) / count)
-    for j in range(slots):
-        for c in range(fixed):
-            rows[j, OFFSET] -= summary[c, WITH_OFFSET] * rows[j, FIRST_FIXED + c]
-    unit = math.sqrt(_weighted_sum(rows, slots, OFFSET, OFFSET, 0.0) / count)
+    explained = 0.0
+    for c in range(fixed):
+        sums[0, c] = summary[c, WITH_OFFSET]
+        explained += summary[c, WITH_OFFSET] ** 2
+    unit = math.sqrt(_project(rows, slots, count, OFFSET, FIRST_FIXED, fixed, sums)[1])
     for j in range(slots):
         rows[j, OFFSET] *= 1.0 / max(unit, 1e-300)
-    return unit if unit > _ROUNDING * size else 0.0
+    return unit if unit > _ROUNDING * math.sqrt(explained) else 0.0
 
 
 @entry
@@ -122,5 +132,5 @@ def standardise(
             run = part(view_of(runs), i, 0)
             _orthonormalise(rows, slots, count, run, own_basis, summary, lanes_of(sums))
         if with_offset:
-            unit = _standardise_offset(rows, slots, packed.fixed, count, summary)
+            unit = _standardise_offset(rows, slots, packed.fixed, count, summary, lanes_of(sums))
         view_of(totals)[r, UNIT] = unit
