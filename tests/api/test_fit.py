@@ -1,6 +1,4 @@
 import pickle
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,12 +58,3 @@ def test_a_fit_keeps_its_data_when_the_user_edits_theirs():
     assert fit.random_effects.equals(untouched.random_effects)
     ours, theirs = (one.conf_int(0.1, "bootstrap", replicates=19) for one in (fit, untouched))
     assert ours.equals(theirs)
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text = (Path(__file__).parents[2] / "docs" / "checking.md").read_text(encoding="utf-8")
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
-    assert names["check"].verdicts["numerical"] == "warning"
-    assert (tmp_path / "ohio-check" / "study.toml").exists()

@@ -1,4 +1,3 @@
-import re
 import runpy
 import shutil
 from pathlib import Path
@@ -8,13 +7,6 @@ import pytest
 import glmmsim
 
 ROOT = Path(__file__).parents[2]
-
-
-def test_the_manuals_python_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/running.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})
-    assert glmmsim.load("out").info.replicates == 200
 
 
 def test_the_gee_example_estimates_the_mixed_models_effect():

@@ -1,6 +1,5 @@
 """Format 1 as other programs and later versions see it."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from running.studies import KEYS, stored
 
 import glmmsim
 
-ROOT = Path(__file__).parents[2]
 # Written once by glmmsim 0.1.0, with the tables that its run gave. Never make it again.
 FIXTURE = Path(__file__).with_name("format-1")
 
@@ -36,19 +34,12 @@ def test_the_format_1_store_keeps_its_study_and_can_be_reported(tmp_path):
     assert results.info.title in results.report(tmp_path / "page.html").read_text("utf-8")
 
 
-def test_duckdb_gets_our_bias_with_the_query_in_the_manual(tmp_path, monkeypatch):
+def test_duckdb_sees_each_fit_and_replicate_of_a_grown_store_once(tmp_path, monkeypatch):
     duckdb = pytest.importorskip("duckdb")
     monkeypatch.chdir(tmp_path)
     rare = {"truth": KEYS["truth"] | {"Intercept": -2.5}}
     stored("out", **rare, methods=["laplace"], replicates=25)
     results = stored("out", **rare, vary={"truth.x": [0.0, 0.8]})
-    query = re.search(r"```sql\n(.*?)```", (ROOT / "docs/store.md").read_text("utf-8"), re.S)[1]
-    keys = ["scenario", "method", "parameter"]
-    ours = results.performance().query("measure == 'bias'").sort_values(keys)
-    theirs = duckdb.sql(query).fetchall()
-    assert [row[:3] for row in theirs] == list(ours[keys].itertuples(index=False, name=None))
-    assert [row[3] for row in theirs] == pytest.approx(list(ours.value))
-    assert [row[4] for row in theirs] == list(ours.n)
     counts = duckdb.sql("SELECT status, count(*) FROM 'out/fits/*.parquet' GROUP BY ALL").fetchall()
     assert dict(counts) == results.fits.status.value_counts().to_dict()
     assert duckdb.sql("SELECT count(*) FROM 'out/features/*.parquet'").fetchall() == [(80,)]

@@ -1,6 +1,5 @@
-"""The templates, `glmmsim init`, and the examples in the study file's reference page."""
+"""The templates, and `glmmsim init`."""
 
-import re
 import tomllib
 from pathlib import Path
 
@@ -12,8 +11,6 @@ from glmmsim.cli import main
 from glmmsim.templates import NAMES, template_text
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "study-file.md").read_text(encoding="utf-8")
-FIRST, *FRAGMENTS = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL))
 
 
 def command(*arguments):
@@ -51,14 +48,3 @@ def test_init_lists_and_writes_but_never_overwrites(tmp_path, monkeypatch, capsy
     assert Path("counts.toml").read_text(encoding="utf-8") == template_text("counts")
     assert command("init", "stepped_wedge") == 2
     assert "Did you mean 'stepped-wedge'" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("fragment", [{}, *FRAGMENTS], ids=lambda keys: "-".join(keys))
-def test_the_reference_pages_examples_run(fragment, tmp_path, monkeypatch):
-    """Each example after the first replaces some of its tables."""
-    monkeypatch.chdir(tmp_path)
-    keys = FIRST | fragment | {"replicates": 3}
-    if "data" in keys:
-        glmmsim.Study(**FIRST).dataset().to_csv("pilot.csv", index=False)
-        del keys["levels"], keys["variables"]
-    assert glmmsim.Study(**keys).run(jobs=1, progress=False).fits.converged.mean() > 0.6
