@@ -78,3 +78,13 @@ def test_the_study_file_gives_the_same_replicates_and_can_be_varied(tmp_path):
     study = glmmsim.Study.from_file(tmp_path / "study.toml")
     pd.testing.assert_frame_equal(study.run(jobs=1).estimates, checked.results.estimates)
     assert study.changed({"data.resize.g": 60}).dataset().g.nunique() == 60
+
+
+def test_the_files_are_written_even_if_nobody_reads_the_output(run, monkeypatch):
+    def closed(_):
+        raise RuntimeError("the pipe is closed")
+
+    monkeypatch.setattr("glmmsim.api.check.Check.print", closed)
+    with pytest.raises(RuntimeError):
+        run()
+    assert Path("out/study.toml").exists()

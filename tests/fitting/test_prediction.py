@@ -75,15 +75,19 @@ def test_predictions_line_up_with_the_users_rows(crossed):
     assert fit.predict(data[:0]).empty
 
 
-def test_a_new_cluster_is_refused_unless_the_user_says_how_to_treat_it(crossed):
+def test_a_new_cluster_is_typical_with_a_warning_unless_the_user_says_how_to_treat_it(crossed):
     _, fit = crossed
     new = {"x": [0.0, 0.0], "g": [4, 4], "item": [1, 99]}
     with pytest.raises(GlmmsimError, match=r"'item' in row 2.*unseen='typical'"):
-        fit.predict(new)
+        fit.predict(new, unseen="error")
     modes = fit.random_effects.set_index(["group", "cluster"]).estimate
     typical = np.exp(fit.params.Intercept + modes["g", "4"])
     known = typical * np.exp(modes["item", "1"])
     assert fit.predict(new, unseen="typical").tolist() == pytest.approx([known, typical])
+    with pytest.warns(UserWarning, match=r"'item' in row 2.*typical one \(1 of 2 rows"):
+        assert fit.predict(new).tolist() == pytest.approx([known, typical])
+    with pytest.warns(UserWarning, match="typical one"):
+        assert fit.predict({"x": [0.0]})[0] == pytest.approx(np.exp(fit.params.Intercept))
     mean = typical * np.exp(fit.params["sd(Intercept|item)"] ** 2 / 2)
     assert fit.predict(new, unseen="average").tolist() == pytest.approx([known, mean])
     assert fit.predict(new | {"item": [1, None]}).isna().tolist() == [False, True]
@@ -92,7 +96,7 @@ def test_a_new_cluster_is_refused_unless_the_user_says_how_to_treat_it(crossed):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (({"x": [1]},), "Unknown column 'g'.*clusters='typical'"),
+        (({"x": [1], "item": [1]},), "Unknown column 'g'.*clusters='typical'"),
         (({"z": [1]}, "typical"), "Unknown column 'x'"),
         ((None, "averge"), "Did you mean 'average'"),
         ((None, "known", "logit"), "Unknown scale"),

@@ -3,6 +3,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from made_trials import gaussian_trial
 from running.studies import KEYS, assert_same, stored, study
 from scipy import stats
 
@@ -124,3 +125,9 @@ def test_a_statsmodels_result_matches_our_own_fit_of_the_same_model():
     columns = ["estimate", "se", "lower", "upper", "p_value"]
     np.testing.assert_allclose(theirs[columns], ours[columns], atol=1e-6)
     np.testing.assert_allclose(*(fits.llf for _, fits in results.fits.groupby("method")))
+
+
+def test_a_gaussian_t_has_the_clusters_less_two_degrees_of_freedom():
+    methods = [{"name": "mine", "method": lambda data: {"arm": (0.5, 0.2)}}]
+    results = gaussian_trial(size=30, methods=methods, inference="t", replicates=3).run()
+    assert row(results, "arm").df == pytest.approx(20 - 2, abs=1e-3)

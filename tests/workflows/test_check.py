@@ -148,3 +148,10 @@ def test_the_seed_decides_a_check():
     assert first == again != other
     with pytest.raises(GlmmsimError, match="replicates must be a whole number"):
         fit.check(replicates=0)
+
+
+def test_a_sound_design_is_seldom_left_in_doubt_by_monte_carlo_error():
+    fit = glmmsim.fit(FORMULA, clustered("gaussian", clusters=80, size=5), "gaussian")
+    verdicts = [fit.check(500, seed, 1, False).verdicts["recovery"] for seed in range(20)]
+    assert "warning" not in verdicts
+    assert verdicts.count("fine") >= 18

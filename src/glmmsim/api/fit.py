@@ -154,14 +154,15 @@ class Fit(SingleFit):
         clusters: str = "known",
         scale: str = "response",
         *,
-        unseen: str = "error",
+        unseen: str = "warn",
     ) -> pd.Series | pd.DataFrame:
         """The mean of each new row, or of each row fitted; for an ordinal model, each category's
         probability.
 
         `clusters` is `known` (each cluster's conditional modes), `typical` (all effects 0) or
         `average` (the mean over the population of clusters). Beside known clusters, `unseen` treats
-        new ones as `typical` or `average`. `scale` is `response` or `link`.
+        new ones as `typical`, as `average` or as an `error`; by default as typical, with a warning.
+        `scale` is `response` or `link`.
         """
         from glmmsim.fitting.prediction import predict
 

@@ -58,9 +58,11 @@ def check(
             formula, table, family, link, method, inference=inference, confidence=confidence
         )
     checked = fitted.check(replicates, seed, jobs)
+    # A reader that closes the pipe early, as `head` does, must not cost the user their files.
+    page = out and checked.write(out)
     checked.print()
     if out is not None:
-        tell(f"The report is {checked.write(out)}")
+        tell(f"The report is {page}")
         if (out / STUDY_FILE).exists():
             tell(f"The recovery study, for you to vary, is {out / STUDY_FILE}")
     if not fitted.converged:

@@ -1,5 +1,6 @@
 """Predictions for known clusters, for a typical cluster, and averaged over the population."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from glmmsim.reading.observed import complete_rows
 
 _CHOICES = {
     "clusters": ("known", "typical", "average"),
-    "unseen": ("error", "typical", "average"),
+    "unseen": ("warn", "typical", "average", "error"),
     "scale": ("response", "link"),
 }
 # The trapezoid rule's reach and its largest step in u, and its largest step in the predictor.
@@ -37,7 +38,7 @@ def predict(
     if averages and scale == "link" and len(thresholds):
         raise GlmmsimError("An ordinal model's population average has no linear predictor.")
 
-    new = _rows(fit, data, known)
+    new = _rows(fit, data, known and (unseen == "error" or _names_clusters(fit, data)))
     eta, variance = new.offset + coefficients @ new.fixed, np.zeros(len(new.offset))
     for grouping in groupings_of(fit):
         columns, codes = new.effects[grouping.rows], new.groups[grouping.term]
@@ -46,14 +47,23 @@ def predict(
             eta += seen * (modes().values[grouping.name][codes].T * columns).sum(axis=0)
         if averages:
             variance += ~seen * np.square(grouping.root.T @ columns).sum(axis=0)
-        elif known and unseen == "error":
-            _refuse_unseen(data, grouping.name, ~seen & ~np.isnan(eta))
+        elif known and unseen != "typical":
+            _report_unseen(data, grouping.name, ~seen & ~np.isnan(eta), unseen == "error")
     with np.errstate(all="ignore"):
         if len(thresholds):
             return eta if scale == "link" else _categories(family, eta, variance, thresholds)
         if scale == "response":
             return average(family, eta, variance)
         return np.where(variance > 0, family.apply_link(average(family, eta, variance)), eta)
+
+
+def _names_clusters(fit: SingleFit, data: Any) -> bool:
+    """Data with only some of the grouping columns have more likely misspelt the others."""
+    if data is None:
+        return True
+    columns_of(data, ())
+    names = data.columns if hasattr(data, "columns") else data
+    return any(name in names for name in fit.observed.coding.formula.group_variables)
 
 
 def _rows(fit: SingleFit, data: Any, known: bool) -> NewData:
@@ -74,13 +84,22 @@ def _rows(fit: SingleFit, data: Any, known: bool) -> NewData:
     return new
 
 
-def _refuse_unseen(data: Any, group: str, unseen: Flags) -> None:
-    if unseen.any():
-        raise GlmmsimError(
-            f"The fit has not seen the cluster of {group!r} in "
-            f"{row_name(data, int(unseen.argmax()))}. Give unseen='typical' to set its effects to "
-            "0, or unseen='average' to average over them."
-        )
+def _report_unseen(data: Any, group: str, unseen: Flags, refuse: bool) -> None:
+    if not unseen.any():
+        return
+    cause = (
+        f"The fit has not seen the cluster of {group!r} in {row_name(data, int(unseen.argmax()))}"
+    )
+    advice = (
+        "Give unseen='typical' to set its effects to 0, or unseen='average' to average over them."
+    )
+    if refuse:
+        raise GlmmsimError(f"{cause}. {advice}")
+    warnings.warn(
+        f"{cause}, so it is taken as a typical one ({unseen.sum():,} of {len(unseen):,} rows). "
+        f"{advice}",
+        stacklevel=4,
+    )
 
 
 def average(family: Family, eta: Floats, variance: Floats) -> Floats:

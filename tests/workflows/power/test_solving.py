@@ -5,7 +5,14 @@ from functools import cache
 
 import numpy as np
 import pytest
-from made_trials import binary_trial, exact_power, gaussian_trial, standard_error, within_error
+from made_trials import (
+    NUISANCE,
+    binary_trial,
+    exact_power,
+    gaussian_trial,
+    standard_error,
+    within_error,
+)
 from scipy import optimize
 
 from glmmsim import power
@@ -142,3 +149,14 @@ def test_a_mean_size_and_a_number_of_trials_can_be_solved_for():
     )
     sizes = power(drawn, "arm", solve=SIZE), power(counted, "arm", solve="variables.n.cycle")
     assert abs(sizes[0].needed - sizes[1].needed) <= 2
+
+
+@pytest.mark.parametrize("key", ["truth.arm", 'truth."arm[active]"'])
+def test_a_factors_effect_is_solved_for_by_its_terms_name(key):
+    study = gaussian_trial(
+        variables={"arm": {"per": "cluster", "cycle": ["control", "active"]}},
+        truth=NUISANCE | {"arm[active]": 0.5},
+    )
+    found = power(study, "arm", solve=key, jobs=1, progress=False)
+    assert found["truth.arm[active]"][0] == found.needed
+    assert exact_power(effect=found.needed) == pytest.approx(0.8, abs=0.025)

@@ -12,6 +12,7 @@ from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.fitting.wald import wald_columns
+from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind
 from glmmsim.records import MethodRecords
 from glmmsim.running.collecting import PARAMETER_FIELDS
@@ -47,7 +48,10 @@ def fit_outside(
         df[:, [kind is Kind.FIXED for kind in model.kinds.values()]] = inference.df
     if isinstance(method, str) or (inference.kind == "t" and not inference.df):
         fitter = Fitter(model, replicates.batch(analysis.coding), rule, analysis.assess)
-        ours = fitter.fit(Method(Integration.LAPLACE), inference).fits
+        # Maximum likelihood's degrees of freedom are too many for a test. lme4 is run without REML.
+        restricted = callable(method) and model.family.support is Support.REAL
+        integration = Integration.REML if restricted else Integration.LAPLACE
+        ours = fitter.fit(Method(integration), inference).fits
         df = ours.df if inference.kind == "t" else df
         if isinstance(method, str):
             # lme4 seeks the same maximum as we do. Where there is none, it stops somewhere.

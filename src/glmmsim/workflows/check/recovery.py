@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -9,11 +10,11 @@ from glmmsim.analysis.findings import Tone
 from glmmsim.analysis.findings.statistical import (
     LEAST_RATE_GAP,
     biased,
-    off_level,
     standardised_bias,
 )
 from glmmsim.analysis.performance import Performance
 from glmmsim.analysis.summary import Summary, summarise
+from glmmsim.analysis.uncertainty import rate_z, wilson_limits
 from glmmsim.analysis.verdicts import FEWEST_JUDGED, can_judge
 from glmmsim.analysis.wording import figure, level, listed, percent, stated, with_range
 from glmmsim.errors import GlmmsimError
@@ -34,8 +35,8 @@ _RULE = (
     f"A warning needs over {level(_MOST_FAILED)} of refits to fail, over "
     f"{level(_MOST_ON_BOUNDARY)} to end on a boundary, a bias of {_LEAST_BIAS} empirical SEs "
     f"({_LEAST_VARIANCE_BIAS} for a variance parameter), or coverage "
-    f"{stated(100 * LEAST_RATE_GAP)} percentage point below its level. Bias and coverage must also "
-    "be beyond Monte Carlo error, allowing for the number of parameters."
+    f"{stated(100 * LEAST_RATE_GAP)} percentage point below its level. The bias, and that "
+    "shortfall, must be beyond Monte Carlo error, allowing for the number of parameters."
 )
 
 
@@ -57,7 +58,18 @@ def _is_large(one: Performance) -> bool:
 
 
 def short_of_level(summary: Summary) -> list[Performance]:
-    return [one for one in off_level(summary) if one["coverage"].value < one.confidence]
+    """Surely short by the least gap that matters. Wald intervals always fall a little short."""
+    counts, z = summary.convergence[0], _one_sided_z(len(summary.performance))
+    return [
+        one
+        for one in summary.performance
+        if can_judge(counts.converged, counts.attempted)
+        and rate_z(one["coverage"], max(one.confidence - LEAST_RATE_GAP, one.confidence / 2)) < -z
+    ]
+
+
+def _one_sided_z(comparisons: int) -> float:
+    return NormalDist().inv_cdf(1 - 0.05 / comparisons)
 
 
 def check_recovery(
@@ -196,8 +208,9 @@ def _overall(summary: Summary, alone: bool) -> Remark:
     )
     if not alone:
         return Remark(Tone.NOTE, "The simulation in brief.", detail)
-    # Limits that reach twice the nominal rate of misses leave the question open.
-    if coverages[0].lower >= 2 * confidence - 1 and not any(map(_is_large, summary.performance)):
+    # A one-sided limit that reaches twice the nominal rate of misses leaves the question open.
+    least = wilson_limits(coverages[0].value * coverages[0].n, coverages[0].n, _one_sided_z(1))[0]
+    if least >= 2 * confidence - 1 and not any(map(_is_large, summary.performance)):
         return Remark(Tone.GOOD, "On this design, the method recovers what was put in.", detail)
     detail += " More replicates would settle it."
     return Remark(Tone.UNSURE, "No fault stands out, but Monte Carlo error could hide one.", detail)

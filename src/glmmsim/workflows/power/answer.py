@@ -1,6 +1,6 @@
 """Answer a question about power for every scenario of a study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from glmmsim.errors import GlmmsimError
@@ -48,6 +48,7 @@ def answer(
             estimates = estimate(simulator, trials, plan.replicates)
         return Answer(plan, question, estimates, [], simulator.versions)
 
+    goal = replace(goal, key=_spelt_out(goal.key, plan))
     plan = _without_axis(plan, goal.key)
     solvers = [Solver(plan, scenario.info.number, question, goal) for scenario in plan.scenarios]
     if not goal.key.startswith("truth."):
@@ -58,6 +59,15 @@ def answer(
         solutions = [solver.solve(simulator) for solver in solvers]
     estimates = [solution.estimate for solution in solutions]
     return Answer(plan, question, estimates, solutions, simulator.versions)
+
+
+def _spelt_out(key: str, plan: Plan) -> str:
+    """Without TOML's quotes, and with a term's only coefficient, `arm[active]`, for `arm`."""
+    key = key.replace('"', "")
+    for term, names in plan.scenarios[0].generator.outcome.coding.coefficients_by_term.items():
+        if key == f"truth.{term}" and len(names) == 1:
+            return f"truth.{names[0]}"
+    return key
 
 
 def _without_axis(plan: Plan, key: str) -> Plan:
