@@ -3,13 +3,12 @@
 import math
 import warnings
 from functools import cached_property, lru_cache
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from glmmsim.arguments import check_choice, check_fraction
 from glmmsim.arrays import Floats
-from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.fitting.inference import infer
 from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, Integration, parse_method
 from glmmsim.fitting.single import SingleFit
@@ -111,19 +110,16 @@ class Fit(SingleFit):
         A REML fit that `auto` chose is refitted by maximum likelihood for `profile`. The last three
         arguments serve `bootstrap`, which warns of any failed refits and counts them in `attrs`.
         """
-        if alpha is not None and not (isinstance(alpha, Real) and 0 < alpha < 1):
-            raise GlmmsimError(f"alpha lies between 0 and 1, not {alpha!r}.")
+        if alpha is not None:
+            check_fraction("alpha", alpha)
         confidence = self.inference.confidence if alpha is None else 1 - alpha
-        kind, kinds = inference or self.inference.kind, (*INFERENCES, "bootstrap")
-        if kind not in kinds:
-            raise GlmmsimError(f"Unknown inference {kind!r}. {suggestion(str(kind), kinds)}")
+        kind = inference or self.inference.kind
+        check_choice("inference", kind, (*INFERENCES, "bootstrap"))
         if kind == "bootstrap" and self.converged:
             return self._bootstrap(1 - confidence, replicates, seed, jobs)
         fits = self.fits
-        if self.converged and (kind, confidence) != (
-            self.inference.kind,
-            self.inference.confidence,
-        ):
+        is_own = kind == self.inference.kind and confidence == self.inference.confidence
+        if self.converged and not is_own:
             # The intervals of `lrt` are those of `t`.
             wanted = Inference("t" if kind == "lrt" else kind, confidence, self.inference.df)
             if kind == "profile" and self.solved.method.integration is Integration.REML:

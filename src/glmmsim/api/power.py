@@ -9,6 +9,7 @@ import pandas as pd
 
 from glmmsim.api.results import writing_to
 from glmmsim.api.study import Study
+from glmmsim.arguments import check_fraction, is_number
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import printable
 from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv
@@ -16,7 +17,6 @@ from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import rows_of
 from glmmsim.running.progress import Progress, TerminalProgress
-from glmmsim.study.keys import is_number
 from glmmsim.study.source import plain
 from glmmsim.workflows.power.answer import Answer, answer
 from glmmsim.workflows.power.hypothesis import Question
@@ -60,8 +60,8 @@ def power(
             f"power needs a Study or a study file's path, not {type(study).__name__}."
         )
     alpha, target, maximum = plain([alpha, target, maximum])
-    if alpha is not None and not (is_number(alpha) and 0 < alpha < 1):
-        raise GlmmsimError(f"alpha lies between 0 and 1, not {alpha!r}.")
+    if alpha is not None:
+        check_fraction("alpha", alpha)
     question = Question(
         _names(test, "test"), _names(null, "null") if null else (), method, inference, alpha
     )

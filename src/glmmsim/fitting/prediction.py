@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from glmmsim.arguments import check_choice
 from glmmsim.arrays import Flags, Floats
-from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.modes import Modes, coefficients_of, groupings_of
 from glmmsim.fitting.single import SingleFit
 from glmmsim.model.families import Family
@@ -15,11 +16,6 @@ from glmmsim.reading.frames import columns_of, row_name
 from glmmsim.reading.new_data import UNSEEN, NewData, code_new_data
 from glmmsim.reading.observed import complete_rows
 
-_CHOICES = {
-    "clusters": ("known", "typical", "average"),
-    "unseen": ("warn", "typical", "average", "error"),
-    "scale": ("response", "link"),
-}
 # The trapezoid rule's reach and its largest step in u, and its largest step in the predictor.
 _REACH, _STEP, _STEP_IN_ETA = 10.0, 0.5, 0.3
 
@@ -28,9 +24,9 @@ def predict(
     fit: SingleFit, modes: Callable[[], Modes], data: Any, clusters: str, unseen: str, scale: str
 ) -> Floats:
     """One value a row, or a row of category probabilities. `data` is None for the rows fitted."""
-    for (option, choices), value in zip(_CHOICES.items(), (clusters, unseen, scale), strict=True):
-        if value not in choices:
-            raise GlmmsimError(f"Unknown {option} {value!r}. {suggestion(str(value), choices)}")
+    check_choice("clusters", clusters, ("known", "typical", "average"))
+    check_choice("unseen", unseen, ("warn", "typical", "average", "error"))
+    check_choice("scale", scale, ("response", "link"))
     fit.require_converged("predictions")
     known, family = clusters == "known", fit.model.family
     averages = (unseen if known else clusters) == "average"
@@ -38,7 +34,7 @@ def predict(
     if averages and scale == "link" and len(thresholds):
         raise GlmmsimError("An ordinal model's population average has no linear predictor.")
 
-    new = _rows(fit, data, known and (unseen == "error" or _names_clusters(fit, data)))
+    new = _rows(fit, data, known and (_names_clusters(fit, data) or unseen == "error"))
     eta, variance = new.offset + coefficients @ new.fixed, np.zeros(len(new.offset))
     for grouping in groupings_of(fit):
         columns, codes = new.effects[grouping.rows], new.groups[grouping.term]
@@ -72,7 +68,6 @@ def _rows(fit: SingleFit, data: Any, known: bool) -> NewData:
         return NewData(batch.offset, batch.fixed, batch.effects, batch.groups)
     if not (known and ids):
         return code_new_data(fit.observed, data, clusters=False)
-    columns_of(data, ())
     try:
         named, _ = complete_rows(columns_of(data, ids))
     except GlmmsimError as error:

@@ -7,11 +7,11 @@ nested or crossed, and each cluster keeps its size and each covariate its shares
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
+from glmmsim.arguments import check_whole
 from glmmsim.arrays import Floats
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.engine import Fitter
@@ -56,8 +56,8 @@ class _Found(NamedTuple):
 
 def limits(plan: Plan, rows: int | None = None) -> list[Limit]:
     """`rows` is the size of the sample that stands in where outcomes cannot be enumerated."""
-    if rows is not None and not (isinstance(rows, Integral) and 1 <= rows <= MOST_ROWS):
-        raise GlmmsimError(f"rows must be a whole number from 1 to {MOST_ROWS:,}, not {rows!r}.")
+    if rows is not None:
+        check_whole("rows", rows, 1, MOST_ROWS)
     for scenario in plan.scenarios:
         for analysis in scenario.analyses:
             _check_parameters_stay(scenario, analysis)

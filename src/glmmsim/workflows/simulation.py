@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import asdict
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from glmmsim.errors import GlmmsimError
+from glmmsim.arguments import check_whole
 from glmmsim.fitting.methods import Inference
 from glmmsim.fitting.single import SingleFit
 from glmmsim.formula import quote_name
@@ -20,14 +19,8 @@ POISSON_SIZE = 1e12
 
 def check_draws(replicates: int, seed: int) -> None:
     """Refuse these before any work, and in the user's terms rather than a study's."""
-    for name, value, least, most in (
-        ("replicates", replicates, 1, MOST_REPLICATES),
-        ("seed", seed, 0, 2**63 - 1),
-    ):
-        if isinstance(value, bool) or not (isinstance(value, Integral) and least <= value <= most):
-            raise GlmmsimError(
-                f"{name} must be a whole number from {least} to {most:,}, not {value!r}."
-            )
+    check_whole("replicates", replicates, 1, MOST_REPLICATES)
+    check_whole("seed", seed, 0, 2**63 - 1)
 
 
 def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import pandas as pd
 
 from glmmsim.analysis.tables import performance_frame
 from glmmsim.workflows.check import Checked
-from glmmsim.workflows.check.disturbances import bettered, upset
 from glmmsim.workflows.check.refits import Refits
 
 _OF_REFIT = ["status", "llf", "parameter", "reference", "estimate", "se", "move"]
@@ -43,11 +42,10 @@ def recovery_frame(checked: Checked) -> pd.DataFrame:
 
 def stability_frame(checked: Checked) -> pd.DataFrame:
     stability, columns = checked.stability, ["change", "case", "matters", *_OF_REFIT]
-    if stability.starts is None:
+    if not stability.disturbances:
         return pd.DataFrame(columns=columns)
     parts = [(f"{one.group} left out", one.refits, one.matters) for one in stability.deletions]
-    parts += [(kind, refits, upset(refits)) for kind, refits in stability.changes.items()]
-    parts.append(("another start", stability.starts, bettered(stability.starts)))
+    parts += stability.disturbances
     size = len(checked.fit.model.parameters)
     frames = [
         _frame(refits, "case").assign(change=change, matters=np.repeat(matters, size))

@@ -12,7 +12,6 @@ from glmmsim.report import statements
 from glmmsim.report.layout import Column, Table, flag_if, tabulate
 from glmmsim.workflows.check import Checked
 from glmmsim.workflows.check.clusters import Deletions
-from glmmsim.workflows.check.disturbances import bettered, upset
 from glmmsim.workflows.check.numerical import se_errors
 from glmmsim.workflows.check.recovery import far_off, short_of_level
 from glmmsim.workflows.check.refits import Refits
@@ -151,22 +150,17 @@ def clusters(deletions: Deletions) -> Table:
 
 
 def disturbances(checked: Checked) -> Table:
-    stability = checked.stability
-    rows = [(kind, refits, upset(refits)) for kind, refits in stability.changes.items()]
-    if stability.starts is not None:
-        rows.append(("Another start", stability.starts, bettered(stability.starts)))
-
     def moved(refits: Refits) -> str:
         if refits.largest.max() < 0.005:
             return MISSING
         return refits.model.parameters[int(refits.sizes.max(axis=0).argmax())]
 
     columns: list[Column[tuple[str, Refits, np.ndarray]]] = [
-        Column("Change", lambda row: row[0], is_text=True),
+        Column("Change", lambda row: row[0].capitalize(), is_text=True),
         Column("Moves most", lambda row: moved(row[1]), is_text=True),
         Column("In SEs", lambda row: _move(row[1].largest.max())),
         Column("Refits", lambda row: f"{len(row[1])}"),
         Column("Fail", lambda row: f"{(~row[1].fits.converged).sum()}"),
         Column("Matter", lambda row: flag_if(bool(row[2].any()), f"{row[2].sum()}")),
     ]
-    return tabulate("Small changes and other starts", rows, columns)
+    return tabulate("Small changes and other starts", checked.stability.disturbances, columns)

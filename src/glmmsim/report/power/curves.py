@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from glmmsim.analysis.evidence import setting, short_key
+from glmmsim.analysis.evidence import short_key
 from glmmsim.analysis.uncertainty import Measure
 from glmmsim.analysis.wording import level
+from glmmsim.arguments import is_number
 from glmmsim.report.figures import GREY, INK, Chart, Panel, Pen, label_axis, pens, shortened
 from glmmsim.report.layout import grouped
 from glmmsim.report.power import wording
 from glmmsim.report.scenario_plots import mark_target, segments
-from glmmsim.study.keys import is_number
 from glmmsim.workflows.power.answer import Answer
 from glmmsim.workflows.power.estimates import Estimate
 from glmmsim.workflows.power.solving import Solution
@@ -42,9 +42,7 @@ def _grid(estimates: list[Estimate]) -> Chart:
     )
 
     def others(one: Estimate) -> str:
-        info = one.trial.scenario.info
-        keys = [f"{short_key(k)} = {setting(v)}" for k, v in info.varied.items() if k != across]
-        return ", ".join(filter(None, (info.name, *keys))) if across else ""
+        return wording.label(one.trial.scenario.info, without=across) if across else ""
 
     def method(one: Estimate) -> str:
         return one.trial.test.info.name

@@ -142,14 +142,8 @@ def _result(one: Estimate, seed: int, fresh: bool) -> str:
         return (
             f"In {runs}, {tally.failed:,} fits failed, so this analysis does not suit the design."
         )
-    failed = (
-        f"counting the {tally.failed:,} failed fits as not significant"
-        if tally.failed > 1
-        else (
-            "counting the one failed fit as not significant"
-            if tally.failed
-            else "and no fit failed"
-        )
+    failed = {0: "and no fit failed", 1: "counting the one failed fit as not significant"}.get(
+        tally.failed, f"counting the {tally.failed:,} failed fits as not significant"
     )
     text = f"In {runs}, power was {_rate(tally.rate)}, {failed}. "
     text += f"In as many with no effect, the type I error was {_rate(null.rate)}"

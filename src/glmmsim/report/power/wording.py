@@ -34,8 +34,10 @@ def tested(answer: Answer) -> str:
     return listed(answer.question.tested)
 
 
-def label(info: ScenarioInfo) -> str:
-    keys = [f"{short_key(key)} = {setting(value)}" for key, value in info.varied.items()]
+def label(info: ScenarioInfo, without: str | None = None) -> str:
+    keys = [
+        f"{short_key(k)} = {setting(value)}" for k, value in info.varied.items() if k != without
+    ]
     return ", ".join(filter(None, (info.name, *keys)))
 
 

@@ -1,10 +1,11 @@
 """Whether the fit survives the loss of a cluster, a small change to the data, or another start."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
+from glmmsim.arrays import Flags
 from glmmsim.fitting.modes import conditional_modes
 from glmmsim.fitting.single import SingleFit
 from glmmsim.workflows.check import clusters, disturbances
@@ -16,8 +17,8 @@ from glmmsim.workflows.check.refits import Refits
 class Stability:
     answer: Answer
     deletions: Sequence[clusters.Deletions] = ()
-    changes: dict[str, Refits] = field(default_factory=dict)
-    starts: Refits | None = None
+    disturbances: Sequence[tuple[str, Refits, Flags]] = ()
+    """Each kind of small change, then the other starts, with the refits that matter."""
 
 
 def check_stability(fit: SingleFit, seed: int) -> Stability:
@@ -30,4 +31,6 @@ def check_stability(fit: SingleFit, seed: int) -> Stability:
     remarks.append(disturbances.remark_on_changes(changes))
     remarks.append(disturbances.remark_on_starts(starts, fit.method))
     rule = f"{clusters.RULE} " * bool(deletions) + disturbances.RULE
-    return Stability(by_worst(remarks, rule), deletions, changes, starts)
+    judged = [(kind, refits, disturbances.upset(refits)) for kind, refits in changes.items()]
+    judged.append(("another start", starts, disturbances.bettered(starts)))
+    return Stability(by_worst(remarks, rule), deletions, judged)

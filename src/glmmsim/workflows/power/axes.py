@@ -1,29 +1,23 @@
 """The key that is solved for, as an axis along which power should rise from x = 0."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from glmmsim.arguments import is_number
 from glmmsim.errors import GlmmsimError, suggestion
-from glmmsim.formula.syntax import Form, Node
 from glmmsim.model.groups import cluster_ranks
 from glmmsim.study.grid import flattened
-from glmmsim.study.keys import is_number
-from glmmsim.study.levels import Level, Levels, RandomCount
+from glmmsim.study.levels import RandomCount
 from glmmsim.study.pilot import Pilot
-from glmmsim.study.sheet import values_of
 from glmmsim.study.truth import parameter_of
-from glmmsim.study.variables import Variable
+from glmmsim.workflows.power.balance import level_step, pilot_step
 from glmmsim.workflows.power.hypothesis import Trial
 
-MOST_ROWS_SEARCHED = 200_000
+_MOST_ROWS_SEARCHED = 200_000
 _MOST_TRIALS_SEARCHED = 1_000_000
 _EFFECT_RANGE = 10_000
-_LONGEST_PILOT_BLOCK = 12
 _ROUNDING = 1e-9
 
 
@@ -117,7 +111,7 @@ def axis_of(key: str, trial: Trial, keys: dict[str, Any], maximum: float | None)
         )
     key, start, least, step, in_list = sizes[key]
     rows = trial.scenario.rows
-    most = max(MOST_ROWS_SEARCHED / rows, 4) * start
+    most = max(_MOST_ROWS_SEARCHED / rows, 4) * start
     if key.startswith("variables."):
         most = max(_MOST_TRIALS_SEARCHED, 4 * start)
     least = step * math.ceil(least / step)
@@ -153,14 +147,11 @@ def _sizes(
 ) -> Iterator[tuple[str, tuple[str, float, int, int, bool]]]:
     """For each key a user may write: the key to set, its value, least value, step and form."""
     units = trial.scenario.generator.design.units
-    inputs, variables = _sources(trial)
     if isinstance(units, Pilot):
         groups = {*trial.test.coding.formula.group_variables, *(name for name, _ in units.resize)}
         for name in sorted(groups & units.columns.keys()):
-            key, codes = f"data.resize.{name}", cluster_ranks([units.columns[name]])
-            blocks = [_block(v) for v in variables if v.per == (name,)]
-            step = math.lcm(_pilot_block(units, codes, inputs - {name}), *blocks)
-            yield key, (key, int(codes.max()) + 1, 2, step, False)
+            key, count = f"data.resize.{name}", int(cluster_ranks([units.columns[name]]).max()) + 1
+            yield key, (key, count, 2, pilot_step(trial, units, name), False)
     else:
         for level in units.levels:
             key, count = f"levels.{level.name}.count", level.count
@@ -169,7 +160,7 @@ def _sizes(
                 yield from ((key, entry), (entry[0], entry))
             elif len(count) == 1:
                 least = 1 if level.within else 2
-                yield key, (key, count[0], least, _level_block(level, units, variables), False)
+                yield key, (key, count[0], least, level_step(trial, units, level), False)
     for key, value in flattened(keys.get("variables", {}), "variables."):
         in_list = isinstance(value, list) and len(value) == 1
         number = value[0] if in_list else value
@@ -183,60 +174,3 @@ def _trial_counts(trial: Trial) -> set[str]:
     """The variables that give a row its number of trials or its exposure."""
     formula = trial.scenario.generator.outcome.coding.formula
     return {name for part in (formula.trials, *formula.offsets) if part for name in part.names}
-
-
-def _sources(trial: Trial) -> tuple[set[str], list[Variable]]:
-    """Every name that the tested columns are made from, and the study's variables among them."""
-    known = trial.scenario.generator.design.variables
-    test = trial.test
-    names = {n for r in test.coding.fixed if r.name in test.coefficients for n in r.variables}
-    while more := {part for name in names & known.keys() for part in known[name].inputs} - names:
-        names |= more
-    return names, [known[name] for name in sorted(names & known.keys())]
-
-
-def _block(variable: Variable) -> int:
-    """The fewest units that give its values their shares exactly."""
-    if variable.kind == "allocate":
-        counts = Counter(values_of(variable.values).tolist()).values()
-        return sum(counts) // math.gcd(*counts)
-    return len(variable.values) if variable.kind == "cycle" else 1
-
-
-def _level_block(level: Level, units: Levels, variables: list[Variable]) -> int:
-    """The fewest units of a level that keep the tested columns balanced."""
-    own = {
-        variable.name: variable
-        for variable in variables
-        if variable.scope
-        and [one for one in units.levels if one.name in variable.scope][-1] is level
-    }
-    blocks = [
-        _block(variable) * math.lcm(*(_block(own[name]) for name in variable.strata if name in own))
-        for variable in own.values()
-    ]
-    for variable in variables:
-        for argument in variable.arguments.values():
-            blocks += _moduli(argument.tree) if level.name in argument.names else ()
-    return math.lcm(*blocks)
-
-
-def _moduli(node: Node) -> Iterator[int]:
-    """The 2 of a counterbalancing such as `(subject + item) % 2`."""
-    if node.form is Form.BINARY and node.word == "%%" and node.arguments[1].form is Form.NUMBER:
-        yield max(round(float(node.arguments[1].word)), 1)
-    for argument in node.arguments:
-        yield from _moduli(argument)
-
-
-def _pilot_block(pilot: Pilot, groups: np.ndarray, names: set[str]) -> int:
-    """The fewest groups that repeat the pilot's arms exactly, or 1 if that takes too many."""
-    count, traits = int(groups.max()) + 1, []
-    for name in sorted(names & pilot.columns.keys()):
-        if cluster_ranks([groups, pilot.columns[name]]).max() + 1 == count:
-            traits.append(pilot.columns[name])
-    if not traits:
-        return 1
-    arms = np.bincount(cluster_ranks(traits)[np.unique(groups, return_index=True)[1]])
-    block = count // math.gcd(*arms.tolist())
-    return block if block <= min(_LONGEST_PILOT_BLOCK, count / 2) else 1

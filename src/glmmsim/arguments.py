@@ -1,0 +1,31 @@
+"""Checks on the arguments of Python calls, each of which names the argument that it refuses."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, cast
+
+from glmmsim.errors import GlmmsimError, suggestion
+
+
+def is_number(value: Any) -> bool:
+    """Finite, with room for arithmetic, and not a Boolean."""
+    return (
+        isinstance(value, Real) and not isinstance(value, bool) and abs(cast(float, value)) < 1e300
+    )
+
+
+def check_whole(name: str, value: Any, least: int, most: int) -> None:
+    if not (is_number(value) and isinstance(value, Integral) and least <= int(value) <= most):
+        raise GlmmsimError(
+            f"{name} must be a whole number from {least} to {most:,}, not {value!r}."
+        )
+
+
+def check_fraction(name: str, value: Any) -> None:
+    if not (is_number(value) and 0 < value < 1):
+        raise GlmmsimError(f"{name} lies between 0 and 1, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise GlmmsimError(f"Unknown {name} {value!r}. {suggestion(str(value), choices)}")

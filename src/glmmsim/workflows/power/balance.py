@@ -1,0 +1,82 @@
+"""The steps in which a design can grow and keep its tested columns balanced."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from glmmsim.formula.syntax import Form, Node
+from glmmsim.model.groups import cluster_ranks
+from glmmsim.study.levels import Level, Levels
+from glmmsim.study.pilot import Pilot
+from glmmsim.study.sheet import values_of
+from glmmsim.study.variables import Variable
+from glmmsim.workflows.power.hypothesis import Trial
+
+_LONGEST_PILOT_BLOCK = 12
+
+
+def level_step(trial: Trial, units: Levels, level: Level) -> int:
+    """The fewest units of a level that keep the tested columns balanced."""
+    _, variables = _sources(trial)
+    own = {
+        variable.name: variable
+        for variable in variables
+        if variable.scope
+        and [one for one in units.levels if one.name in variable.scope][-1] is level
+    }
+    blocks = [
+        _block(variable) * math.lcm(*(_block(own[name]) for name in variable.strata if name in own))
+        for variable in own.values()
+    ]
+    for variable in variables:
+        for argument in variable.arguments.values():
+            blocks += _moduli(argument.tree) if level.name in argument.names else ()
+    return math.lcm(*blocks)
+
+
+def pilot_step(trial: Trial, pilot: Pilot, group: str) -> int:
+    """The same for a pilot's groups, whose arms may be its own columns or the study's variables."""
+    inputs, variables = _sources(trial)
+    own = _pilot_block(pilot, cluster_ranks([pilot.columns[group]]), inputs - {group})
+    return math.lcm(own, *(_block(variable) for variable in variables if variable.per == (group,)))
+
+
+def _sources(trial: Trial) -> tuple[set[str], list[Variable]]:
+    """Every name that the tested columns are made from, and the study's variables among them."""
+    known = trial.scenario.generator.design.variables
+    test = trial.test
+    names = {n for r in test.coding.fixed if r.name in test.coefficients for n in r.variables}
+    while more := {part for name in names & known.keys() for part in known[name].inputs} - names:
+        names |= more
+    return names, [known[name] for name in sorted(names & known.keys())]
+
+
+def _block(variable: Variable) -> int:
+    """The fewest units that give its values their shares exactly."""
+    if variable.kind == "allocate":
+        counts = Counter(values_of(variable.values).tolist()).values()
+        return sum(counts) // math.gcd(*counts)
+    return len(variable.values) if variable.kind == "cycle" else 1
+
+
+def _moduli(node: Node) -> Iterator[int]:
+    """The 2 of a counterbalancing such as `(subject + item) % 2`."""
+    if node.form is Form.BINARY and node.word == "%%" and node.arguments[1].form is Form.NUMBER:
+        yield max(round(float(node.arguments[1].word)), 1)
+    for argument in node.arguments:
+        yield from _moduli(argument)
+
+
+def _pilot_block(pilot: Pilot, groups: np.ndarray, names: set[str]) -> int:
+    """The fewest groups that repeat the pilot's arms exactly, or 1 if that takes too many."""
+    count, traits = int(groups.max()) + 1, []
+    for name in sorted(names & pilot.columns.keys()):
+        if cluster_ranks([groups, pilot.columns[name]]).max() + 1 == count:
+            traits.append(pilot.columns[name])
+    if not traits:
+        return 1
+    arms = np.bincount(cluster_ranks(traits)[np.unique(groups, return_index=True)[1]])
+    block = count // math.gcd(*arms.tolist())
+    return block if block <= min(_LONGEST_PILOT_BLOCK, count / 2) else 1
