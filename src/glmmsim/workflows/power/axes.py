@@ -150,8 +150,8 @@ def _sizes(
     if isinstance(units, Pilot):
         groups = {*trial.test.coding.formula.group_variables, *(name for name, _ in units.resize)}
         for name in sorted(groups & units.columns.keys()):
-            key, count = f"data.resize.{name}", int(cluster_ranks([units.columns[name]]).max()) + 1
-            yield key, (key, count, 2, pilot_step(trial, units, name), False)
+            key, held = f"data.resize.{name}", int(cluster_ranks([units.columns[name]]).max()) + 1
+            yield key, (key, held, 2, pilot_step(trial, units, name), False)
     else:
         for level in units.levels:
             key, count = f"levels.{level.name}.count", level.count
