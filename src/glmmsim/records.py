@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from glmmsim.arrays import Floats, Ints
+from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.methods import FittingRule, Inference
 from glmmsim.model.parameters import Kind
+
+PARAMETER_FIELDS = ("estimate", "se", "df", "lower", "upper", "p_value")
+"""The arrays of `Fits` that have a column for each parameter."""
 
 
 @dataclass(frozen=True)
@@ -87,3 +91,22 @@ class RecordSource(Protocol):
     def complete(self) -> bool: ...
 
     def scenario(self, number: int) -> ScenarioRecords: ...
+
+
+def check_scenario_number(number: int, count: int) -> None:
+    if number not in range(1, count + 1):
+        there = f"They count from 1 to {count}." if count > 1 else "There is only scenario 1."
+        raise GlmmsimError(f"There is no scenario {number!r}. {there}")
+
+
+@dataclass(frozen=True)
+class MemoryRecords:
+    """The records of a run that wrote nothing, or of a table of estimates."""
+
+    info: StudyInfo
+    scenarios: tuple[ScenarioRecords, ...]
+    complete: bool = True
+
+    def scenario(self, number: int) -> ScenarioRecords:
+        check_scenario_number(number, len(self.scenarios))
+        return self.scenarios[number - 1]

@@ -68,3 +68,7 @@ def test_labels_cannot_command_the_terminal():
     text = summary([0, 0, 1], x=["a", "b\x1b[2J\nc", "a", "a", "a"])
     assert "\x1b" not in text
     assert r"x[b\x1b[2J\nc]" in text
+
+
+def test_a_gaussian_likelihood_is_not_called_an_approximation():
+    assert "with no integral to approximate" in summary([0, 0, 1, 2], "gaussian", y=[1, 2, 4, 5, 0])

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from glmmsim import GlmmsimError
 from glmmsim.analysis.summary import summarise
 from glmmsim.model.parameters import Kind
-from glmmsim.report.figures import SvgPainter
 from glmmsim.report.page import notebook_html, page_html
 from glmmsim.report.plots import plot
 from glmmsim.report.scenario_plots import ScenarioPlots
+from glmmsim.report.svg import SvgPainter
 from glmmsim.report.terminal import summary_text
 from glmmsim.report.trends import trends
 

@@ -14,6 +14,7 @@ from glmmsim.analysis.tables import performance_table
 from glmmsim.model.parameters import Kind
 from glmmsim.report.export import latex_tables, markdown_tables, to_latex, to_markdown
 from glmmsim.report.files import write_csv, write_tables
+from glmmsim.report.layout import Column, Table
 from glmmsim.report.terminal import summary_text
 
 SCRIPT = "<script>alert(1)</script> 5% of $x_1$"
@@ -94,13 +95,14 @@ def test_names_stay_text_in_markdown():
     assert len({len(re.findall(r"(?<!\\)\|", row)) for row in rows}) == 1
 
 
-def test_any_frame_can_be_exported():
-    frame = pd.DataFrame({"parameter": ["sd(a|g)"], "value": [-0.123456], "n": [12]})
-    assert to_markdown(frame).splitlines()[1:] == [
+def test_text_is_escaped_and_figures_are_aligned_right():
+    columns = [Column("parameter", str, is_text=True), Column("value", str), Column("n", str)]
+    table = Table("", columns, {"": [["sd(a|g)", "-0.1235", "12"]]})
+    assert to_markdown(table).splitlines()[1:] == [
         "| :-- | --: | --: |",
         r"| sd(a\|g) | -0.1235 | 12 |",
     ]
-    assert r"sd(a\textbar{}g) & $-$0.1235 & 12 \\" in to_latex(frame)
+    assert r"sd(a\textbar{}g) & $-$0.1235 & 12 \\" in to_latex(table)
 
 
 def test_an_unknown_table_suggests_the_nearest():

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,27 +9,25 @@ import pandas as pd
 
 from glmmsim import __version__
 from glmmsim.analysis.outside_table import LABELS, NUMBERS, tidy_estimates
+from glmmsim.arguments import is_number
 from glmmsim.arrays import Floats
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import Inference, Integration
 from glmmsim.fitting.wald import wald_columns
 from glmmsim.model.parameters import Kind
-from glmmsim.records import MethodInfo, MethodRecords, ScenarioInfo, ScenarioRecords, StudyInfo
+from glmmsim.records import (
+    MemoryRecords,
+    MethodInfo,
+    MethodRecords,
+    ScenarioInfo,
+    ScenarioRecords,
+    StudyInfo,
+)
 
 Truth = float | Mapping[str, float] | None
 TITLE = "Estimates from other software"
 _MOST_CELLS = 20_000
-
-
-@dataclass(frozen=True)
-class TableRecords:
-    info: StudyInfo
-    scenarios: tuple[ScenarioRecords, ...]
-    complete: bool = True
-
-    def scenario(self, number: int) -> ScenarioRecords:
-        return self.scenarios[number - 1]
 
 
 def records_from_table(
@@ -42,12 +38,12 @@ def records_from_table(
     confidence: float = 0.95,
     title: str = TITLE,
     columns: Mapping[str, str] | None = None,
-) -> TableRecords:
+) -> MemoryRecords:
     """`truth` is a number, one for each parameter, or None to use the table's column `truth`.
 
     `columns` maps glmmsim's name for a column to the table's.
     """
-    if not (isinstance(confidence, Real) and 0 < confidence < 1):
+    if not (is_number(confidence) and 0 < confidence < 1):
         raise GlmmsimError(f"The confidence level is a fraction such as 0.95, not {confidence!r}.")
     frame = tidy_estimates(table, columns or {})
     cells = frame.groupby(list(LABELS), observed=True)
@@ -75,7 +71,7 @@ def records_from_table(
         versions={"glmmsim": __version__, "numpy": np.__version__, "pandas": pd.__version__},
         reference=reference,
     )
-    return TableRecords(info, scenarios)
+    return MemoryRecords(info, scenarios)
 
 
 def _reference(name: str | None, methods: list[str], paired: bool) -> str | None:
@@ -101,7 +97,7 @@ def _true_values(truth: Truth, parameter: pd.Series) -> Floats:
     for name, value in given.items():
         if name not in names:
             raise GlmmsimError(f"The table has no parameter {name!r}. {suggestion(name, names)}")
-        if not (isinstance(value, Real) and math.isfinite(value)):
+        if not is_number(value):
             raise GlmmsimError(f"A true value must be a finite number, not {value!r}.")
     return np.array([given.get(name, math.nan) for name in names], dtype=float)[parameter.cat.codes]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from glmmsim.analysis.measures import UNPAIRED_MEASURES, Sample, relative_precision
 from glmmsim.analysis.pairing import pairs_of, precision_reference
-from glmmsim.analysis.uncertainty import Measure
+from glmmsim.analysis.uncertainty import Measure, can_judge
 from glmmsim.model.parameters import Kind
 from glmmsim.records import ScenarioRecords, StudyInfo
 
@@ -23,6 +23,11 @@ class Performance:
     nonfinite: int
     """Converged fits whose estimate is infinite or undefined, and so left out of the moments."""
     measures: dict[str, Measure]
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether enough of its fits converged for a verdict."""
+        return can_judge(self["mean"].n, self.attempted)
 
     def __getitem__(self, measure: str) -> Measure:
         return self.measures[measure]

@@ -12,11 +12,16 @@ from glmmsim.analysis.performance import Performance, performance_of
 from glmmsim.analysis.uncertainty import Measure, ratio
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.methods import Integration
-from glmmsim.records import MethodRecords, RecordSource, ScenarioRecords, StudyInfo
+from glmmsim.records import (
+    PARAMETER_FIELDS,
+    MethodRecords,
+    RecordSource,
+    ScenarioRecords,
+    StudyInfo,
+)
 
 _MEASURE_COLUMNS = ("scenario", "method", "parameter", "measure", *Measure._fields)
 _FIT_COLUMNS = ("boundary", "llf", "nodes", "change", "iterations")
-_ESTIMATE_COLUMNS = ("estimate", "se", "df", "lower", "upper", "p_value")
 
 
 def _scenarios(source: RecordSource) -> Iterator[ScenarioRecords]:
@@ -149,12 +154,12 @@ def estimates_table(source: RecordSource) -> pd.DataFrame:
             "method": info.name,
             "parameter": pd.Index(list(info.parameters))[column],
             "truth": np.array(info.truth, dtype=float)[column],
-            **{name: getattr(fits, name).ravel() for name in _ESTIMATE_COLUMNS},
+            **{name: getattr(fits, name).ravel() for name in PARAMETER_FIELDS},
             "converged": np.repeat(fits.converged, width),
         }
         parts.append(pd.DataFrame(columns))
     leading = ("scenario", "replicate", "method", "parameter", "truth")
-    return _stacked(parts, (*leading, *_ESTIMATE_COLUMNS, "converged"))
+    return _stacked(parts, (*leading, *PARAMETER_FIELDS, "converged"))
 
 
 def features_table(source: RecordSource) -> pd.DataFrame:

@@ -10,6 +10,8 @@ from glmmsim.arrays import Floats
 
 _NORMAL = NormalDist()
 Z_95 = _NORMAL.inv_cdf(0.975)
+FEWEST_JUDGED = 30
+"""With fewer fits, a Monte Carlo SE is itself too uncertain to rest a claim on."""
 
 
 class Measure(NamedTuple):
@@ -97,3 +99,8 @@ def rate_z(rate: Measure, expected: float) -> float:
 def replicates_to_settle(replicates: int, z: float, needed_z: float) -> float:
     """The replicates that give a 4 in 5 chance of `needed_z`, if the gap seen at `z` is real."""
     return replicates * ((needed_z + _NORMAL.inv_cdf(0.8)) / z) ** 2 if z else math.inf
+
+
+def can_judge(converged: int, attempted: int) -> bool:
+    """Where most fits fail, the rest are too selected to speak for the design."""
+    return converged >= FEWEST_JUDGED and 2 * converged >= attempted

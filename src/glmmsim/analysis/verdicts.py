@@ -9,12 +9,10 @@ from enum import StrEnum
 from glmmsim.analysis.attribution import Attribution
 from glmmsim.analysis.discrepancy import Discrepancy
 from glmmsim.analysis.evidence import Evidence
-from glmmsim.analysis.uncertainty import Z_95, critical_z, ratio, replicates_to_settle
+from glmmsim.analysis.uncertainty import Z_95, can_judge, critical_z, ratio, replicates_to_settle
 
 NEGLIGIBLE = 0.1
 """In standard errors. A shift of this size lowers the coverage of a 95% interval to 94.9%."""
-FEWEST_JUDGED = 30
-"""With fewer fits, a Monte Carlo SE is itself too uncertain to rest a claim on."""
 
 
 class Grade(StrEnum):
@@ -34,11 +32,6 @@ class Verdict:
     """The parameters for which the error is negligible."""
     replicates_needed: float = math.nan
     """To settle a close call."""
-
-
-def can_judge(converged: int, attempted: int) -> bool:
-    """Where most fits fail, the rest are too selected to speak for the design."""
-    return converged >= FEWEST_JUDGED and 2 * converged >= attempted
 
 
 def size(discrepancy: Discrepancy) -> float:

@@ -66,11 +66,11 @@ def level(fraction: float) -> str:
     return f"{100 * fraction:.6g}%"
 
 
-def with_range(rate: Measure) -> str:
+def with_range(rate: Measure, sign: str = "%") -> str:
     """`94.2% (91.8 to 95.9)`: a rate and its Wilson limits."""
     if math.isnan(rate.value):
         return MISSING
-    return f"{percent(rate.value)} ({percent(rate.lower, '')} to {percent(rate.upper, '')})"
+    return f"{percent(rate.value, sign)} ({percent(rate.lower, '')} to {percent(rate.upper, '')})"
 
 
 def duration(seconds: float) -> str:
@@ -81,6 +81,11 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tallied(counts: Iterable[tuple[object, int]]) -> str:
+    """`separation 12, unverified 1`."""
+    return ", ".join(f"{name} {count:,}" for name, count in counts)
 
 
 def about(count: float) -> str:

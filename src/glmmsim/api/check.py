@@ -1,18 +1,21 @@
 """The result of `fit.check()`."""
 
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
-from glmmsim.api.results import Results, writing_to
+from glmmsim.api.results import Results
 from glmmsim.api.study import Study
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.single import SingleFit
 from glmmsim.records import RecordSource
 from glmmsim.report.check import frames
-from glmmsim.report.check.text import check_text, print_check
-from glmmsim.running.progress import Progress, TerminalProgress
+from glmmsim.report.check.text import print_check
+from glmmsim.report.files import PAGE_FILE, writing_to
+from glmmsim.report.terminal import as_text
+from glmmsim.running.progress import listener_for
 from glmmsim.study.plan import Plan
 from glmmsim.workflows.check import check_fit
 
@@ -23,8 +26,7 @@ class Check:
     def __init__(
         self, fit: SingleFit, replicates: int, seed: int, jobs: int | None, progress: bool
     ) -> None:
-        listener = TerminalProgress if progress else Progress
-        self._checked = check_fit(fit, replicates, seed, jobs, listener)
+        self._checked = check_fit(fit, replicates, seed, jobs, lambda: listener_for(progress))
 
     @property
     def verdicts(self) -> dict[str, str]:
@@ -70,7 +72,7 @@ class Check:
         return Results(self._recovered()[1])
 
     def summary(self) -> str:
-        return check_text(self._checked)
+        return as_text(partial(print_check, self._checked))
 
     def print(self) -> None:
         """Show the summary, laid out for the terminal."""
@@ -78,7 +80,7 @@ class Check:
 
         print_check(self._checked, Console())
 
-    def report(self, path: str | PathLike[str] = "report.html") -> Path:
+    def report(self, path: str | PathLike[str] = PAGE_FILE) -> Path:
         """Write the check as one page that needs no network."""
         from glmmsim.report.check.page import check_html
 
@@ -89,7 +91,6 @@ class Check:
     def write(self, directory: str | PathLike[str]) -> Path:
         """Write the page, the tables and the study file into a folder. Returns the page's path."""
         from glmmsim.report.check.files import write_check
-        from glmmsim.report.files import PAGE_FILE
 
         with writing_to(directory):
             write_check(self._checked, Path(directory))

@@ -194,6 +194,7 @@ class Fit(SingleFit):
     def _bootstrap(
         self, alpha: float, replicates: int, seed: int, jobs: int | None
     ) -> pd.DataFrame:
+        from glmmsim.analysis.wording import tallied
         from glmmsim.running.progress import TerminalProgress
         from glmmsim.workflows.bootstrap import bootstrap
 
@@ -202,7 +203,7 @@ class Fit(SingleFit):
         failures = {str(status): count for status, count in found.refits.failures.items()}
         limits.attrs = {"replicates": replicates, "failed": found.refits.failed, "causes": failures}
         if failures:
-            causes = ", ".join(f"{status} {count:,}" for status, count in failures.items())
+            causes = tallied(failures.items())
             warnings.warn(
                 f"{found.refits.failed:,} of {replicates:,} bootstrap refits failed ({causes}). "
                 "The limits come from the estimates that exist, infinite ones included.",

@@ -1,22 +1,22 @@
 """`glmmsim.power` and its table."""
 
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from glmmsim.api.results import writing_to
 from glmmsim.api.study import Study
 from glmmsim.arguments import check_fraction, is_number
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import printable
-from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv
+from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv, writing_to
 from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import rows_of
-from glmmsim.running.progress import Progress, TerminalProgress
+from glmmsim.running.progress import Progress, listener_for
 from glmmsim.study.source import plain
 from glmmsim.workflows.power.answer import Answer, answer
 from glmmsim.workflows.power.hypothesis import Question
@@ -71,9 +71,7 @@ def power(
         plan = plan.changed({"replicates": replicates})
     if out is not None:
         _prepare_folder(Path(out))
-    if not isinstance(progress, Progress):
-        progress = TerminalProgress() if progress else Progress()
-    found = answer(plan, question, goal, jobs, scheduler, progress)
+    found = answer(plan, question, goal, jobs, scheduler, listener_for(progress))
     table = Power(rows_of(found))
     table.answer = found
     if out is not None:
@@ -131,9 +129,10 @@ class Power(pd.DataFrame):
 
     def summary(self) -> str:
         """What `glmmsim power` prints."""
-        from glmmsim.report.power.display import power_text
+        from glmmsim.report.power.display import print_power
+        from glmmsim.report.terminal import as_text
 
-        return power_text(self.answer)
+        return as_text(partial(print_power, self.answer))
 
     def protocol(self, scenario: int = 1, method: str | None = None) -> str:
         """A paragraph that gives the design, assumptions, test, replicates and result."""

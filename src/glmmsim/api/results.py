@@ -1,8 +1,7 @@
 """The results of a study: from a run, from a store, or from other software's estimates."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -10,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from glmmsim.analysis import tables
 from glmmsim.analysis.summary import Summary, summarise
-from glmmsim.errors import GlmmsimError
 from glmmsim.records import RecordSource, StudyInfo
+from glmmsim.report.files import PAGE_FILE, write_tables, writing_to
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,7 +117,7 @@ class Results:
 
         return latex_tables(self._summary, table)
 
-    def report(self, path: str | PathLike[str] = "report.html") -> Path:
+    def report(self, path: str | PathLike[str] = PAGE_FILE) -> Path:
         """Write the report as one page that needs no network."""
         from glmmsim.report.page import write_page
 
@@ -128,12 +127,10 @@ class Results:
 
     def write(self, directory: str | PathLike[str]) -> Path:
         """Write the CSV tables and the report into a folder, and return the report's path."""
-        from glmmsim.report.files import write_tables
-
         with writing_to(directory):
             Path(directory).mkdir(parents=True, exist_ok=True)
             write_tables(self._summary, Path(directory))
-        return self.report(Path(directory, "report.html"))
+        return self.report(Path(directory, PAGE_FILE))
 
     def __str__(self) -> str:
         return self.summary()
@@ -149,14 +146,6 @@ class Results:
         from glmmsim.report.page import notebook_html
 
         return notebook_html(self._summary)
-
-
-@contextmanager
-def writing_to(path: str | PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise GlmmsimError(f"Cannot write {error.filename or path}: {error.strerror}.") from error
 
 
 def load(directory: str | PathLike[str]) -> Results:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from glmmsim.api.results import Results
 from glmmsim.errors import GlmmsimError
-from glmmsim.running.collecting import check_scenario_number
-from glmmsim.running.progress import Progress, TerminalProgress
+from glmmsim.records import check_scenario_number
+from glmmsim.running.progress import Progress, listener_for
 from glmmsim.running.runner import run_plan
 from glmmsim.study.plan import Plan, plan_from_file, plan_from_keys
 
@@ -70,9 +70,7 @@ class Study:
         of this study is not computed again. `jobs` is the number of processes; by default a long
         run uses all cores. `scheduler` is a Dask address, cluster or client to use instead.
         """
-        if not isinstance(progress, Progress):
-            progress = TerminalProgress() if progress else Progress()
-        results = Results(run_plan(self.plan, out, jobs, scheduler, progress))
+        results = Results(run_plan(self.plan, out, jobs, scheduler, listener_for(progress)))
         if out is not None:
             results.write(out)
         return results

@@ -39,15 +39,13 @@ def check(
 
     The exit status is 1 if the fit fails, and 0 whatever the verdicts.
     """
-    table = given.read_data(
-        data, formula, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
-        encoding=encoding, missing=missing, order=order,
-    )  # fmt: skip
+    options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
+    table = given.read_data(data, formula, options, order)
 
     from glmmsim.api.fit import fit
-    from glmmsim.api.results import writing_to
     from glmmsim.kernels.watching import on_compilation
     from glmmsim.report.check.files import STUDY_FILE, check_folder
+    from glmmsim.report.files import writing_to
     from glmmsim.running.progress import TerminalProgress
 
     if out is not None:

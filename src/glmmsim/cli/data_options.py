@@ -63,18 +63,7 @@ def file_options(
     )
 
 
-def read_data(
-    data: Path,
-    formula: str,
-    *,
-    separator: str | None,
-    decimal: str | None,
-    header_row: int | None,
-    sheet: str | None,
-    encoding: str | None,
-    missing: list[str] | None,
-    order: str | None,
-) -> "pd.DataFrame":
+def read_data(data: Path, formula: str, options: FileOptions, order: str | None) -> "pd.DataFrame":
     """The formula's columns. A bad formula is refused before the file is opened."""
     from glmmsim.formula import parse_formula
 
@@ -82,6 +71,5 @@ def read_data(
 
     from glmmsim.reading.tables import read_table, with_ordered_outcome
 
-    options = file_options(separator, decimal, header_row, sheet, encoding, missing)
     table = read_table(data, options, parsed)
     return table if order is None else with_ordered_outcome(table, parsed, order.split(","))

@@ -1,13 +1,12 @@
 """`glmmsim fit`: one model on a user's own file."""
 
-import json
-import math
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from glmmsim.cli import data_options as given
+from glmmsim.cli.output import print_json
 
 if TYPE_CHECKING:
     from glmmsim.api.fit import Fit
@@ -33,20 +32,20 @@ def fit(
     order: given.Order = None,
 ) -> None:
     """Fit a model to a data file. The exit status is 1 if the fit fails."""
-    table = given.read_data(
-        data, formula, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
-        encoding=encoding, missing=missing, order=order,
-    )  # fmt: skip
+    options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
+    table = given.read_data(data, formula, options, order)
 
     from glmmsim.api.fit import fit as fit_model
 
     result = fit_model(
         formula, table, family, link, method, inference=inference, confidence=confidence
     )
-    text = json.dumps(_as_data(result), indent=2, allow_nan=False) if as_json else result.summary()
-    # A label that the terminal's encoding lacks must not cost the user their fit.
-    charset = sys.stdout.encoding or "utf-8"
-    print(text.encode(charset, "backslashreplace").decode(charset))
+    if as_json:
+        print_json(_as_data(result))
+    else:
+        # A label that the terminal's encoding lacks must not cost the user their fit.
+        charset = sys.stdout.encoding or "utf-8"
+        print(result.summary().encode(charset, "backslashreplace").decode(charset))
     if not result.converged:
         raise typer.Exit(NO_CONVERGED_FIT)
 
@@ -62,7 +61,6 @@ def _as_data(result: "Fit") -> dict[str, Any]:
         "df": fits.df,
         "pvalues": fits.p_value,
     }
-    groups = (term.group for term in model.terms)
     return {
         "status": str(result.status),
         "converged": bool(result.converged),
@@ -77,15 +75,10 @@ def _as_data(result: "Fit") -> dict[str, Any]:
         "event": observed.event,
         "rows": observed.rows,
         "rows_dropped": observed.dropped,
-        "clusters": dict(zip(groups, observed.cluster_counts, strict=True)),
+        "clusters": observed.clusters,
         "notes": list(observed.notes),
-        "llf": _finite(result.llf),
+        "llf": result.llf,
     } | {
-        key: dict(zip(model.parameters, map(_finite, values[0]), strict=True))
+        key: dict(zip(model.parameters, values[0].tolist(), strict=True))
         for key, values in columns.items()
     }
-
-
-def _finite(value: float) -> float | None:
-    """JSON has neither NaN nor infinity."""
-    return float(value) if math.isfinite(value) else None

@@ -1,12 +1,11 @@
 """`glmmsim power`: power, type I error and sample size."""
 
-import json
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from glmmsim.cli.output import print_json
 from glmmsim.notices import tell
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ def power(
             jobs=jobs, scheduler=scheduler, progress=progress,
         )  # fmt: skip
     if as_json:
-        print(json.dumps(_as_data(table), indent=2, allow_nan=False, default=str))
+        print_json(_as_data(table))
     else:
         print_power(table.answer, Console())
     if out is not None:
@@ -80,7 +79,6 @@ def _as_data(table: "Power") -> dict[str, Any]:
     from glmmsim.report.power.tables import rows_of
 
     answer = table.answer
-    rows = [{key: _finite(value) for key, value in row.items()} for row in rows_of(answer)]
     data: dict[str, Any] = {"test": answer.question.tested}
     if hardest := answer.hardest:
         lower, upper = hardest.limits
@@ -93,9 +91,4 @@ def _as_data(table: "Power") -> dict[str, Any]:
             "search": str(hardest.ending),
             "ceiling": None if hardest.crossing else hardest.estimate.power.rate.value,
         }
-    return data | {"results": rows, "findings": table.findings()}
-
-
-def _finite(value: Any) -> Any:
-    """JSON has neither NaN nor infinity."""
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return data | {"results": rows_of(answer), "findings": table.findings()}

@@ -72,8 +72,7 @@ def groupings_of(fit: SingleFit) -> list[Grouping]:
 def coefficients_of(fit: SingleFit) -> tuple[Floats, Floats]:
     """The fixed effects, and an ordinal model's thresholds."""
     estimates, model = fit.fits.estimate[0], fit.model
-    thresholds = max(len(model.categories) - 1, 0)
-    return estimates[: len(model.fixed)], estimates[len(estimates) - thresholds :]
+    return estimates[: len(model.fixed)], estimates[len(estimates) - len(model.thresholds) :]
 
 
 def conditional_modes(fit: SingleFit) -> Modes:

@@ -6,6 +6,7 @@ import numpy as np
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.single import SingleFit
+from glmmsim.model.groups import by_group
 
 _NEGLIGIBLE = 1e-8
 
@@ -55,6 +56,4 @@ def _blocks(fit: SingleFit) -> Iterator[tuple[str, Ints, Floats]]:
 
 
 def _same_clusters(ours: Ints, theirs: Ints) -> bool:
-    partner = np.empty(ours.max() + 1, dtype=np.int64)
-    partner[ours] = theirs
-    return bool(ours.max() == theirs.max() and (partner[ours] == theirs).all())
+    return bool(ours.max() == theirs.max()) and by_group(theirs, ours) is not None

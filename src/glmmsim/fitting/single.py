@@ -32,6 +32,10 @@ class SingleFit:
         return self.observed.coding.model
 
     @property
+    def estimates(self) -> dict[str, float]:
+        return dict(zip(self.model.parameters, self.fits.estimate[0].tolist(), strict=True))
+
+    @property
     def status(self) -> str:
         return str(Status(self.fits.status[0]))
 

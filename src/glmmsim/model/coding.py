@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from glmmsim.formula.evaluation import as_numbers, column_named
 from glmmsim.formula.terms import term_label
 from glmmsim.formula.values import as_factor, label_of
 from glmmsim.model.batch import Batch
-from glmmsim.model.columns import Column, Columns, Factor, row_error
+from glmmsim.model.columns import Column, Columns, Factor, repeated, row_error, values_of
 from glmmsim.model.families import Family, Support
-from glmmsim.model.groups import cluster_ranks, codes_of, serves_as_codes
+from glmmsim.model.groups import cluster_ranks, serves_as_codes
 from glmmsim.model.matrices import Regressor, fill_matrix, regressors_of
 from glmmsim.model.parameters import Model, RandomTerm
 
@@ -65,7 +65,7 @@ class Coding:
         lengths = [len(column_named(name, columns)) for name in used]
         rows = max(lengths or [len(column) for column in columns.values()], default=0)
         if any(length != rows for length in lengths):
-            columns = {name: _repeated(columns[name], rows) for name in used}
+            columns = {name: repeated(columns[name], rows) for name in used}
         if starts is not None and starts[-1] != rows:
             starts = None
         offset, fixed, effects = self.predictors(columns, rows)
@@ -78,7 +78,7 @@ class Coding:
         for part, direct in zip(formula.random, self.ids_are_codes, strict=True):
             ids = [_cluster_ids(variable.expression, columns) for variable in part.group]
             as_given = direct and serves_as_codes(ids[0])
-            terms.append(codes_of(ids[0]) if as_given else cluster_ranks(ids, starts))
+            terms.append(values_of(ids[0]) if as_given else cluster_ranks(ids, starts))
         groups = terms[0][None] if len(terms) == 1 else np.reshape(terms, (len(terms), rows))
         return Design(trials, offset, fixed, effects, np.require(groups, np.int64, ["C", "W"]))
 
@@ -107,7 +107,7 @@ class Coding:
     def batch(self, columns: Columns, starts: Ints, design: Design | None = None) -> Batch:
         """Design columns as long as one data set, beside a stacked response, are shared by all."""
         names = self.formula.response.names
-        stacked = {name: _repeated(column_named(name, columns), starts[-1]) for name in names}
+        stacked = {name: repeated(column_named(name, columns), starts[-1]) for name in names}
         design = design or self.design(
             columns if self.formula.design_variables else stacked, starts
         )
@@ -193,15 +193,6 @@ def _check_parameters(model: Model) -> None:
                 else "Rename the column, or remove one of the terms."
             )
             raise GlmmsimError(f"The model has two parameters named {name!r}. {advice}")
-
-
-def _repeated(column: Column, rows: int) -> Column:
-    """One data set's column, once for each of the data sets that fill `rows`."""
-    if len(column) == rows:
-        return column
-    if isinstance(column, Factor):
-        return Factor(np.tile(column.codes, rows // len(column)), column.levels)
-    return cast(Column, np.tile(column, rows // len(column)))
 
 
 def _finite(expression: Expression, columns: Columns) -> np.ndarray:

@@ -1,6 +1,9 @@
 """Named columns of data, and the pandas frame that users see them as."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula.values import Column, Columns, Factor
@@ -8,7 +11,10 @@ from glmmsim.formula.values import Column, Columns, Factor
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Column", "Columns", "Factor", "RowError", "row_error", "to_frame"]
+__all__ = [
+    "Column", "Columns", "Factor", "RowError", "repeated", "row_error", "to_frame", "transformed",
+    "values_of",
+]  # fmt: skip
 
 
 class RowError(GlmmsimError):
@@ -23,6 +29,24 @@ def row_error(cause: str, row: int, advice: str = "") -> RowError:
     error = RowError(f"{cause}. {advice}".rstrip())
     error.cause, error.row, error.advice = cause, int(row), advice
     return error
+
+
+def values_of(column: Column) -> np.ndarray:
+    return column.codes if isinstance(column, Factor) else column
+
+
+def repeated(column: Any, length: int) -> Any:
+    """One data set's column, as often as fills this length."""
+    if len(column) == length:
+        return column
+    return transformed(column, lambda values: np.tile(values, length // len(values)))
+
+
+def transformed(column: Column, change: Callable[[np.ndarray], np.ndarray]) -> Column:
+    """With its values rearranged. A factor keeps its levels."""
+    if isinstance(column, Factor):
+        return Factor(change(column.codes), column.levels)
+    return change(column)
 
 
 def to_frame(columns: Columns) -> "pd.DataFrame":

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from glmmsim.arrays import Ints
-from glmmsim.formula.values import Column, Factor, distinct
-
-
-def codes_of(ids: Column) -> np.ndarray:
-    return ids.codes if isinstance(ids, Factor) else ids
+from glmmsim.formula.values import Column, distinct
+from glmmsim.model.columns import values_of
 
 
 def serves_as_codes(ids: Column) -> bool:
     """Whether ids are small enough to index the clusters as they stand."""
-    codes = codes_of(ids)
+    codes = values_of(ids)
     if codes.dtype.kind == "f":
         return False
     return not len(codes) or bool(codes.min() >= 0 and codes.max() <= 4 * len(codes) + 1024)
@@ -22,7 +19,7 @@ def serves_as_codes(ids: Column) -> bool:
 
 def cluster_ranks(ids: Sequence[Column], starts: Ints | None = None) -> Ints:
     """Number each data set's combinations of ids from 0, in sorted order, without gaps."""
-    columns = [codes_of(column) for column in ids]
+    columns = [values_of(column) for column in ids]
     rows = len(columns[0])
     if not rows:
         return np.zeros(0, dtype=np.int64)
@@ -52,3 +49,10 @@ def _ranks_if_sorted(columns: Sequence[np.ndarray], firsts: Ints) -> Ints | None
     steps = rises.astype(np.int64)
     steps[firsts[1:]] = -np.add.reduceat(steps, firsts)[:-1]
     return np.cumsum(steps, out=steps)
+
+
+def by_group(codes: Ints, groups: Ints) -> Ints | None:
+    """Each group's code, if it has only one. The groups are numbered without gaps."""
+    of_group = np.empty(groups.max() + 1, dtype=np.int64)
+    of_group[groups] = codes
+    return of_group if (of_group[groups] == codes).all() else None

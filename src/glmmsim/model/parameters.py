@@ -61,10 +61,12 @@ class Model:
             kinds |= dict.fromkeys(term.correlation_names, Kind.CORRELATION)
         if self.family.dispersion:
             kinds[self.family.dispersion] = Kind.DISPERSION
-        for low, high in pairwise(self.categories):
-            kinds[f"threshold[{low}|{high}]"] = Kind.THRESHOLD
-        return kinds
+        return kinds | dict.fromkeys(self.thresholds, Kind.THRESHOLD)
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
         return tuple(self.kinds)
+
+    @cached_property
+    def thresholds(self) -> tuple[str, ...]:
+        return tuple(f"threshold[{low}|{high}]" for low, high in pairwise(self.categories))

@@ -48,6 +48,12 @@ class Observed:
     def cluster_counts(self) -> tuple[int, ...]:
         return tuple(int(codes.max()) + 1 for codes in self.batch.groups)
 
+    @property
+    def clusters(self) -> dict[str, int]:
+        """How many each grouping factor has."""
+        groups = (term.group for term in self.coding.model.terms)
+        return dict(zip(groups, self.cluster_counts, strict=True))
+
     @cached_property
     def cluster_ids(self) -> tuple[list[tuple[str, ...]], ...]:
         """For each random term and cluster code, the value of each of its grouping columns."""
@@ -165,10 +171,10 @@ def _interpret_text(
 def _check_variety(observed: Observed) -> None:
     model = observed.coding.model
     after = f" once {observed.dropped:,} incomplete rows are left out" if observed.dropped else ""
-    for term, count in zip(model.terms, observed.cluster_counts, strict=True):
+    for group, count in observed.clusters.items():
         if count < 2:
             raise GlmmsimError(
-                f"The grouping factor {term.group!r} has only one cluster{after}. "
+                f"The grouping factor {group!r} has only one cluster{after}. "
                 "A random effect needs at least two levels."
             )
     if len(model.categories) == 1:

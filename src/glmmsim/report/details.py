@@ -21,6 +21,7 @@ from glmmsim.analysis.wording import (
     percent,
     rounded,
     stated,
+    tallied,
     with_error,
     with_range,
 )
@@ -48,7 +49,7 @@ _METHOD: Column = Column("Method", lambda one: one.method, is_text=True)
 
 
 def _short_range(rate: Measure) -> str:
-    return with_range(rate).replace("%", "").replace(" to ", "-")
+    return with_range(rate, "").replace(" to ", "-")
 
 
 def _out_of(rate: Measure) -> str:
@@ -251,9 +252,6 @@ class Details:
         def time(one: Convergence) -> str:
             return "" if self.summary.is_outside else duration(seconds[one.scenario, one.method])
 
-        def causes(one: Convergence) -> str:
-            return ", ".join(f"{status} {count:,}" for status, count in one.failures.items())
-
         columns = [
             _METHOD,
             Column("Converged", lambda one: f"{one.converged:,} of {one.attempted:,}"),
@@ -261,7 +259,7 @@ class Details:
             Column("Failed", lambda one: flag_if(one.failed > 0, f"{one.failed:,}")),
             Column("Boundary", lambda one: f"{one.boundary:,}"),
             Column("Per fit", time),
-            Column("Causes", causes, is_text=True),
+            Column("Causes", lambda one: tallied(one.failures.items()), is_text=True),
         ]
         return tabulate(
             "Convergence",

@@ -9,8 +9,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from glmmsim.analysis.findings import Finding
 from glmmsim.notices import printable
-from glmmsim.report.figures import Chart, SvgPainter
+from glmmsim.report.figures import Chart
 from glmmsim.report.layout import Flagged, Table, grouped
+from glmmsim.report.svg import SvgPainter
 
 
 @dataclass(frozen=True)

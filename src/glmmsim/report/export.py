@@ -1,12 +1,9 @@
 """Tables as Markdown and as LaTeX."""
 
 from collections.abc import Iterable
-from operator import itemgetter
-
-import pandas as pd
 
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.wording import MISSING, figure
+from glmmsim.analysis.wording import MISSING
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.report.details import Details
 from glmmsim.report.escaping import for_latex, for_markdown
@@ -22,11 +19,10 @@ def latex_tables(summary: Summary, table: str | None = None) -> str:
     return "\n".join(map(to_latex, _chosen(summary, table)))
 
 
-def to_markdown(table: Table | pd.DataFrame) -> str:
+def to_markdown(table: Table) -> str:
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    table = _laid_out(table)
     lines = [f"**{for_markdown(table.title)}**", ""] if table.title else []
     lines.append(line(for_markdown(column.header) for column in table.columns))
     lines.append(line(":--" if column.is_text else "--:" for column in table.columns))
@@ -39,7 +35,7 @@ def to_markdown(table: Table | pd.DataFrame) -> str:
     return "\n".join(lines) + "\n"
 
 
-def to_latex(table: Table | pd.DataFrame) -> str:
+def to_latex(table: Table) -> str:
     """A `longtable`, which can run over pages. It needs the packages booktabs and longtable."""
 
     def line(cells: Iterable[str]) -> str:
@@ -48,7 +44,6 @@ def to_latex(table: Table | pd.DataFrame) -> str:
     def cell(text: str, column: Column) -> str:
         return for_latex(text) if column.is_text else _with_minus_signs(for_latex(text))
 
-    table = _laid_out(table)
     alignment = "".join("l" if column.is_text else "r" for column in table.columns)
     header = [r"\toprule", line(for_latex(column.header) for column in table.columns), r"\midrule"]
     lines = [rf"\begin{{longtable}}{{{alignment}}}"]
@@ -78,18 +73,3 @@ def _chosen(summary: Summary, name: str | None) -> list[Table]:
     if not tables[name]:
         raise GlmmsimError(f"These results have nothing to put in the {name} table.")
     return [tables[name]]
-
-
-def _laid_out(table: Table | pd.DataFrame) -> Table:
-    if isinstance(table, Table):
-        return table
-    frame = table.reset_index() if any(table.index.names) else table
-    columns: list[Column] = [
-        Column(str(name), itemgetter(at), is_text=not pd.api.types.is_numeric_dtype(dtype))
-        for at, (name, dtype) in enumerate(frame.dtypes.items())
-    ]
-    rows = [
-        [figure(cell, 4) if isinstance(cell, float) else str(cell) for cell in row]
-        for row in frame.itertuples(index=False)
-    ]
-    return Table("", columns, {"": rows})

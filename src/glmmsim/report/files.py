@@ -1,5 +1,8 @@
-"""The tables as CSV files."""
+"""The files of a report: their names, what they may replace, and tables as CSV."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import TextIO
 
@@ -49,3 +52,11 @@ def write_tables(summary: Summary, directory: str | Path) -> None:
     )
     for name, frame in zip(TABLE_FILES, frames, strict=True):
         write_csv(frame, Path(directory, name))
+
+
+@contextmanager
+def writing_to(path: str | PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GlmmsimError(f"Cannot write {error.filename or path}: {error.strerror}.") from error

@@ -55,7 +55,6 @@ def _heading(observed: Observed, fits: Fits, method: Method) -> list[str]:
         rows += f"; {observed.dropped:,} left out for missing values ({counts})"
     else:
         rows += "; none left out for missing values"
-    clusters = dict(zip((term.group for term in model.terms), observed.cluster_counts, strict=True))
     event = observed.event
     if event:
         events, trials = observed.batch.response.sum(), observed.batch.trials.sum()
@@ -66,7 +65,7 @@ def _heading(observed: Observed, fits: Fits, method: Method) -> list[str]:
         "Event": event,
         "Order": " < ".join(model.categories),
         "Data": rows,
-        "Clusters": "; ".join(f"{count:,} ({group})" for group, count in clusters.items()),
+        "Clusters": "; ".join(f"{count:,} ({group})" for group, count in observed.clusters.items()),
     }
     lines = [f"{kind}: {model.family.name.replace('_', ' ')}, {model.family.link} link"]
     lines += [f"{label + ':':<10}{fact}" for label, fact in facts.items() if fact]
@@ -79,7 +78,7 @@ def _method(model: Model, fits: Fits, asked: Method) -> str:
         return str(asked)
     if used.integration is Integration.REML:
         meaning = "restricted maximum likelihood"
-    elif not model.terms or model.family.density is None:
+    elif not model.terms or model.family.support is Support.REAL:
         meaning = "maximum likelihood, with no integral to approximate"
     elif used.integration is Integration.BENCHMARK:
         settled = f", settled at {used.nodes} nodes" if fits.converged[0] else ""

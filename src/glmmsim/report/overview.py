@@ -11,8 +11,8 @@ from glmmsim.analysis.findings.failures import causes_of
 from glmmsim.analysis.findings.statistical import standardised_bias
 from glmmsim.analysis.performance import Performance
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, can_judge, size
-from glmmsim.analysis.wording import MISSING, duration, figure, percent, rounded
+from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, size
+from glmmsim.analysis.wording import MISSING, duration, figure, percent, rounded, tallied
 from glmmsim.records import ScenarioInfo
 from glmmsim.report import statements
 from glmmsim.report.details import BELOW_RESOLUTION, Details, cell_of, discrepancy_note
@@ -78,7 +78,7 @@ def discrepancy_overview(details: Details) -> Table:
 
 def performance_overview(details: Details) -> Table:
     summary = details.summary
-    judged = [one for one in summary.performance if can_judge(one["mean"].n, one.attempted)]
+    judged = [one for one in summary.performance if one.is_judged]
     shown = judged or summary.performance
 
     def covers_too_rarely(one: Performance) -> bool:
@@ -137,7 +137,7 @@ def convergence_overview(details: Details) -> Table:
             "Scenario", lambda cells: str(lowest(cells).scenario) if lowest(cells).failed else ""
         ),
         Column("Per fit", time),
-        Column("Causes", lambda c: ", ".join(f"{s} {n:,}" for s, n in causes_of(c)), is_text=True),
+        Column("Causes", lambda cells: tallied(causes_of(cells)), is_text=True),
     ]
     attempted = [one for one in summary.convergence if one.attempted]
     return tabulate(

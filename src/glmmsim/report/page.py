@@ -8,7 +8,8 @@ from glmmsim.analysis.findings.failures import association
 from glmmsim.analysis.findings.statistical import LEAST_RATE_GAP
 from glmmsim.analysis.summary import Summary
 from glmmsim.analysis.trouble import Problem
-from glmmsim.analysis.verdicts import FEWEST_JUDGED, NEGLIGIBLE
+from glmmsim.analysis.uncertainty import FEWEST_JUDGED
+from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.analysis.wording import listed, stated
 from glmmsim.report import overview, problems, statements
 from glmmsim.report.details import Details
@@ -132,14 +133,9 @@ def _problems(summary: Summary) -> Section:
     return Section("Where it goes wrong", blocks)
 
 
-def _shared_description(summary: Summary) -> dict[str, str]:
-    first, *others = (scenario.description for scenario in summary.study.scenarios)
-    return {k: text for k, text in first.items() if all(other.get(k) == text for other in others)}
-
-
 def _each_scenario(details: Details) -> Section:
     summary = details.summary
-    shared = _shared_description(summary)
+    shared = statements.shared_description(summary.study.scenarios)
     blocks: list[Block] = [_only_first(summary, _MOST_DETAILED)]
     for info in summary.study.scenarios[:_MOST_DETAILED]:
         one = [info.number]
@@ -163,9 +159,7 @@ def _each_scenario(details: Details) -> Section:
 
 def _methods(summary: Summary) -> Section:
     study = summary.study
-    design = _shared_description(summary)
-    if any(scenario.description != design for scenario in study.scenarios):
-        design["By scenario"] = 'What differs between scenarios is given under "Each scenario".'
+    design = statements.the_data(study.scenarios, "Each scenario")
     design["Replicates"] = f"{study.replicates:,}{' in each scenario' if summary.is_grid else ''}."
     if study.seed is not None:
         design["Replicates"] += (
@@ -181,7 +175,7 @@ def _methods(summary: Summary) -> Section:
         "level. An alarm is raised only beyond Monte Carlo error, with Bonferroni's allowance for "
         f"the number of comparisons of its kind. Nothing is judged on fewer than {FEWEST_JUDGED} "
         "converged fits, or where most fits failed.",
-        "Software": ", ".join(f"{name} {version}" for name, version in study.versions.items()),
+        "Software": statements.software(study.versions),
     }
     methods = {name: statements.account_of(summary, name) for name in summary.methods}
     blocks = [Facts("The data", design), Facts("The methods", methods), Facts("The rules", rules)]

@@ -3,7 +3,8 @@
 from matplotlib.figure import Figure
 
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.verdicts import Grade, can_judge, size
+from glmmsim.analysis.uncertainty import can_judge
+from glmmsim.analysis.verdicts import Grade, size
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.model.parameters import Kind
 from glmmsim.report.figures import figure_of

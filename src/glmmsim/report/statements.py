@@ -1,6 +1,7 @@
 """What a report must state about how its figures were made."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 from glmmsim.analysis.effort import Effort
 from glmmsim.analysis.evidence import Evidence
@@ -8,7 +9,7 @@ from glmmsim.analysis.findings.failures import OUTSIDE_FAILURE
 from glmmsim.analysis.wording import counted, figure, level, listed, stated
 from glmmsim.fitting.methods import Integration
 from glmmsim.model.parameters import Kind
-from glmmsim.records import MethodInfo
+from glmmsim.records import MethodInfo, ScenarioInfo
 from glmmsim.report.layout import grouped
 
 SCOPE = "These findings hold for the simulated designs and true values only."
@@ -152,3 +153,21 @@ def account_of(evidence: Evidence, method: str) -> str:
             rule = _rule(evidence, used, nodes, efforts)
             sentences.append(f"Chose {used}. {rule}" if name == "auto" else rule)
     return " ".join(dict.fromkeys(sentences))
+
+
+def shared_description(scenarios: Iterable[ScenarioInfo]) -> dict[str, str]:
+    """The headings under which all of the scenarios say the same."""
+    first, *others = (scenario.description for scenario in scenarios)
+    return {k: text for k, text in first.items() if all(other.get(k) == text for other in others)}
+
+
+def the_data(scenarios: Sequence[ScenarioInfo], elsewhere: str) -> dict[str, str]:
+    """What they share, and a pointer to the section that gives the rest."""
+    shared = shared_description(scenarios)
+    if any(scenario.description != shared for scenario in scenarios):
+        shared["By scenario"] = f'What differs between scenarios is given under "{elsewhere}".'
+    return shared
+
+
+def software(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())

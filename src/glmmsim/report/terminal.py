@@ -1,6 +1,7 @@
 """The summary that a run prints."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from io import StringIO
 
 from rich.cells import cell_len
@@ -50,8 +51,13 @@ def print_summary(summary: Summary, console: Console) -> None:
 
 
 def summary_text(summary: Summary, width: int = _WIDEST) -> str:
+    return as_text(partial(print_summary, summary), width)
+
+
+def as_text(print_to: Callable[[Console], None], width: int = _WIDEST) -> str:
+    """What would be printed, without its styles."""
     text = StringIO()
-    print_summary(summary, Console(file=text, width=width, color_system=None, force_jupyter=False))
+    print_to(Console(file=text, width=width, color_system=None, force_jupyter=False))
     return text.getvalue()
 
 

@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from glmmsim.analysis.evidence import setting, short_key
 from glmmsim.analysis.performance import Performance
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.uncertainty import Measure
-from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, can_judge
+from glmmsim.analysis.uncertainty import Measure, can_judge
+from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade
 from glmmsim.model.parameters import INTERCEPT
 from glmmsim.report.figures import Chart, Panel, Pen, label_axis, shortened
 from glmmsim.report.layout import grouped
@@ -88,7 +88,7 @@ def _keys(summary: Summary) -> list[_Key]:
 
 
 def _series(summary: Summary, parameter: str | None, measure: str | None) -> list[_Series]:
-    judged = [one for one in summary.performance if can_judge(one["mean"].n, one.attempted)]
+    judged = [one for one in summary.performance if one.is_judged]
     cells = [one for one in judged if parameter in (None, one.parameter)]
     by_parameter = grouped(cells, lambda one: one.parameter)
     if measure is not None:

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
-from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.fits import Fits
-from glmmsim.records import MethodInfo, MethodRecords, ScenarioInfo, ScenarioRecords, StudyInfo
+from glmmsim.records import (
+    PARAMETER_FIELDS,
+    MethodInfo,
+    MethodRecords,
+    ScenarioInfo,
+    ScenarioRecords,
+)
 
 FIT_FIELDS = {
     "status": np.int64,
@@ -21,7 +26,6 @@ FIT_FIELDS = {
     "change": np.float64,
     "iterations": np.int64,
 }
-PARAMETER_FIELDS = tuple(field.name for field in fields(Fits) if field.name not in FIT_FIELDS)
 
 
 def _unfilled_fits(count: int, parameters: int) -> Fits:
@@ -88,22 +92,3 @@ class Collector:
             held[method.replicate - 1] = True
         features = {name: values[held] for name, values in self._features.items()}
         return ScenarioRecords(self._info, methods, np.flatnonzero(held) + 1, features)
-
-
-def check_scenario_number(number: int, count: int) -> None:
-    if number not in range(1, count + 1):
-        there = f"They count from 1 to {count}." if count > 1 else "There is only scenario 1."
-        raise GlmmsimError(f"There is no scenario {number!r}. {there}")
-
-
-@dataclass(frozen=True)
-class MemoryRecords:
-    """The records of a run that wrote nothing."""
-
-    info: StudyInfo
-    scenarios: tuple[ScenarioRecords, ...]
-    complete: bool = True
-
-    def scenario(self, number: int) -> ScenarioRecords:
-        check_scenario_number(number, len(self.scenarios))
-        return self.scenarios[number - 1]

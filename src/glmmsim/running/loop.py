@@ -14,7 +14,7 @@ from glmmsim.fitting.methods import FittingRule, Method
 from glmmsim.kernels.watching import preparations
 from glmmsim.records import MethodRecords, ScenarioRecords
 from glmmsim.running.outside.fitters import fit_outside
-from glmmsim.study.analysis import Analysis
+from glmmsim.study.analysis import Analysis, by_model
 from glmmsim.study.replicates import Replicates
 from glmmsim.study.scenario import Scenario
 
@@ -30,12 +30,8 @@ def run_chunk(
     analyses = scenario.analyses if analyses is None else analyses
     replicates = scenario.generate(first, count)
     numbers = np.arange(first, first + count)
-    by_model: dict[object, list[Analysis]] = {}
     records: dict[str, MethodRecords] = {}
-    for analysis in analyses:
-        if isinstance(analysis.method, Method):
-            by_model.setdefault((analysis.info.model_key, analysis.assess), []).append(analysis)
-    for sharing in by_model.values():
+    for sharing in by_model(analyses):
         before = loaded()
         fitted = _fit_model(sharing, replicates, numbers, rule)
         if loaded() != before:

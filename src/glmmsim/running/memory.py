@@ -1,8 +1,8 @@
 """Keep a run's records in memory."""
 
 from glmmsim.errors import GlmmsimError
-from glmmsim.records import ScenarioRecords, StudyInfo
-from glmmsim.running.collecting import FIT_FIELDS, PARAMETER_FIELDS, Collector, MemoryRecords
+from glmmsim.records import PARAMETER_FIELDS, MemoryRecords, ScenarioRecords, StudyInfo
+from glmmsim.running.collecting import FIT_FIELDS, Collector
 from glmmsim.running.tasks import Task
 from glmmsim.study.plan import Plan
 

@@ -89,3 +89,10 @@ class TerminalProgress(Progress):
             sys.stderr.write(f"\r{line:<{self._width}}" + ("" if line else "\r"))
             sys.stderr.flush()
             self._width = len(line)
+
+
+def listener_for(progress: bool | Progress) -> Progress:
+    """What a user's `progress` argument asks for."""
+    if isinstance(progress, Progress):
+        return progress
+    return TerminalProgress() if progress else Progress()

@@ -1,6 +1,6 @@
 """One entry of `methods`: a model, a way to fit it, and what is reported of each fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -14,12 +14,11 @@ from glmmsim.fitting.wald import wald_columns
 from glmmsim.formula import Expression, evaluate
 from glmmsim.model.coding import Coding
 from glmmsim.model.parameters import Kind
-from glmmsim.records import MethodInfo
+from glmmsim.records import PARAMETER_FIELDS, MethodInfo
 
 Fitting: TypeAlias = Method | str | Callable[..., Any]
 """One of our methods, `lme4:K`, or a function that came through the Python API."""
 
-_BY_PARAMETER = ("estimate", "se", "df", "lower", "upper", "p_value")
 _STEP = 1e-4
 
 
@@ -47,7 +46,7 @@ class Analysis:
         if self.info.parameters == names:
             return fits
         shown = [names.index(name) for name in self.info.parameters if name not in self.estimands]
-        columns = [getattr(fits, field)[:, shown] for field in _BY_PARAMETER]
+        columns = [getattr(fits, field)[:, shown] for field in PARAMETER_FIELDS]
         if self.estimands:
             parts = [
                 self._delta_method(value, fits, covariance) for value in self.estimands.values()
@@ -57,7 +56,7 @@ class Analysis:
             intervals = wald_columns(estimate, se, df, kinds, self.info.inference.confidence)
             added = (estimate, se, df, *intervals)
             columns = [np.hstack(pair) for pair in zip(columns, added, strict=True)]
-        return replace(fits, **dict(zip(_BY_PARAMETER, columns, strict=True)))
+        return replace(fits, **dict(zip(PARAMETER_FIELDS, columns, strict=True)))
 
     def _delta_method(self, estimand: Expression, fits: Fits, covariance: Floats) -> Floats:
         """Its estimate, its SE by central differences, and the least df among its parameters."""
@@ -80,6 +79,15 @@ class Analysis:
         estimate[~np.isfinite(fits.estimate[:, used]).all(axis=1) & ~fits.boundary] = np.nan
         se[~np.isfinite(estimate)] = np.nan
         return np.stack([estimate, se, np.fmin.reduce(fits.df[:, used], axis=1)])
+
+
+def by_model(analyses: Iterable[Analysis]) -> list[list[Analysis]]:
+    """Those that use our own methods, in groups that can share one `Fitter`."""
+    groups: dict[object, list[Analysis]] = {}
+    for analysis in analyses:
+        if isinstance(analysis.method, Method):
+            groups.setdefault((analysis.info.model_key, analysis.assess), []).append(analysis)
+    return list(groups.values())
 
 
 def _room(value: Floats, kind: Kind) -> Floats | float:

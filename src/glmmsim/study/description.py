@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from glmmsim.model.families import Support
-from glmmsim.model.parameters import INTERCEPT, Kind
+from glmmsim.model.parameters import INTERCEPT
 from glmmsim.study.design import StudyDesign
 from glmmsim.study.effects import SHAPES
 from glmmsim.study.generator import Generator
 from glmmsim.study.levels import Level, Levels, RandomCount
 from glmmsim.study.marginal import Population, Unavailable
-from glmmsim.study.outcome import Outcome, covariance_factor
+from glmmsim.study.outcome import Outcome
 from glmmsim.study.replicates import Replicates
 from glmmsim.study.variables import Variable
 
@@ -142,7 +142,7 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
     show = _percent if family.support is Support.EVENTS else "{:.3g}".format
     try:
         if family.support is Support.CATEGORIES:
-            cuts = [outcome.truth[n] for n, k in outcome.model.kinds.items() if k is Kind.THRESHOLD]
+            cuts = [outcome.truth[name] for name in outcome.model.thresholds]
             shares = -np.diff([1, *(population.mean(-cut, sds) for cut in cuts), 0])
             yield f"At baseline the categories hold {_few(list(map(_percent, shares)))}."
         elif family.support is not Support.REAL:
@@ -161,20 +161,11 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
         yield f"Not given, since {reason}."
 
 
-def _spreads(outcome: Outcome, effects: np.ndarray) -> np.ndarray:
-    """The SD that each independent u adds to η, for these columns of Z: shape (effects, rows)."""
-    spreads, first = np.empty_like(effects), 0
-    for term in outcome.model.terms:
-        block = slice(first, first := first + len(term.effects))
-        spreads[block] = covariance_factor(term, outcome.truth).T @ effects[block]
-    return spreads
-
-
 def _overall_mean(outcome: Outcome, population: Population, sample: Replicates) -> float:
     """Over the sample's rows, gathered by their predictor into a few groups of like rows."""
     design = sample.complete_design
     eta = outcome.fixed_part(design)
-    spreads = abs(_spreads(outcome, design.effects))
+    spreads = abs(outcome.spreads(design.effects))
     width = np.ptp(eta) / _POINTS or 1.0
     groups = ((eta - eta.min()) / width).astype(np.int64)
     weights = np.maximum(design.trials, 1e-12)
@@ -200,7 +191,7 @@ def _contrasts(
             continue
         if ((column == 0) | (column == 1)).all() and INTERCEPT in outcome.truth:
             effects = np.array([[float(r.name in (INTERCEPT, name))] for r in coding.effects])
-            sds = _spreads(outcome, effects).ravel().tolist()
+            sds = outcome.spreads(effects).ravel().tolist()
             contrasts.append(
                 (name, population.mean(population.baseline + outcome.truth[name], sds))
             )

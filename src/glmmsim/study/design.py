@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from glmmsim.arguments import is_number
 from glmmsim.formula import evaluate
 from glmmsim.model.columns import Column, Factor
-from glmmsim.study.keys import Table, is_number
+from glmmsim.study.keys import Table
 from glmmsim.study.levels import Levels
 from glmmsim.study.limits import MOST_CELLS, MOST_VARIABLES
 from glmmsim.study.pilot import Pilot

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from glmmsim.arguments import is_number
 from glmmsim.arrays import Flags, Floats
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula import Expression
 from glmmsim.formula.evaluation import as_numbers
 from glmmsim.formula.syntax import Form, Node
 from glmmsim.kernels.generating import drop_later_rows
-from glmmsim.model.columns import Factor
-from glmmsim.study.keys import Table, is_number
-from glmmsim.study.sheet import Sheet, codes_of, has_gaps, repeated
+from glmmsim.model.columns import Factor, repeated
+from glmmsim.study.keys import Table
+from glmmsim.study.sheet import Sheet, codes_of, has_gaps
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from glmmsim.arrays import Floats, Ints
 from glmmsim.kernels.generating import tally
 from glmmsim.model.batch import Batch
 from glmmsim.model.coding import Coding
+from glmmsim.model.columns import repeated
 from glmmsim.model.families import Support
 from glmmsim.study.outcome import Effects
-from glmmsim.study.sheet import repeated
 
 _MOST_COVARIATES = 3
 _NAMES = {

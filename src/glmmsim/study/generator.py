@@ -6,12 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.arrays import Floats
-from glmmsim.model.columns import Factor
+from glmmsim.model.columns import Factor, repeated
 from glmmsim.study.design import StudyDesign
 from glmmsim.study.dropout import Dropout
 from glmmsim.study.outcome import Outcome
 from glmmsim.study.replicates import Replicates
-from glmmsim.study.sheet import repeated
 from glmmsim.study.streams import Streams
 
 

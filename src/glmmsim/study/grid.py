@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
+from glmmsim.arguments import is_number
 from glmmsim.errors import GlmmsimError, suggestion
-from glmmsim.study.keys import Table, is_number, shown
+from glmmsim.study.conversions import parameter_of
+from glmmsim.study.keys import Table, shown
 from glmmsim.study.limits import MOST_DEPTH, MOST_SCENARIOS
 from glmmsim.study.source import recordable
-from glmmsim.study.truth import parameter_of
 
 SCENARIO_KEYS = (
     "methods", "inference", "confidence", "df", "assess", "model", "levels", "variables", "data",

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
+from glmmsim.arguments import is_number
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula import Expression, parse_expression
 from glmmsim.study.limits import MOST_FAULTS_SHOWN
@@ -176,10 +177,6 @@ class Table:
         else:
             self.expected(key, "a number, or an expression in quotes")
         return parse_expression(repr(float(default) + 0.0).removesuffix(".0"))
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
 def is_whole(value: Any, low: float, high: float) -> bool:

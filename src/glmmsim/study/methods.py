@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 
-from glmmsim.errors import GlmmsimError
+from glmmsim.errors import GlmmsimError, quoted
 from glmmsim.fitting.engine import check_method
 from glmmsim.fitting.methods import Method
 from glmmsim.formula import Expression, Formula, evaluate, quote_name
@@ -200,7 +200,7 @@ def _check_complete(formula: Formula, columns: Columns) -> None:
 
 
 def _asking_for(names: list[str], reason: str, path: str | None) -> str:
-    listed = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+    listed = quoted(names, 8)
     where = "this method's table" if path else "[model] or a method's table"
     return (
         f"{path or 'model'}.truth: There is no true value for {listed}: {reason}. State one in "

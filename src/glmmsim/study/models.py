@@ -9,12 +9,11 @@ import numpy as np
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula import Formula, parse_formula
 from glmmsim.model.coding import Coding, code_model
-from glmmsim.model.columns import Column, Columns, Factor
+from glmmsim.model.columns import Column, Columns, transformed, values_of
 from glmmsim.model.families import FAMILIES, Family, find_family
 from glmmsim.study.design import StudyDesign
 from glmmsim.study.keys import Faults, Table
 from glmmsim.study.limits import MOST_CELLS, MOST_FAULTS_SHOWN
-from glmmsim.study.sheet import values_of
 
 
 class ModelChoice(NamedTuple):
@@ -96,5 +95,4 @@ def declared_coding(
 def _cycled(column: Column, length: int) -> Column:
     if len(column) == length:
         return column
-    values = np.resize(values_of(column), length)
-    return Factor(values, column.levels) if isinstance(column, Factor) else values
+    return transformed(column, lambda values: np.resize(values, length))

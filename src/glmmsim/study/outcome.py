@@ -9,12 +9,14 @@ import numpy as np
 from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.kernels.generating import add_effect
+from glmmsim.model.batch import Batch
 from glmmsim.model.coding import Coding, Design
+from glmmsim.model.columns import repeated
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind, Model, RandomTerm
 from glmmsim.study.effects import SHAPES
 from glmmsim.study.limits import MOST_TRIALS
-from glmmsim.study.sheet import dense_codes, repeated
+from glmmsim.study.sheet import dense_codes
 from glmmsim.study.streams import Streams
 
 
@@ -59,7 +61,15 @@ class Outcome:
             drawn.append(Effects(clusters, firsts, values))
         return drawn
 
-    def fixed_part(self, design: Design) -> Floats:
+    def spreads(self, effects: Floats) -> Floats:
+        """The SD that each independent u adds to η, for these columns of Z: (effects, rows)."""
+        spreads, first = np.empty(effects.shape), 0
+        for term in self.model.terms:
+            block = slice(first, first := first + len(term.effects))
+            spreads[block] = covariance_factor(term, self.truth).T @ effects[block]
+        return spreads
+
+    def fixed_part(self, design: Design | Batch) -> Floats:
         coefficients = np.array([self.truth[name] for name in self.model.fixed])
         return _combination(coefficients, list(design.fixed), design.offset.copy())
 

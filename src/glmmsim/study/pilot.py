@@ -12,11 +12,11 @@ import numpy as np
 from glmmsim.arrays import Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula import Formula
-from glmmsim.model.columns import Column, Factor
-from glmmsim.model.groups import cluster_ranks
+from glmmsim.model.columns import Column, Factor, values_of
+from glmmsim.model.groups import by_group, cluster_ranks
 from glmmsim.study.keys import Table, digest
 from glmmsim.study.limits import MOST_CELLS, MOST_ROWS
-from glmmsim.study.sheet import Scope, values_of
+from glmmsim.study.sheet import Scope
 from glmmsim.study.streams import Streams
 
 _ROW = ""
@@ -119,7 +119,7 @@ def _resized(
     rows = np.argsort(groups, kind="stable")[np.arange(total) + shifts[copy]]
     resized = {other: column[rows] for other, column in columns.items()}
     for other in columns.keys() & {*groupings, name}:
-        if _by_group(groups, cluster_ranks([columns[other]])) is not None:
+        if by_group(groups, cluster_ranks([columns[other]])) is not None:
             resized[other] = cluster_ranks([copy, resized[other]]) + 1
     return resized
 
@@ -128,17 +128,10 @@ def _traits(
     columns: dict[str, Column], names: Collection[str], groups: Ints
 ) -> tuple[list[Ints], list[Ints]]:
     """Each group's rank in the columns that vary only between groups: coarse ones, then fine."""
-    ranks = (_by_group(cluster_ranks([columns[name]]), groups) for name in sorted(names))
+    ranks = (by_group(cluster_ranks([columns[name]]), groups) for name in sorted(names))
     traits = sorted((trait for trait in ranks if trait is not None and trait.any()), key=np.max)
     coarse = [trait for trait in traits if 2 * (trait.max() + 1) <= len(trait)]
     return coarse, traits[len(coarse) :]
-
-
-def _by_group(codes: Ints, groups: Ints) -> Ints | None:
-    """Each group's code, if it has only one."""
-    of_group = np.empty(groups.max() + 1, dtype=np.int64)
-    of_group[groups] = codes
-    return of_group if (of_group[groups] == codes).all() else None
 
 
 class _Layout:

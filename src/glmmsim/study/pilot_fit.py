@@ -4,15 +4,13 @@ import math
 from typing import Any
 
 from glmmsim.errors import GlmmsimError
-from glmmsim.fitting.causes import cause_of
-from glmmsim.fitting.engine import Fitter
-from glmmsim.fitting.methods import FittingRule, Integration, Method
+from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
 from glmmsim.model.families import Family
 from glmmsim.model.parameters import Kind
+from glmmsim.study.conversions import parameter_of
 from glmmsim.study.keys import Faults, Table
 from glmmsim.study.models import ModelChoice, read_model
 from glmmsim.study.pilot import PilotReader
-from glmmsim.study.truth import parameter_of
 
 PILOT = "Pilot"
 """The heading of the scenario's description that says what came from the fit."""
@@ -44,6 +42,7 @@ def add_pilot_truth(study: Table, model: ModelChoice, pilots: PilotReader) -> di
 def _fit(
     formula: str, family: Family, frame: Any, advise: bool
 ) -> tuple[dict[str, float], dict[str, Kind], str]:
+    from glmmsim.fitting.single import SingleFit
     from glmmsim.reading.observed import prepare_data
 
     try:
@@ -51,13 +50,11 @@ def _fit(
     except GlmmsimError as error:
         advice = ' If the pilot lacks a term, give its own model, as in fit = "y ~ 1 + (1 | g)".'
         raise GlmmsimError(f"The pilot cannot be fitted. {error}{advice * advise}") from None
-    model = observed.coding.model
-    fitted = Fitter(model, observed.batch, FittingRule()).fit(Method(Integration.AUTO))
-    solved = fitted.parts[0][1]
-    if not fitted.fits.converged[0]:
-        raise GlmmsimError(f"The pilot's fit failed, so it gives no truth. {cause_of(solved)}")
-    estimates = dict(zip(model.parameters, fitted.fits.estimate[0].tolist(), strict=True))
-    source = f"a fit of {model.formula} to the pilot's {observed.rows:,} rows (by {solved.method})"
+    fit = SingleFit(observed, Method(Integration.AUTO), Inference(), FittingRule())
+    if not fit.converged:
+        raise GlmmsimError(f"The pilot's fit failed, so it gives no truth. {fit.cause}")
+    model, estimates = fit.model, fit.estimates
+    source = f"a fit of {model.formula} to the pilot's {observed.rows:,} rows (by {fit.method})"
     return estimates, model.kinds, source
 
 

@@ -43,6 +43,10 @@ class Plan:
         """The study as plain data, which JSON can hold."""
         return recordable(self.source)
 
+    def scenario_keys(self) -> list[dict[str, Any]]:
+        """Each scenario's own keys, once `[vary]` and `[[scenarios]]` have been applied."""
+        return [point.keys for point in points_of(Table(self.source, "", Faults()))]
+
     def changed(self, changes: Mapping[str, Any], scenario: int | None = None) -> "Plan":
         """The study with some dotted keys set in every scenario, or in one that then stands alone.
 
@@ -53,7 +57,7 @@ class Plan:
             shared = {
                 k: v for k, v in keys.items() if k in ("title", "seed", "replicates", "fitting")
             }
-            keys = shared | points_of(Table(keys, "", Faults()))[scenario - 1].keys
+            keys = shared | self.scenario_keys()[scenario - 1]
         for dotted, value in plain(changes).items():
             keys = with_key_throughout(keys, dotted, value)
         plan = plan_from_keys(keys, self.base)

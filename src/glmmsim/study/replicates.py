@@ -11,12 +11,12 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.model.batch import Batch
 from glmmsim.model.coding import Coding, Design
-from glmmsim.model.columns import Column, Columns, Factor, to_frame
+from glmmsim.model.columns import Column, Columns, Factor, repeated, to_frame
 from glmmsim.model.families import Support
 from glmmsim.study.design import StudyDesign
 from glmmsim.study.features import features_of
 from glmmsim.study.outcome import Effects, Outcome
-from glmmsim.study.sheet import Sheet, repeated
+from glmmsim.study.sheet import Sheet
 
 if TYPE_CHECKING:
     import pandas as pd

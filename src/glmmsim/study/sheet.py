@@ -4,7 +4,7 @@ A column is as long as one data set while it is the same in all, and is spread o
 something asks for it there.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from glmmsim.arrays import Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula import Expression, evaluate
 from glmmsim.kernels.generating import renumber
-from glmmsim.model.columns import Column, Columns, Factor
+from glmmsim.model.columns import Column, Columns, Factor, repeated, transformed, values_of
 from glmmsim.model.groups import cluster_ranks, serves_as_codes
 from glmmsim.study.streams import Streams
 
@@ -100,14 +100,16 @@ class Sheet(Mapping[str, Column]):
     def _spread(self, column: Column, coarse: Scope, fine: Scope) -> Column:
         index, size = self.layout.index(fine, coarse), self.layout.starts(coarse)[-1]
         # Clipping checks no bounds, which makes it the quickest mode.
-        return _changed(column, lambda v: v.reshape(-1, size).take(index, 1, mode="clip").ravel())
+        return transformed(
+            column, lambda v: v.reshape(-1, size).take(index, 1, mode="clip").ravel()
+        )
 
     def _gathered(self, name: str, scope: Scope) -> Column:
         rows, size = self.layout.rows, self.layout.starts(scope)[-1]
         index = self.layout.index(rows, scope)
         one_row = np.empty(size, dtype=np.int64)
         one_row[index] = np.arange(len(index))
-        gathered = _changed(self[name], lambda v: v.reshape(-1, len(index))[:, one_row].ravel())
+        gathered = transformed(self[name], lambda v: v.reshape(-1, len(index))[:, one_row].ravel())
         again = self._spread(gathered, scope, rows)
         if not np.array_equal(values_of(again), values_of(self[name]), equal_nan=True):
             raise GlmmsimError(
@@ -117,20 +119,9 @@ class Sheet(Mapping[str, Column]):
         return gathered
 
 
-def values_of(column: Column) -> np.ndarray:
-    return column.codes if isinstance(column, Factor) else column
-
-
 def has_gaps(column: Column) -> bool:
     least = values_of(column).min()
     return bool(least < 0 if isinstance(column, Factor) else least != least)
-
-
-def repeated(column: Any, length: int) -> Any:
-    """One data set's column, as often as fills this length."""
-    if len(column) == length:
-        return column
-    return _changed(column, lambda values: np.tile(values, length // len(values)))
 
 
 def codes_of(columns: Sequence[Column]) -> Ints:
@@ -145,9 +136,3 @@ def dense_codes(codes: Ints, starts: Ints) -> tuple[Ints, Ints]:
     dense, firsts = np.empty_like(codes), np.empty_like(starts)
     renumber(starts, codes, np.full(codes.max() + 1, -1), dense, firsts)
     return dense, firsts
-
-
-def _changed(column: Column, change: Callable[[np.ndarray], np.ndarray]) -> Column:
-    if isinstance(column, Factor):
-        return Factor(change(column.codes), column.levels)
-    return change(column)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from glmmsim.arguments import is_number
 from glmmsim.formula import Expression
-from glmmsim.study.keys import Table, is_number
+from glmmsim.study.conversions import parameter_of
+from glmmsim.study.keys import Table
 from glmmsim.study.requests import Request
-from glmmsim.study.truth import parameter_of
 
 # The parameters' names that hold no variable's name.
 _OWN_WORDS = {"Intercept", "residual", "size", "shape", "threshold"}

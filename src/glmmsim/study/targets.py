@@ -11,7 +11,7 @@ import numpy as np
 
 from glmmsim.model.coding import Coding
 from glmmsim.model.families import Support
-from glmmsim.model.parameters import INTERCEPT, Kind, Model
+from glmmsim.model.parameters import INTERCEPT, Model
 from glmmsim.study.outcome import Outcome
 from glmmsim.study.replicates import Replicates
 
@@ -52,7 +52,7 @@ def targets_of(coding: Coding, outcome: Outcome, sample: Replicates) -> Targets:
     ]
     _follow_omissions(targets, coding, outcome, sample)
     if _offsets(coding) != _offsets(outcome.coding):
-        levels = [name for name, kind in model.kinds.items() if kind is Kind.THRESHOLD]
+        levels = list(model.thresholds)
         offset_variables = {
             name for part in _offsets(coding) ^ _offsets(outcome.coding) for name in part[1]
         }

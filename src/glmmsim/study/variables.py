@@ -11,8 +11,8 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.formula import Expression
 from glmmsim.formula.evaluation import as_numbers
 from glmmsim.kernels.generating import allocate
-from glmmsim.model.columns import Column, Factor
-from glmmsim.study.sheet import Scope, Sheet, codes_of, dense_codes, has_gaps, repeated, values_of
+from glmmsim.model.columns import Column, Factor, repeated, values_of
+from glmmsim.study.sheet import Scope, Sheet, codes_of, dense_codes, has_gaps
 
 
 @dataclass(frozen=True)

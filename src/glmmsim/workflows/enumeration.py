@@ -17,9 +17,8 @@ from glmmsim.model.batch import Batch
 from glmmsim.model.coding import Coding
 from glmmsim.model.families import Support
 from glmmsim.model.groups import cluster_ranks
-from glmmsim.model.parameters import Kind
 from glmmsim.study.effects import SHAPES
-from glmmsim.study.outcome import Outcome, covariance_factor
+from glmmsim.study.outcome import Outcome
 from glmmsim.study.scenario import Scenario
 
 _MOST_ROWS = 500_000
@@ -105,9 +104,7 @@ def _kinds_of_cluster(scenario: Scenario, coding: Coding) -> tuple[Kinds, Floats
     count = max(min(_SHUFFLES, _MOST_SHUFFLED_ROWS // scenario.rows), 2) if shuffled else 1
     replicates = scenario.generate(1, count)
     theirs, ours = replicates.pooled(outcome.coding), replicates.pooled(coding)
-    eta = theirs.offset.copy()
-    for name, column in zip(outcome.model.fixed, theirs.fixed, strict=True):
-        eta += outcome.truth[name] * column
+    eta = outcome.fixed_part(theirs)
     columns = np.vstack([eta, theirs.effects, ours.offset, ours.fixed, ours.effects])
     pattern = cluster_ranks(list(columns))
     cluster = next(iter([*theirs.groups, *ours.groups]), np.arange(len(eta)))
@@ -135,10 +132,8 @@ def _compositions(trials: int, categories: int) -> Ints:
 
 def _probabilities(outcome: Outcome, patterns: Floats, counts: list[Ints]) -> Floats | None:
     """Of each combination of the patterns' `counts`, the last changing fastest."""
-    spreads, first = [], 1
-    for term in outcome.model.terms:
-        columns = patterns[:, first : (first := first + len(term.effects))]
-        spreads += [s for s in (columns @ covariance_factor(term, outcome.truth)).T if s.any()]
+    effects = patterns[:, 1 : 1 + len(outcome.coding.effects)].T
+    spreads = [spread for spread in outcome.spreads(effects) if spread.any()]
     # Two halves and a matrix product spare a table of all outcomes at all nodes.
     logs = np.cumsum(np.log([len(table) for table in counts]))
     half = int(np.searchsorted(logs, logs[-1] / 2, side="right"))
@@ -181,7 +176,7 @@ def _rules(effects: str) -> Iterator[tuple[Floats, Floats]]:
 def _multinomial(outcome: Outcome, eta: Floats, counts: Ints) -> Floats:
     """The probability of each row of `counts` at each η."""
     model = outcome.model
-    cuts = [outcome.truth[name] for name, kind in model.kinds.items() if kind is Kind.THRESHOLD]
+    cuts = [outcome.truth[name] for name in model.thresholds]
     above = model.family.inverse_link(eta - np.array(cuts or [0.0])[:, None])
     shares = -np.diff(above * (1 - outcome.extra_zeros), axis=0, prepend=1.0, append=0.0)
     log_factorial = np.array([math.lgamma(k + 1) for k in range(counts.max() + 1)])

@@ -20,7 +20,7 @@ from glmmsim.fitting.methods import FittingRule, Method
 from glmmsim.model.batch import Batch
 from glmmsim.model.parameters import Kind
 from glmmsim.running.loop import blas
-from glmmsim.study.analysis import Analysis
+from glmmsim.study.analysis import Analysis, by_model
 from glmmsim.study.levels import Levels
 from glmmsim.study.limits import MOST_ROWS
 from glmmsim.study.plan import Plan
@@ -86,12 +86,8 @@ def _check_parameters_stay(scenario: Scenario, analysis: Analysis) -> None:
 
 
 def _of_scenario(scenario: Scenario, rows: int | None) -> Iterator[Limit]:
-    by_model: dict[object, list[Analysis]] = {}
-    for analysis in scenario.analyses:
-        if isinstance(analysis.method, Method):
-            by_model.setdefault((analysis.info.model_key, analysis.assess), []).append(analysis)
     found: dict[str, _Found] = {}
-    for sharing in by_model.values():
+    for sharing in by_model(scenario.analyses):
         names = [analysis.info.name for analysis in sharing]
         found.update(zip(names, _of_model(scenario, sharing, rows), strict=True))
     for analysis in scenario.analyses:

@@ -27,7 +27,6 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
     """New random effects and responses for each replicate, refitted by the fit's own method."""
     model = fit.model
     formula, design = _drawable(fit)
-    estimates = zip(model.parameters, fit.fits.estimate[0].tolist(), strict=True)
     return {
         "title": f"Recovery of {' '.join(model.formula.split())}",
         "seed": int(seed),
@@ -38,7 +37,7 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
         **({} if inference.df is None else {"df": float(inference.df)}),
         "model": {"formula": formula, "family": model.family.name, "link": model.family.link},
         "data": {"frame": to_frame(design)},
-        "truth": {name: _stated(value) for name, value in estimates},
+        "truth": {name: _stated(value) for name, value in fit.estimates.items()},
         "fitting": asdict(fit.rule),
     }
 

@@ -7,16 +7,8 @@ from functools import partial
 from glmmsim.analysis.discrepancy import Discrepancy
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.finding import Finding, Tone, Topic
-from glmmsim.analysis.uncertainty import critical_z
-from glmmsim.analysis.verdicts import (
-    FEWEST_JUDGED,
-    NEGLIGIBLE,
-    Grade,
-    Verdict,
-    can_judge,
-    size,
-    verdicts_of,
-)
+from glmmsim.analysis.uncertainty import FEWEST_JUDGED, can_judge, critical_z
+from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, Verdict, size, verdicts_of
 from glmmsim.analysis.wording import about, duration, figure, listed, percent, with_error
 from glmmsim.fitting.methods import Integration
 

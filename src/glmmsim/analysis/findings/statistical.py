@@ -12,8 +12,15 @@ from functools import partial
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.finding import Finding, Tone, Topic
 from glmmsim.analysis.performance import Performance
-from glmmsim.analysis.uncertainty import Z_95, critical_z, rate_z, ratio, replicates_to_settle
-from glmmsim.analysis.verdicts import FEWEST_JUDGED, NEGLIGIBLE, can_judge
+from glmmsim.analysis.uncertainty import (
+    FEWEST_JUDGED,
+    Z_95,
+    critical_z,
+    rate_z,
+    ratio,
+    replicates_to_settle,
+)
+from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.analysis.wording import (
     about,
     figure,
@@ -49,7 +56,7 @@ def statistical_findings(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _judged(evidence: Evidence) -> list[Performance]:
-    return [one for one in evidence.performance if can_judge(one["mean"].n, one.attempted)]
+    return [one for one in evidence.performance if one.is_judged]
 
 
 def _having(cells: list[Performance], measure: str) -> list[Performance]:

@@ -1,7 +1,5 @@
 """What a check says about itself, and the summary that it prints."""
 
-from io import StringIO
-
 from rich.console import Console
 
 from glmmsim.analysis.wording import counted
@@ -23,8 +21,7 @@ def title_of(checked: Checked) -> str:
 
 def extent_of(checked: Checked) -> str:
     fit, observed = checked.fit, checked.fit.observed
-    family = fit.model.family
-    sizes = dict(zip((t.group for t in fit.model.terms), observed.cluster_counts, strict=True))
+    family, sizes = fit.model.family, observed.clusters
     rows = counted(observed.rows, "row")
     if observed.dropped:
         rows += f" ({observed.dropped:,} more left out for missing values)"
@@ -61,9 +58,3 @@ def print_check(checked: Checked, console: Console) -> None:
     if checked.fit.converged:
         console.print()
         terminal.print_paragraph(SCOPE, console)
-
-
-def check_text(checked: Checked) -> str:
-    text = StringIO()
-    print_check(checked, Console(file=text, width=100, color_system=None, force_jupyter=False))
-    return text.getvalue()

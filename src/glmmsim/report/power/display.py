@@ -1,7 +1,5 @@
 """An answer about power in the terminal."""
 
-from io import StringIO
-
 from rich.console import Console
 
 from glmmsim.analysis.wording import counted
@@ -33,9 +31,3 @@ def print_power(answer: Answer, console: Console) -> None:
         print_paragraph("For a protocol", console, style="bold underline")
         print_paragraph(protocol(answer, 0), console)
     print_paragraph(SCOPE, console, style="dim")
-
-
-def power_text(answer: Answer) -> str:
-    text = StringIO()
-    print_power(answer, Console(file=text, width=100, color_system=None, force_jupyter=False))
-    return text.getvalue()

@@ -8,7 +8,7 @@ from glmmsim.report.power.display import extent
 from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import power_table, search_table
-from glmmsim.report.statements import SCOPE
+from glmmsim.report.statements import SCOPE, software, the_data
 from glmmsim.workflows.power.answer import Answer
 
 _MOST_PARAGRAPHS = 64
@@ -55,10 +55,7 @@ def _protocols(answer: Answer) -> Section:
 
 
 def _methods(answer: Answer) -> Section:
-    first, *others = (one.trial.scenario.info.description for one in answer.estimates)
-    design = {k: text for k, text in first.items() if all(o.get(k) == text for o in others)}
-    if any(other != design for other in others):
-        design["By scenario"] = 'What differs between scenarios is given under "For a protocol".'
+    design = the_data([one.trial.scenario.info for one in answer.estimates], "For a protocol")
     design.pop("Other models", None)  # That is about bias.
     rule = answer.plan.rule
     zeroed = listed((name for one in answer.estimates for name in one.trial.effect), 12)
@@ -76,5 +73,5 @@ def _methods(answer: Answer) -> Section:
             "probits of the nearby powers gives the solution and its limits. The power and type I "
             "error at the solution come from replicates that the search did not use."
         )
-    rules["Software"] = ", ".join(f"{name} {version}" for name, version in answer.versions.items())
+    rules["Software"] = software(answer.versions)
     return Section("How it was run", [Facts("The data", design), Facts("The rules", rules)])

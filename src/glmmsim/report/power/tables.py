@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from glmmsim.analysis.uncertainty import Measure
-from glmmsim.analysis.wording import MISSING, percent
+from glmmsim.analysis.wording import MISSING, percent, with_range
 from glmmsim.report.layout import Column, Flagged, Table, flag_if, tabulate
 from glmmsim.report.power import wording
 from glmmsim.workflows.power.answer import Answer
@@ -64,14 +63,8 @@ def _remedy(one: Estimate) -> str | None:
     return info.inference.kind if same else f"{info.inference.kind} by {info.method}"
 
 
-def _percent(rate: Measure) -> str:
-    if math.isnan(rate.value):
-        return MISSING
-    return f"{percent(rate.value, '')} ({percent(rate.lower, '')} to {percent(rate.upper, '')})"
-
-
 def _rejections(tally: Tally) -> str:
-    return _percent(tally.rate) if len(tally.p_values) else MISSING
+    return with_range(tally.rate, "") if len(tally.p_values) else MISSING
 
 
 def _test(one: Estimate) -> str:
@@ -131,7 +124,7 @@ def search_table(solution: Solution) -> Table:
     columns: list[Column[tuple[float, Probe]]] = [
         Column(solution.axis.key, lambda pair: f"{solution.axis.value(pair[0]):,.10g}"),
         Column("Replicates", lambda pair: f"{pair[1].attempts:,}"),
-        Column("Power %", lambda pair: _percent(pair[1].rate)),
+        Column("Power %", lambda pair: with_range(pair[1].rate, "")),
         Column("Failed", lambda pair: f"{pair[1].failed:,}"),
     ]
     tried = [pair for pair in sorted(solution.probes.items()) if pair[1].possible]

@@ -8,7 +8,7 @@ from glmmsim.analysis.wording import figure, listed, stated
 from glmmsim.fitting.methods import Integration
 from glmmsim.model.families import Support
 from glmmsim.records import ScenarioInfo
-from glmmsim.study.truth import parameter_of
+from glmmsim.study.conversions import parameter_of
 from glmmsim.workflows.power.answer import Answer
 from glmmsim.workflows.power.axes import Effect
 from glmmsim.workflows.power.estimates import Estimate

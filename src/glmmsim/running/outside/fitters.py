@@ -14,8 +14,7 @@ from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.fitting.wald import wald_columns
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind
-from glmmsim.records import MethodRecords
-from glmmsim.running.collecting import PARAMETER_FIELDS
+from glmmsim.records import PARAMETER_FIELDS, MethodRecords
 from glmmsim.running.outside.answers import Answer
 from glmmsim.running.outside.function import fit_by_function
 from glmmsim.running.outside.lme4 import fit_by_lme4, lme4_objection, nodes_of

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmmsim.errors import suggestion
 from glmmsim.fitting.fits import Status
-from glmmsim.running.collecting import PARAMETER_FIELDS
+from glmmsim.records import PARAMETER_FIELDS
 from glmmsim.running.outside.answers import Answer
 
 # What statsmodels calls the same things.

@@ -2,12 +2,13 @@
 
 import json
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from glmmsim.records import ScenarioInfo
 from glmmsim.running.store.manifest import Manifest, StoredScenario, plain
+from glmmsim.study.grid import flattened
 from glmmsim.study.plan import Plan
 from glmmsim.study.scenario import Scenario
 
@@ -16,7 +17,10 @@ _LONGEST_VALUE = 100
 
 
 def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
-    before, after = dict(_dotted(plain(stored))), dict(_dotted(plain(current)))
+    before, after = (
+        {key: value for key, value in flattened(plain(keys)) if value != {}}
+        for keys in (stored, current)
+    )
     return [
         f"{key} was {_shown(before.get(key))} and is now {_shown(after.get(key))}"
         for key in before | after
@@ -51,14 +55,6 @@ def _resolved(scenario: ScenarioInfo, methods: list[str]) -> dict[str, Any]:
         m.name: asdict(m) | {"model_key": None} for m in scenario.methods if m.name in methods
     }
     return {**scenario.content, "methods": chosen}
-
-
-def _dotted(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _shown(value: Any) -> str:

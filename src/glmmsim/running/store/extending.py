@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from glmmsim.errors import GlmmsimError
-from glmmsim.model.columns import Factor
+from glmmsim.model.columns import values_of
 from glmmsim.running.store.chunks import Chunk
 from glmmsim.running.store.differences import differences, study_differences
 from glmmsim.running.store.manifest import Manifest, StoredScenario, plain
@@ -78,8 +78,7 @@ def _with_results(
 def _entry(scenario: Scenario, identity: int) -> StoredScenario:
     keys = {analysis.info.name: analysis.key for analysis in scenario.analyses}
     columns = scenario.generate(1, 1).columns
-    values = (columns[name] for name in sorted(columns))
-    arrays = (column.codes if isinstance(column, Factor) else column for column in values)
+    arrays = (values_of(columns[name]) for name in sorted(columns))
     # Weighted by position, so that a shuffle shows too.
     sums = [float(np.nansum(np.abs(array * np.arange(1.0, len(array) + 1)))) for array in arrays]
     return StoredScenario(identity, scenario.key, sums, scenario.info, keys, len(keys))

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from glmmsim.records import ScenarioInfo, ScenarioRecords, StudyInfo
-from glmmsim.running.collecting import Collector, check_scenario_number
+from glmmsim.records import ScenarioInfo, ScenarioRecords, StudyInfo, check_scenario_number
+from glmmsim.running.collecting import Collector
 from glmmsim.running.spans import gaps
 from glmmsim.running.store.chunks import Chunk, check_files, list_files, read_table
 from glmmsim.running.store.manifest import Manifest, StoredScenario, read_manifest

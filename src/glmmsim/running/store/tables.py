@@ -9,8 +9,8 @@ import pyarrow as pa
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import Integration
-from glmmsim.records import MethodInfo, MethodRecords, ScenarioRecords
-from glmmsim.running.collecting import FIT_FIELDS, PARAMETER_FIELDS
+from glmmsim.records import PARAMETER_FIELDS, MethodInfo, MethodRecords, ScenarioRecords
+from glmmsim.running.collecting import FIT_FIELDS
 
 _CODED: dict[str, type[Status] | type[Integration]] = {"status": Status, "integration": Integration}
 FIT_COLUMNS_READ = ["replicate", *FIT_FIELDS, "seconds", "message"]

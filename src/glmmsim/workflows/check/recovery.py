@@ -14,9 +14,8 @@ from glmmsim.analysis.findings.statistical import (
 )
 from glmmsim.analysis.performance import Performance
 from glmmsim.analysis.summary import Summary, summarise
-from glmmsim.analysis.uncertainty import rate_z, wilson_limits
-from glmmsim.analysis.verdicts import FEWEST_JUDGED, can_judge
-from glmmsim.analysis.wording import figure, level, listed, percent, stated, with_range
+from glmmsim.analysis.uncertainty import FEWEST_JUDGED, can_judge, rate_z, wilson_limits
+from glmmsim.analysis.wording import figure, level, listed, percent, stated, tallied, with_range
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import Integration
 from glmmsim.fitting.single import SingleFit
@@ -59,11 +58,11 @@ def _is_large(one: Performance) -> bool:
 
 def short_of_level(summary: Summary) -> list[Performance]:
     """Surely short by the least gap that matters. Wald intervals always fall a little short."""
-    counts, z = summary.convergence[0], _one_sided_z(len(summary.performance))
+    z = _one_sided_z(len(summary.performance))
     return [
         one
         for one in summary.performance
-        if can_judge(counts.converged, counts.attempted)
+        if one.is_judged
         and rate_z(one["coverage"], max(one.confidence - LEAST_RATE_GAP, one.confidence / 2)) < -z
     ]
 
@@ -101,7 +100,7 @@ def check_recovery(
 def _failures(summary: Summary) -> Iterator[Remark]:
     counts = summary.convergence[0]
     if counts.failed > _MOST_FAILED * counts.attempted:
-        causes = ", ".join(f"{status} {count:,}" for status, count in counts.failures.items())
+        causes = tallied(counts.failures.items())
         yield Remark(
             Tone.WARNING,
             "Data like yours often cannot be fitted.",

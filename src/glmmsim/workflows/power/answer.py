@@ -6,10 +6,9 @@ from typing import Any
 from glmmsim.errors import GlmmsimError
 from glmmsim.running.progress import Progress
 from glmmsim.running.runner import Runner
-from glmmsim.study.grid import points_of, same_key
-from glmmsim.study.keys import Faults, Table
+from glmmsim.study.conversions import parameter_of
+from glmmsim.study.grid import same_key
 from glmmsim.study.plan import Plan
-from glmmsim.study.truth import parameter_of
 from glmmsim.workflows.power.estimates import Estimate, estimate
 from glmmsim.workflows.power.hypothesis import Question, Trial, trials_of
 from glmmsim.workflows.power.solving import SEARCH_REPLICATES, Goal, Solution, Solver
@@ -84,9 +83,9 @@ def _without_axis(plan: Plan, key: str) -> Plan:
 
 def _check_effects_are_stated(plan: Plan, trials: list[Trial]) -> None:
     """Power at a pilot's own estimate only restates the pilot's p-value."""
-    points = points_of(Table(plan.source, "", Faults()))
+    keys = plan.scenario_keys()
     for trial in trials:
-        truth = points[trial.scenario.info.number - 1].keys.get("truth", ())
+        truth = keys[trial.scenario.info.number - 1].get("truth", ())
         stated = set(map(parameter_of, truth))
         for name, value in trial.effect.items():
             if name not in stated:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from glmmsim.formula.syntax import Form, Node
-from glmmsim.model.groups import cluster_ranks
+from glmmsim.model.columns import values_of
+from glmmsim.model.groups import by_group, cluster_ranks
 from glmmsim.study.levels import Level, Levels
 from glmmsim.study.pilot import Pilot
-from glmmsim.study.sheet import values_of
 from glmmsim.study.variables import Variable
 from glmmsim.workflows.power.hypothesis import Trial
 
@@ -71,12 +71,10 @@ def _moduli(node: Node) -> Iterator[int]:
 
 def _pilot_block(pilot: Pilot, groups: np.ndarray, names: set[str]) -> int:
     """The fewest groups that repeat the pilot's arms exactly, or 1 if that takes too many."""
-    count, traits = int(groups.max()) + 1, []
-    for name in sorted(names & pilot.columns.keys()):
-        if cluster_ranks([groups, pilot.columns[name]]).max() + 1 == count:
-            traits.append(pilot.columns[name])
-    if not traits:
+    count = int(groups.max()) + 1
+    ranks = (by_group(cluster_ranks([pilot.columns[n]]), groups) for n in names & {*pilot.columns})
+    if not (traits := [trait for trait in ranks if trait is not None]):
         return 1
-    arms = np.bincount(cluster_ranks(traits)[np.unique(groups, return_index=True)[1]])
+    arms = np.bincount(cluster_ranks(traits))
     block = count // math.gcd(*arms.tolist())
     return block if block <= min(_LONGEST_PILOT_BLOCK, count / 2) else 1

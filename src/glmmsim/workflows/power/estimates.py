@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from glmmsim.analysis.uncertainty import Measure
-from glmmsim.analysis.verdicts import can_judge
+from glmmsim.analysis.uncertainty import Measure, can_judge
 from glmmsim.workflows.power.hypothesis import Trial
 from glmmsim.workflows.power.tallies import Simulator, Tally
 

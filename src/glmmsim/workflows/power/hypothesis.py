@@ -18,9 +18,9 @@ from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind
 from glmmsim.running.outside.fitters import check_outside_methods
 from glmmsim.study.analysis import Analysis
+from glmmsim.study.conversions import parameter_of
 from glmmsim.study.keys import digest
 from glmmsim.study.scenario import Scenario
-from glmmsim.study.truth import parameter_of
 
 _REML, _MAXIMUM_LIKELIHOOD = Method(Integration.REML), Method(Integration.LAPLACE)
 
