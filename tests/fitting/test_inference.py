@@ -196,3 +196,11 @@ def test_a_correlations_profile_limits_exist_and_span_all_where_an_sd_may_be_zer
         # With an SD of 0, every correlation has the same likelihood.
         if limits.lower[["sd(Intercept|g)", "sd(x|g)"]].min() == 0:
             assert (lower, upper) == (-1, 1), seed
+
+
+def test_ordinal_thresholds_cost_one_degree_of_freedom_between_clusters():
+    rng = np.random.default_rng(3)
+    g = np.repeat(np.arange(10), 30)
+    latent = 0.5 * rng.normal(size=10)[g] + rng.logistic(size=300)
+    data = {"y": np.digitize(latent, [-2, -1, 0, 1, 2]), "arm": g % 2, "g": g}
+    assert glmmsim.fit("y ~ arm + (1 | g)", data, "ordinal", inference="t").df["arm"] == 8

@@ -1,10 +1,11 @@
 """The benchmark: adaptive quadrature with more and more nodes, until more change nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from glmmsim.arrays import Floats, Ints
+from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.likelihood import Approximation, Likelihood, put_maxima, take_maxima
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.scales import estimates_at, latent_sd, snap_to_boundary
@@ -27,8 +28,12 @@ def climb_ladder(
     numbers: Ints,
     start: Floats,
     rungs: tuple[int, ...],
+    seen_enough: Callable[[Floats, Floats], Flags] | None = None,
 ) -> Solution:
-    """Each rung starts from the one below, or from `start` where that one found no maximum."""
+    """Each rung starts from the one below, or from `start` where that one found no maximum.
+
+    `seen_enough` can end a climb early, from the latent SDs of the last two rungs.
+    """
     layout = likelihood.layout
     maxima = likelihood.maximise(Approximation(rungs[0]), fitting, numbers, start)
     snap_to_boundary(layout, maxima, fitting.tolerance)
@@ -47,11 +52,11 @@ def climb_ladder(
         change[rows] = np.where(both, _change(likelihood, own, below, above), np.inf)
         nodes[rows] = rung
         put_maxima(maxima, rows, above)
-        smaller_sd = np.minimum(latent_sd(layout, below.theta), latent_sd(layout, above.theta))
+        sds = latent_sd(layout, below.theta), latent_sd(layout, above.theta)
         # More nodes cannot mend a search that has failed twice running at a modest SD.
-        failing = ~sound & (above.outcome != CONVERGED) & (smaller_sd < 3)
+        failing = ~sound & (above.outcome != CONVERGED) & (np.minimum(*sds) < 3)
         done = (change[rows] < fitting.benchmark_tolerance) | failing
-        rows = rows[~done]
+        rows = rows[~(done | seen_enough(*sds)) if seen_enough else ~done]
         if not len(rows):
             break
     return Solution(maxima, nodes, change)

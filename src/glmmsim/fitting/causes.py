@@ -72,7 +72,7 @@ def _not_identified(solved: Solved) -> str:
         sizes = designs.by_cluster(factor, designs.batch.trials)[0]
         if np.count_nonzero(sizes) < 2:
             return f"{factor.name!r} has one cluster, which cannot show a variance."
-        if sizes.max() <= 1 and model.family.support not in (Support.COUNTS, Support.POSITIVE):
+        if sizes.max() <= 1 and model.family.support is not Support.COUNTS:
             return (
                 f"Each cluster of {factor.name!r} has one observation, so its variance cannot be "
                 "told from the response's own."

@@ -48,7 +48,9 @@ def between_within(layout: Layout, designs: Designs, numbers: Ints, stands: Flag
             belongs[:, position] = follows[own]
         clusters = designs.levels(factor)[own, None]
         chosen = belongs & (clusters < fewest)
-        df = np.where(chosen, clusters - (belongs & stands).sum(axis=1, keepdims=True), df)
+        # Of an ordinal model's thresholds, only their common location stands for the intercept.
+        spent = (belongs & stands).sum(axis=1, keepdims=True) - max(layout.thresholds - 1, 0)
+        df = np.where(chosen, clusters - spent, df)
         fewest = np.where(chosen, clusters, fewest)
     return np.where(df > 0, df, np.nan)
 

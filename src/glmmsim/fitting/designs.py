@@ -121,7 +121,7 @@ def variances_show(designs: Designs, layout: Layout, basis: Floats) -> Flags:
         shown &= np.count_nonzero(sizes, axis=1) > 1
         if not factor.is_intercept:
             shown &= _covariances_show(designs, layout, number, basis)
-        elif layout.model.family.support not in (Support.COUNTS, Support.POSITIVE):
+        elif layout.model.family.support is not Support.COUNTS:
             shown &= sizes.max(axis=1) > 1
         for other in layout.factors[:number]:
             if INTERCEPT in factor.effects and INTERCEPT in other.effects:

@@ -18,7 +18,7 @@ from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 
 _WALD = Inference()
-_FEW_LEVELS = 64
+_FEW_LEVELS, _SOME_LEVELS = 64, 200
 
 
 @dataclass(frozen=True)
@@ -100,5 +100,6 @@ def _is_paired(layout: Layout, designs: Designs) -> Flags | bool:
     if layout.model.family.support is not Support.REAL:
         return second.is_intercept and designs.nests(second, first)
     few, many = designs.levels(first), designs.levels(second)
-    # Blocked work for each cluster grows with few², which nesting would mostly waste.
-    return (few <= np.minimum(many, _FEW_LEVELS)) & ~designs.nests(second, first)
+    # Blocked work for each cluster grows with few², which is wasted where few levels meet.
+    most = np.where(3 * designs.rows >= few * many, _SOME_LEVELS, _FEW_LEVELS)
+    return (few <= np.minimum(many, most)) & ~designs.nests(second, first)

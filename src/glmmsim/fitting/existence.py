@@ -1,5 +1,6 @@
 """Whether the true likelihood has a maximum. Every method gets the same answer."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -20,9 +21,13 @@ from glmmsim.model.parameters import INTERCEPT
 
 # The verdict must not depend on a study's convergence rule.
 _PROBE = FittingRule(benchmark_tolerance=1e-4)
+_ROUGH_PROBE = FittingRule(tolerance=1e-3, max_iterations=50, benchmark_tolerance=1e-4)
 # In SDs of the link's own latent residual: a fit beyond the first prompts a look at the true
-# likelihood, and one that stays beyond the second has run away.
-_SUSPECT_SD, _RUNAWAY_SD = 2.5, 6.0
+# likelihood, and one that stays beyond the second has run away. No data can show the third.
+_SUSPECT_SD, _RUNAWAY_SD, _ABSURD_SD = 2.5, 6.0, 30.0
+# A modest SD that more nodes move by less than this share is going nowhere.
+_STEADY = 0.03
+_SETTLED = 0.01
 _PROBED_RUNGS = 6
 # A runaway effect moves the rows that have at least this share of its typical size.
 _MOVED = 0.2
@@ -122,9 +127,19 @@ def _orderable(likelihood: Likelihood, numbers: Ints, roots: Floats | None = Non
 def _limit_is_highest(likelihood: Likelihood, numbers: Ints, start: Floats) -> Flags:
     """Whether a random intercept's likelihood at an infinite SD reaches the benchmark's maximum."""
     packing, rungs = likelihood.packing, likelihood.structure.rungs[:-2]
-    best = climb_ladder(likelihood, _PROBE, numbers, start[numbers], rungs)
-    # A finite maximum counts only if it beats the limit by more than its own uncertainty.
-    targets = np.fmax(best.maxima.value - 10 * best.change - 1e-9, -1e300)
+    absurd = _ABSURD_SD * _link_sd(likelihood)
+    best = climb_ladder(
+        likelihood,
+        _ROUGH_PROBE,
+        numbers,
+        start[numbers],
+        rungs,
+        lambda a, b: np.minimum(a, b) > absurd,
+    )
+    # At a vast SD quadrature can overstate the likelihood by far more than a rung changes it. So a
+    # finite maximum counts only if it has settled, and clearly beats the limit.
+    settled = (best.change < _SETTLED) & (latent_sd(likelihood.layout, best.maxima.theta) < absurd)
+    targets = np.where(settled, best.maxima.value - 10 * best.change - 1e-6, -1e300)
     reaches = np.empty(len(numbers), dtype=np.int64)
     memory = np.empty(ordering.memory_for(packing.most_clusters, likelihood.layout.coefficients))
     ordering.limit_reaches(packing.packed, numbers, targets, reaches, memory)
@@ -137,24 +152,31 @@ def probe(likelihood: Likelihood, numbers: Ints, start: Floats) -> Ints:
     The variance is unbounded if more nodes leave the SD far past any that data can show, and the
     rows that it moves could all be predicted exactly.
     """
-    layout, structure = likelihood.layout, likelihood.structure
-    latent_variance = layout.model.family.latent_variance
-    rungs = structure.rungs[:_PROBED_RUNGS] if structure.dimensions and latent_variance else (1,)
-    best = climb_ladder(likelihood, _PROBE, numbers, start[numbers], rungs)
-    found = estimates_at(likelihood, numbers, best.maxima)
-    flat = is_flat(likelihood, numbers, best.maxima, found)
+    layout, structure, link_sd = likelihood.layout, likelihood.structure, _link_sd(likelihood)
+
+    def seen_enough(below: Floats, above: Floats) -> Flags:
+        steady = (np.abs(above - below) <= _STEADY * above) & (above < _SUSPECT_SD * link_sd)
+        return steady | (np.minimum(below, above) > 2 * _RUNAWAY_SD * link_sd)
+
+    rungs = structure.rungs[:_PROBED_RUNGS] if structure.dimensions and link_sd else (1,)
+    rule = _ROUGH_PROBE if len(rungs) > 1 else _PROBE
+    best = climb_ladder(likelihood, rule, numbers, start[numbers], rungs, seen_enough)
+    flat = is_flat(likelihood, numbers, best.maxima, estimates_at(likelihood, numbers, best.maxima))
     status = np.where(flat, Status.NOT_IDENTIFIED, Status.CONVERGED)
-    if latent_variance and structure.kernel != "intercept":
+    if link_sd and structure.kernel != "intercept":
         sd = latent_sd(layout, best.maxima.theta)
-        verified = (len(rungs) > 1) & (best.change < _PROBE.benchmark_tolerance) & ~flat
-        far = np.flatnonzero((sd > _RUNAWAY_SD * np.sqrt(latent_variance)) & ~verified)
+        verified = (len(rungs) > 1) & (best.change < rule.benchmark_tolerance) & ~flat
+        far = np.flatnonzero((sd > _RUNAWAY_SD * link_sd) & ~verified)
         roots = standardised_root(layout, best.maxima.theta[far]) / sd[far, None, None]
         roots *= np.linalg.norm(roots, axis=1, keepdims=True) > 2 * _MOVED
-        unbounded = _orderable(likelihood, numbers[far]) | _orderable(
-            likelihood, numbers[far], roots
-        )
-        status[far[unbounded]] = Status.UNBOUNDED_VARIANCE
+        in_part = _orderable(likelihood, numbers[far], roots)
+        status[far[in_part | _orderable(likelihood, numbers[far])]] = Status.UNBOUNDED_VARIANCE
     return status
+
+
+def _link_sd(likelihood: Likelihood) -> float:
+    """0 for a family whose variances cannot be unbounded."""
+    return math.sqrt(likelihood.layout.model.family.latent_variance or 0.0)
 
 
 def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima, found: Estimates) -> Flags:
@@ -177,7 +199,6 @@ def is_suspect(likelihood: Likelihood, method: Method, maxima: Maxima) -> Flags:
     """Whether the probe should judge a fit: its SD is large, or it could miss vanishing noise."""
     if likelihood.layout.model.family.support is Support.POSITIVE:
         return np.full(len(maxima.theta), method.integration is Integration.GH)
-    latent_variance = likelihood.layout.model.family.latent_variance
-    if not latent_variance or likelihood.structure.kernel == "intercept":
+    if not _link_sd(likelihood) or likelihood.structure.kernel == "intercept":
         return np.zeros(len(maxima.theta), dtype=bool)
-    return latent_sd(likelihood.layout, maxima.theta) > _SUSPECT_SD * np.sqrt(latent_variance)
+    return latent_sd(likelihood.layout, maxima.theta) > _SUSPECT_SD * _link_sd(likelihood)

@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass
 from enum import IntEnum
-from numbers import Real
-from typing import Any
 
+from glmmsim.arguments import check_choice, check_fraction, check_whole, is_number
 from glmmsim.errors import GlmmsimError, suggestion
 
 MOST_NODES = 20_000
@@ -51,10 +50,6 @@ def parse_method(text: str) -> Method:
     return method
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
-
-
 @dataclass(frozen=True)
 class FittingRule:
     """The convergence rule, set in advance and shared by all methods."""
@@ -67,11 +62,9 @@ class FittingRule:
     errors."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            counts = name == "max_iterations"
-            if not (_is_number(value) and (0 <= value < 2**31 if counts else 0 < value < 1)):
-                wanted = "a count" if counts else "between 0 and 1"
-                raise GlmmsimError(f"{name} must be {wanted}, not {value!r}.")
+        check_fraction("tolerance", self.tolerance)
+        check_whole("max_iterations", self.max_iterations, 0, 10**9)
+        check_fraction("benchmark_tolerance", self.benchmark_tolerance)
 
 
 @dataclass(frozen=True)
@@ -83,10 +76,7 @@ class Inference:
     """Replaces the rule for the degrees of freedom of `t` and `lrt`."""
 
     def __post_init__(self) -> None:
-        if self.kind not in INFERENCES:
-            hint = suggestion(str(self.kind), INFERENCES)
-            raise GlmmsimError(f"Unknown inference {self.kind!r}. {hint}")
-        if not (_is_number(self.confidence) and 0 < self.confidence < 1):
-            raise GlmmsimError(f"A confidence level lies between 0 and 1, not {self.confidence!r}.")
-        if self.df is not None and not (_is_number(self.df) and self.df > 0):
+        check_choice("inference", self.kind, INFERENCES)
+        check_fraction("A confidence level", self.confidence)
+        if self.df is not None and not (is_number(self.df) and self.df > 0):
             raise GlmmsimError(f"Degrees of freedom are a number above 0, not {self.df!r}.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -194,7 +195,7 @@ def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical
     inside, outside, slope = np.zeros(len(rows)), np.full(len(rows), np.inf), np.zeros(len(rows))
     distance, going = critical * spread, np.abs(bound - centre) > 1e-9 * spread
     for _ in range(_MOST_STEPS):
-        state = live, rows, theta, centre, spread, inside, outside, slope, distance
+        state: tuple[Any, ...] = live, rows, theta, centre, spread, inside, outside, slope, distance
         live, rows, theta, centre, spread, inside, outside, slope, distance = (
             a[going] for a in state
         )

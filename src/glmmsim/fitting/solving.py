@@ -95,7 +95,8 @@ class Solver:
         status[tried] = self._judge(method, numbers, solution, found)
 
         good, converged = status[tried] == Status.CONVERGED, status == Status.CONVERGED
-        llf, effort = maxima.value, [solution.nodes, solution.change, maxima.iterations]
+        llf = maxima.value
+        effort: list[np.ndarray] = [solution.nodes, solution.change, maxima.iterations]
         if not converged.all():
             llf, maxima = _spread(llf[good], converged, len(given)), take_maxima(maxima, good)
             effort = [_spread(values, tried, len(given)) for values in effort]
