@@ -9,6 +9,7 @@ with restarts. A failure must have its stated cause. `--show` replays a seed.
 
 import argparse
 import sys
+import traceback
 import warnings
 from collections import Counter, defaultdict
 from itertools import count
@@ -204,12 +205,18 @@ def examine(seed):
     try:
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
             fits = [case.fit(method) for method in methods]
-        findings = [(finding, "") for finding in check_existence(case, fits)]
-        findings += [(found, fit.method) for fit in fits for found in check_fit(case, fit, seed)]
     except GlmmsimError:
         return ["refused"] * len(methods), []
     except Exception as error:
         return ["crash"] * len(methods), [(f"crash: {error!r:.70}", "")]
+    try:
+        findings = [(finding, "") for finding in check_existence(case, fits)]
+        findings += [(found, fit.method) for fit in fits for found in check_fit(case, fit, seed)]
+    except Exception as error:
+        # Restarts and profiles run glmmsim again, so a crash here may still be its own.
+        files = [Path(frame.filename).stem for frame in traceback.extract_tb(error.__traceback__)]
+        ours = not any(name.startswith("oracle") for name in files)
+        findings = [(f"{'crash' if ours else 'the oracle failed'}: {error!r:.50}", "")]
     return [fit.status for fit in fits], findings
 
 

@@ -9,7 +9,7 @@ from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.benchmark import climb_ladder
 from glmmsim.fitting.designs import Designs, variances_show
 from glmmsim.fitting.fits import Status
-from glmmsim.fitting.likelihood import Likelihood
+from glmmsim.fitting.likelihood import Approximation, Likelihood
 from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.fitting.scales import Estimates, estimates_at, latent_sd, standardised_root
 from glmmsim.kernels import orderable, ordering
@@ -29,8 +29,8 @@ _SUSPECT_SD, _RUNAWAY_SD, _ABSURD_SD = 2.5, 6.0, 30.0
 _STEADY = 0.03
 _SETTLED = 0.01
 _PROBED_RUNGS = 6
-# A runaway effect moves the rows that have at least this share of its typical size.
-_MOVED = 0.2
+# Shares of the runaway SD: of a column of Λ that is part of it, and of a row that it moves.
+_PART, _MOVED = 0.4, 0.02
 # The likelihood is flat in an SD whose standard error, in the linear predictor, is above this.
 _FLAT = 100.0
 # Likewise in the log of a Gaussian or Gamma dispersion.
@@ -140,6 +140,11 @@ def _limit_is_highest(likelihood: Likelihood, numbers: Ints, start: Floats) -> F
     # finite maximum counts only if it has settled, and clearly beats the limit.
     settled = (best.change < _SETTLED) & (latent_sd(likelihood.layout, best.maxima.theta) < absurd)
     targets = np.where(settled, best.maxima.value - 10 * best.change - 1e-6, -1e300)
+    # At an SD of 0 every rule is exact.
+    origin, free = start[numbers], likelihood.free[numbers]
+    origin[:, likelihood.layout.covariances] = free[:, likelihood.layout.covariances] = 0
+    without = likelihood.maximise(Approximation(), _PROBE, numbers, origin, free=free)
+    targets = np.fmax(targets, without.value - 1e-6)
     reaches = np.empty(len(numbers), dtype=np.int64)
     memory = np.empty(ordering.memory_for(packing.most_clusters, likelihood.layout.coefficients))
     ordering.limit_reaches(packing.packed, numbers, targets, reaches, memory)
@@ -168,7 +173,7 @@ def probe(likelihood: Likelihood, numbers: Ints, start: Floats) -> Ints:
         verified = (len(rungs) > 1) & (best.change < rule.benchmark_tolerance) & ~flat
         far = np.flatnonzero((sd > _RUNAWAY_SD * link_sd) & ~verified)
         roots = standardised_root(layout, best.maxima.theta[far]) / sd[far, None, None]
-        roots *= np.linalg.norm(roots, axis=1, keepdims=True) > 2 * _MOVED
+        roots *= np.linalg.norm(roots, axis=1, keepdims=True) > _PART
         in_part = _orderable(likelihood, numbers[far], roots)
         status[far[in_part | _orderable(likelihood, numbers[far])]] = Status.UNBOUNDED_VARIANCE
     return status
