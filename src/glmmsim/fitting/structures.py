@@ -106,7 +106,7 @@ def check_serves(
     elif method.nodes > structure.most_nodes:
         raise GlmmsimError(
             f"Method '{method}' needs {method.nodes}^{dimensions} points for each cluster of "
-            f"'{layout.model.formula}', and the limit is {structure.most_nodes} nodes a dimension."
+            f"'{layout.model.formula}'. Use fewer nodes: at most {structure.most_nodes}."
         )
     elif integration is Integration.REML and inference.kind in ("lrt", "profile"):
         raise GlmmsimError(
