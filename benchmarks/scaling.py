@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 import psutil
 
+import glmmsim
+
 EXAMPLE = Path(__file__).parents[1] / "examples" / "integration.toml"
 
 
@@ -52,6 +54,15 @@ def measure(replicates: int, jobs: int) -> Cost:
     return Cost(seconds, fitting_seconds, peak, sum(file.st_size for file in files), len(files))
 
 
+def run_alone(replicates: int, jobs: int) -> float:
+    """Seconds for `study.run`, with the workers' start but no store or summary."""
+    study = glmmsim.Study.from_file(EXAMPLE)
+    study.run(jobs=1, progress=False)
+    started = time.perf_counter()
+    study.changed({"replicates": replicates}).run(jobs=jobs, progress=False)
+    return time.perf_counter() - started
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=1_000_000)
@@ -74,6 +85,8 @@ def main() -> None:
         f"Two workers were {one.seconds / two.seconds:.2f} times as fast as one, and "
         f"{one.fitting_seconds / two.fitting_seconds:.2f} times until the last fit was stored."
     )
+    one, two = (run_alone(many, jobs) for jobs in (1, 2))
+    print(f"`study.run` alone took {one:.1f} s and {two:.1f} s: {one / two:.2f} times as fast.")
 
 
 if __name__ == "__main__":

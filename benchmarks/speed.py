@@ -131,6 +131,16 @@ STUDIES = [
         size=24,
         truth=ITEMS | NOISE,
     ),
+    Case(
+        "Gaussian crossed 200 x 100, REML",
+        ("reml",),
+        "gaussian",
+        formula=CROSSED,
+        clusters=200,
+        size=100,
+        truth=ITEMS | NOISE,
+    ),
+    Case("slope, 100 clusters of 2, Laplace", ("laplace",), formula=SLOPE, size=2, truth=SLOPES),
 ]
 
 
