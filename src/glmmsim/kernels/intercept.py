@@ -106,6 +106,15 @@ def take_bench(space: View, problem: Problem, columns: int) -> tuple[Bench, View
 
 
 @inlined
+def halley_step(point: Lanes, sigma: float, s1: Lanes, s2: Lanes, s3: Lanes) -> Lanes:
+    """Halley's step for σS₁ − u = 0, kept within a factor 2 of Newton's."""
+    inverse = 1.0 / (1.0 - sigma * sigma * s2)
+    newton = (sigma * s1 - point) * inverse
+    bend = 1.0 - 0.5 * sigma * sigma * sigma * s3 * inverse * newton
+    return newton / at_most(at_least(bend, 0.5), 2.0)
+
+
+@inlined
 def guarded_step(
     point: Lanes, step: Lanes, low: Lanes, high: Lanes, sigma: float, attempt: int
 ) -> tuple[Lanes, Lanes, Lanes, Mask]:
@@ -137,10 +146,7 @@ def find_mode(
         call_sweep(sweep, (rows, size, bench.base, shifts, 0, 1, phi, True, bench.mode_terms, sums))
         if finished:
             return mode
-        inverse = 1.0 / (1.0 - sigma * sigma * sums[D2])
-        newton = (sigma * sums[D1] - mode) * inverse
-        bend = 1.0 - 0.5 * sigma * sigma * sigma * sums[D3] * inverse * newton
-        step = newton / at_most(at_least(bend, 0.5), 2.0)
+        step = halley_step(mode, sigma, sums[D1], sums[D2], sums[D3])
         if every(abs(step) * max(abs(sigma), 1.0) < 1e-13):
             return mode
         if not every(step == step):

@@ -11,8 +11,16 @@ from typing import NamedTuple
 
 from glmmsim.kernels.compiling import inner
 from glmmsim.kernels.elementary import exp_or_zero, log
-from glmmsim.kernels.intercept import SCORE, Bench, find_mode, guarded_step, integrate, take_bench
-from glmmsim.kernels.lanes import WIDTH, Lanes, at_least, at_most, every, splat, sqrt, total, where
+from glmmsim.kernels.intercept import (
+    SCORE,
+    Bench,
+    find_mode,
+    guarded_step,
+    halley_step,
+    integrate,
+    take_bench,
+)
+from glmmsim.kernels.lanes import WIDTH, Lanes, at_least, every, splat, sqrt, total, where
 from glmmsim.kernels.problem import (
     LOG_WEIGHT,
     MEASURE,
@@ -80,10 +88,13 @@ def _find_joint_mode(problem: Problem, theta: View, work: _Work, bench: Bench) -
             return True
         finished = True
         for i in range(work.groups):
-            inverse = 1.0 / (1.0 - outer * outer * parents[_SECOND, i])
-            newton = (outer * parents[_FIRST, i] - parents[_MODE, i]) * inverse
-            bend = 1.0 - 0.5 * outer * outer * outer * parents[_THIRD, i] * inverse * newton
-            step = newton / at_most(at_least(bend, 0.5), 2.0)
+            step = halley_step(
+                parents[_MODE, i],
+                outer,
+                parents[_FIRST, i],
+                parents[_SECOND, i],
+                parents[_THIRD, i],
+            )
             parents[_MODE, i], parents[_LOW, i], parents[_HIGH, i], settled = guarded_step(
                 parents[_MODE, i], step, parents[_LOW, i], parents[_HIGH, i], outer, attempt
             )
