@@ -41,11 +41,12 @@ class Case:
     clusters: int = 100
     size: object = 10
     sites: int = 0
+    dropout: float = 0.0
     variables: dict = field(default_factory=lambda: {"x": NORMAL})
     truth: dict = field(default_factory=dict)
 
     def study(self, replicates):
-        within = {} if self.formula == CROSSED else {"within": "cluster"}
+        within = {} if "| visit)" in self.formula else {"within": "cluster"}
         levels = {"cluster": {"count": self.clusters}, "visit": {"count": self.size} | within}
         if self.sites:
             levels = {"site": {"count": self.sites}} | levels
@@ -59,6 +60,7 @@ class Case:
             levels=levels,
             variables={name: {"per": "visit"} | draw for name, draw in self.variables.items()},
             truth={"Intercept": -0.5, "x": 0.5, "sd(Intercept|cluster)": 0.8} | self.truth,
+            **({"dropout": {"probability": self.dropout}} if self.dropout else {}),
         )
 
 

@@ -79,10 +79,10 @@ def test_crossed_factors_with_many_levels(family, clusters, items, slopes):
 
 
 @pytest.mark.parametrize("method", ["laplace", "reml"])
-@pytest.mark.parametrize("items", [3, 9, 64, 65])
+@pytest.mark.parametrize("items", [3, 9, 24, 25, 65, 140])
 @pytest.mark.parametrize("effects", [["1"], ["x"], ["1", "x", "t"]], ids=" ".join)
 def test_a_gaussian_factor_beside_a_crossed_intercept(effects, items, method):
-    # 64 levels are the most that the blocked kernel takes.
+    # These reach the dense and the sparse elimination, and clusters taken by their size.
     case = make("gaussian", "mixed", clusters=70, rows=(3, 5))
     item = np.random.default_rng(1).permutation(len(case.data.y)) % items
     case = case.changed(item=item, y=case.columns["y"] + np.sin(item))

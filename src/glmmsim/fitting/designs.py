@@ -34,6 +34,24 @@ class Designs:
         return self._of_rows(rows, np.concatenate([[0], np.cumsum(self.rows[numbers])]))
 
     @cached_property
+    def same_groups(self) -> bool:
+        """Whether all data sets have their rows in the same clusters."""
+        return self._repeats(self.batch.groups)
+
+    def _repeats(self, columns: Floats | Ints) -> bool:
+        rows = self.rows[0]
+        if len(self) == 1 or (self.rows != rows).any():
+            return len(self) == 1
+        return bool((columns[..., rows:] == columns[..., :-rows]).all())
+
+    @cached_property
+    def _groupings(self) -> "Designs":
+        """These designs, or the first where that says all there is about their clusters."""
+        if len(self) == 1 or not (self.same_groups and self._repeats(self.batch.trials)):
+            return self
+        return self._of_rows(np.arange(self.rows[0]), self.starts[:2])
+
+    @cached_property
     def sample(self) -> "Designs | None":
         """The first and last rows of each design, where that saves time.
 
@@ -77,7 +95,11 @@ class Designs:
         return np.asarray(sums, dtype=float).reshape(len(self), self.codes)
 
     def levels(self, factor: Factor) -> Ints:
-        return np.count_nonzero(self.by_cluster(factor), axis=1)
+        return np.resize(np.count_nonzero(self._groupings.by_cluster(factor), axis=1), len(self))
+
+    def sizes(self, factor: Factor) -> Floats:
+        """Each cluster's trials, with one row if that serves all designs."""
+        return self._groupings.by_cluster(factor, self._groupings.batch.trials)
 
     def by_design(self, values: Floats | Flags) -> Floats:
         sums = np.zeros(len(self))
@@ -102,7 +124,8 @@ class Designs:
     def nests(self, inner: Factor, outer: Factor) -> Flags:
         if self.sample is not None and not (nests := self.sample.nests(inner, outer)).any():
             return nests
-        return self.follows(inner, self.batch.groups[outer.term])
+        groupings = self._groupings
+        return np.resize(groupings.follows(inner, groupings.batch.groups[outer.term]), len(self))
 
 
 def variances_show(designs: Designs, layout: Layout, basis: Floats) -> Flags:
@@ -117,7 +140,7 @@ def variances_show(designs: Designs, layout: Layout, basis: Floats) -> Flags:
         return shown
     shown = np.ones(len(designs), dtype=bool)
     for number, factor in enumerate(layout.factors):
-        sizes = designs.by_cluster(factor, designs.batch.trials)
+        sizes = designs.sizes(factor)
         shown &= np.count_nonzero(sizes, axis=1) > 1
         if not factor.is_intercept:
             shown &= _covariances_show(designs, layout, number, basis)

@@ -5,20 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.inference import infer, joint_test
 from glmmsim.fitting.layout import Layout, lay_out
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
 from glmmsim.fitting.solving import Solved, Solver
-from glmmsim.fitting.structures import Structure, check_serves, choose, structure_of
+from glmmsim.fitting.structures import (
+    NESTED,
+    Structure,
+    check_serves,
+    choose,
+    may_nest,
+    structure_of,
+)
 from glmmsim.model.batch import Batch
-from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 
 _WALD = Inference()
-_FEW_LEVELS, _SOME_LEVELS = 64, 200
 
 
 @dataclass(frozen=True)
@@ -84,22 +89,11 @@ class Fitter:
 def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, Layout, Structure]]:
     """The data sets of each structure. Nesting is found in the data, so they can differ."""
     remaining = np.ones(len(designs.batch), dtype=bool)
-    for reverse in (False, True) if len(lay_out(model).factors) == 2 else ():
+    for reverse in (False, True) if may_nest(lay_out(model)) else ():
         layout = lay_out(model, reverse)
-        if remaining.any() and (paired := remaining & _is_paired(layout, designs)).any():
-            yield np.flatnonzero(paired), layout, structure_of(layout, paired=True)
-            remaining &= ~paired
+        outer, inner = layout.factors
+        if remaining.any() and (nested := remaining & designs.nests(inner, outer)).any():
+            yield np.flatnonzero(nested), layout, NESTED
+            remaining &= ~nested
     if remaining.any():
-        yield np.flatnonzero(remaining), lay_out(model), structure_of(lay_out(model), paired=False)
-
-
-def _is_paired(layout: Layout, designs: Designs) -> Flags | bool:
-    first, second = layout.factors
-    if not first.is_intercept:
-        return False
-    if layout.model.family.support is not Support.REAL:
-        return second.is_intercept and designs.nests(second, first)
-    few, many = designs.levels(first), designs.levels(second)
-    # Blocked work for each cluster grows with few², which is wasted where few levels meet.
-    most = np.where(3 * designs.rows >= few * many, _SOME_LEVELS, _FEW_LEVELS)
-    return (few <= np.minimum(many, most)) & ~designs.nests(second, first)
+        yield np.flatnonzero(remaining), lay_out(model), structure_of(lay_out(model))

@@ -12,6 +12,7 @@ from glmmsim.fitting.fits import Status
 from glmmsim.fitting.likelihood import Approximation, Likelihood
 from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.fitting.scales import Estimates, estimates_at, latent_sd, standardised_root
+from glmmsim.fitting.structures import ONE_INTERCEPT
 from glmmsim.kernels import orderable, ordering
 from glmmsim.kernels import standardise as standard
 from glmmsim.kernels.optimiser import CONVERGED, Maxima
@@ -86,12 +87,12 @@ def status_of_variances(
     else:
         pure, doubtful = _orderings(likelihood, numbers)
         status[pure] = Status.UNBOUNDED_VARIANCE
-        if likelihood.structure.kernel != "intercept":
+        if likelihood.structure != ONE_INTERCEPT:
             doubtful = _orderable(likelihood, numbers)
         doubtful &= ~pure
     if not doubtful.any():
         return status
-    if likelihood.structure.kernel == "intercept" and family.latent_variance:
+    if likelihood.structure == ONE_INTERCEPT and family.latent_variance:
         unbounded = _limit_is_highest(likelihood, numbers[doubtful], start)
         status[doubtful] = np.where(unbounded, Status.UNBOUNDED_VARIANCE, Status.CONVERGED)
     else:
@@ -168,7 +169,7 @@ def probe(likelihood: Likelihood, numbers: Ints, start: Floats) -> Ints:
     best = climb_ladder(likelihood, rule, numbers, start[numbers], rungs, seen_enough)
     flat = is_flat(likelihood, numbers, best.maxima, estimates_at(likelihood, numbers, best.maxima))
     status = np.where(flat, Status.NOT_IDENTIFIED, Status.CONVERGED)
-    if link_sd and structure.kernel != "intercept":
+    if link_sd and structure != ONE_INTERCEPT:
         sd = latent_sd(layout, best.maxima.theta)
         verified = (len(rungs) > 1) & (best.change < rule.benchmark_tolerance) & ~flat
         far = np.flatnonzero((sd > _RUNAWAY_SD * link_sd) & ~verified)
@@ -204,6 +205,6 @@ def is_suspect(likelihood: Likelihood, method: Method, maxima: Maxima) -> Flags:
     """Whether the probe should judge a fit: its SD is large, or it could miss vanishing noise."""
     if likelihood.layout.model.family.support is Support.POSITIVE:
         return np.full(len(maxima.theta), method.integration is Integration.GH)
-    if not _link_sd(likelihood) or likelihood.structure.kernel == "intercept":
+    if not _link_sd(likelihood) or likelihood.structure == ONE_INTERCEPT:
         return np.zeros(len(maxima.theta), dtype=bool)
     return latent_sd(likelihood.layout, maxima.theta) > _SUSPECT_SD * _link_sd(likelihood)

@@ -70,7 +70,7 @@ class Likelihood:
         self._shift = np.zeros(len(packing.totals))
         gaussian = family.support is Support.REAL
         self._constant_varies = not gaussian and bool(family.dispersion or layout.thresholds)
-        if not self._constant_varies:
+        if not (gaussian or self._constant_varies):
             constants.steady_constants(packing.packed, _constant(family.name), self._shift)
         self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
         self.free[:, : layout.coefficients] = packing.stands[:, : layout.coefficients]
@@ -82,7 +82,7 @@ class Likelihood:
         potrf, potri = lapack()[0] if structure.sparse and len(self.layout.factors) > 1 else (0, 0)
         return Rule(
             _objective(structure.kernel),
-            sweep_address(family.density),
+            0 if family.support is Support.REAL else sweep_address(family.density),
             _constant(family.name) if self._constant_varies else 0,
             potrf,
             potri,
@@ -121,7 +121,7 @@ class Likelihood:
         )
         maxima.value[:] += self._shift[numbers]
         if self.layout.model.family.support is Support.REAL:
-            maxima.value[:] += self._change_of_units(approximation)[numbers]
+            maxima.value[:] += self._gaussian_constant(approximation)[numbers]
         return maxima
 
     def climb(
@@ -157,11 +157,11 @@ class Likelihood:
                 self._memory = aligned(needed)
         return maxima
 
-    def _change_of_units(self, approximation: Approximation) -> Floats:
-        """What standardising took from a Gaussian log likelihood, and from REML's log|X′V⁻¹X|."""
+    def _gaussian_constant(self, approximation: Approximation) -> Floats:
+        """A Gaussian constant, with what standardising took from it and from REML's log|X′V⁻¹X|."""
         packing = self.packing
         log_unit = np.log(np.maximum(packing.unit, 1e-300))
-        change = -packing.totals[:, standard.TOTAL_COUNT] * log_unit
+        change = -packing.totals[:, standard.TOTAL_COUNT] * (log_unit + 0.5 * np.log(2 * np.pi))
         if approximation.restricted:
             scales = packing.summary[:, : self.layout.coefficients, standard.SCALE]
             logs = log_unit[:, None] - np.log(np.maximum(scales, 1e-300))

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats
+from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.structures import Structure
-from glmmsim.kernels import collapse, separation
+from glmmsim.kernels import collapse, separation, sums
 from glmmsim.kernels import standardise as standard
 from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.rows import (
@@ -47,6 +48,10 @@ class Packing:
     """+1 or −1 for a coefficient that separation sends to infinity, and otherwise 0."""
     categories: Floats
     """An ordinal response's count in each category."""
+    unit: Floats
+    """What a Gaussian response was divided by; 1 for other families."""
+    origin: Floats
+    """The coefficients at θ = 0: a Gaussian model's least squares, and otherwise 0."""
     same_rows: bool = False
     """Whether all data sets have their rows in the same clusters, where lanes are not clusters."""
 
@@ -54,11 +59,6 @@ class Packing:
     def stands(self) -> Flags:
         """The standardised columns that are not 0."""
         return self.summary[:, :, standard.SCALE] > 0
-
-    @property
-    def unit(self) -> Floats:
-        """What a Gaussian response was divided by; 1 for other families."""
-        return self.totals[:, standard.UNIT]
 
     @cached_property
     def most_slots(self) -> int:
@@ -77,10 +77,11 @@ def aligned(count: int) -> Floats:
     return memory[skip : skip + count]
 
 
-def pack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> Packing:
-    """`codes` is above every cluster code of the batch."""
-    support, size = layout.model.family.support, layout.coefficients
-    stack = _stack(layout, structure, batch, codes)
+def pack(layout: Layout, structure: Structure, designs: Designs) -> Packing:
+    batch, support, size = designs.batch, layout.model.family.support, layout.coefficients
+    if support is Support.REAL:
+        return _added_up(layout, designs)
+    stack = _stack(layout, structure, batch, designs.codes)
     packing = _standardised(layout, _collapsed(layout, stack))
     if support in (Support.EVENTS, Support.CATEGORIES, Support.COUNTS):
         removed, direction = np.zeros(len(batch), dtype=np.int64), np.zeros((len(batch), size))
@@ -95,17 +96,14 @@ def pack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> Pack
 
 
 def _stack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> collapse.Stack:
-    gaussian = layout.model.family.support is Support.REAL
     starts, response, trials, weights = batch.starts, batch.response, batch.trials, batch.weights
     groups = [batch.groups[factor.term] for factor in layout.factors]
     effects = [batch.effects[row] for row in layout.effect_rows]
     design = np.array([batch.offset, *batch.fixed, *effects, *groups], dtype=float)
-    if batch.shares_design and (gaussian or layout.thresholds):
-        design, trials = np.tile(design, len(batch)), np.tile(trials, len(batch))
-    if gaussian:
-        design[0] -= response
-        response = np.zeros(len(response))
     if layout.thresholds:
+        design, trials = (
+            np.tile(part, len(response) // max(len(trials), 1)) for part in (design, trials)
+        )
         # A row is an event at the threshold below its category, and none at the one above.
         sides = np.column_stack([response > 0, response < layout.thresholds])
         source, above = np.nonzero(sides)
@@ -119,8 +117,22 @@ def _stack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> co
         weights = None if weights is None else weights[source]
     weights = np.empty(0) if weights is None else weights
     design = np.ascontiguousarray(design)
-    return collapse.Stack(
-        starts, response, trials, weights, design, codes, structure.clustered, not gaussian
+    return collapse.Stack(starts, response, trials, weights, design, codes, structure.clustered)
+
+
+def _room_for(
+    layout: Layout, count: int, slots: int, columns: int, blocks: int, tally: Floats
+) -> Packed:
+    return Packed(
+        aligned(slots * columns * WIDTH).reshape(slots, columns, WIDTH),
+        np.empty(blocks + 2 * count, dtype=np.int64),
+        np.zeros((count, FIRST_LEVELS + len(layout.factors)), dtype=np.int64),
+        tally,
+        np.zeros(count),
+        np.empty(0, dtype=np.int64),
+        layout.entries,
+        layout.factor_starts,
+        layout.coefficients,
     )
 
 
@@ -130,16 +142,8 @@ def _collapsed(layout: Layout, stack: collapse.Stack) -> Packed:
     memory = np.empty(collapse.memory_for(longest, columns, stack.codes))
     slots = 2 * rows // WIDTH + 16 * count
     while True:
-        packed = Packed(
-            aligned(slots * (OFFSET + columns) * WIDTH).reshape(slots, OFFSET + columns, WIDTH),
-            np.empty(rows // WIDTH + 2 * count, dtype=np.int64),
-            np.zeros((count, FIRST_LEVELS + len(layout.factors)), dtype=np.int64),
-            np.empty((rows, 3)),
-            np.zeros(count),
-            np.empty(0, dtype=np.int64),
-            layout.entries,
-            layout.factor_starts,
-            layout.coefficients,
+        packed = _room_for(
+            layout, count, slots, OFFSET + columns, rows // WIDTH, np.empty((rows, 3))
         )
         needed = collapse.collapse(stack, longest, packed, memory)
         if needed <= slots:
@@ -148,25 +152,69 @@ def _collapsed(layout: Layout, stack: collapse.Stack) -> Packed:
 
 
 def _standardised(layout: Layout, packed: Packed) -> Packing:
-    count, size, columns = (
-        len(packed.sets),
-        layout.coefficients,
-        layout.coefficients + layout.effects,
+    count, columns = len(packed.sets), layout.coefficients + layout.effects
+    basis, summary = (
+        np.zeros((count, columns, columns)),
+        np.zeros((count, columns, standard.SUMMARY)),
     )
-    basis, summary = np.zeros((count, columns, columns)), np.zeros((count, columns, 4))
-    totals, sums = np.empty((count, 3)), np.empty((2, columns, WIDTH))
-    gaussian = layout.model.family.support is Support.REAL
-    standard.standardise(packed, layout.runs, gaussian, basis, summary, totals, sums)
+    totals, memory = np.empty((count, 2)), aligned(standard.memory_for(columns))
+    standard.standardise(packed, layout.runs, basis, summary, totals, memory)
     if layout.model.family.support is Support.COUNTS:
         responses = totals[:, standard.TOTAL_RESPONSE]
         packed.magnitudes[:] = responses * np.log1p(responses)
+    return _packing(packed, basis, summary, totals)
+
+
+def _added_up(layout: Layout, designs: Designs) -> Packing:
+    """A Gaussian response is standardised as one more column after the fixed effects'."""
+    batch, size, factors = designs.batch, layout.coefficients, len(layout.factors)
+    count, rows, longest = len(batch), len(batch.response), int(designs.rows.max())
+    columns, clusters = size + 1 + layout.effects, min(rows, count * designs.codes)
+    slots = (rows if factors > 1 else clusters) // WIDTH + count
+    tally = np.empty(((size + 1) * (count * (size + 2) + layout.effects * clusters), 1))
+    packed = _room_for(
+        layout, count, slots, layout.effects * (layout.effects + 1) // 2 + factors, 0, tally
+    )
+    terms = np.array([factor.term for factor in layout.factors], dtype=np.int64)
+    data = sums.Columns(
+        batch.starts, batch.response, batch.offset, batch.fixed, batch.effects, batch.groups,
+        layout.effect_rows, terms, designs.codes, designs.same_groups,
+    )  # fmt: skip
+    runs = layout.runs + np.array([1, 1, 0])
+    runs[0, 0] = 0
+    basis, summary = (
+        np.zeros((count, columns, columns)),
+        np.zeros((count, columns, standard.SUMMARY)),
+    )
+    memory = aligned(sums.memory_for(longest, columns, factors, designs.codes))
+    sums.add_up(data, longest, runs, packed, basis, summary, memory)
+    totals, own = np.zeros((count, 2)), np.flatnonzero(np.arange(columns) != size)
+    totals[:, standard.TOTAL_COUNT] = designs.rows
+    packing = _packing(packed, basis[:, own[:, None], own], summary[:, own], totals)
+    unit = summary[:, size, standard.SCALE]
+    origin = basis[:, size, :size] * unit[:, None]
+    return replace(packing, unit=unit, origin=origin, same_rows=designs.same_groups)
+
+
+def _packing(packed: Packed, basis: Floats, summary: Floats, totals: Floats) -> Packing:
+    count, size = len(basis), packed.fixed
     lost = summary[:, :size, standard.SCALE] == 0
     if lost.any():
         shares = np.abs(basis[:, :size, :size]) * summary[:, None, :size, standard.SIZE]
         involved = shares > _INVOLVED * shares.max(axis=2, keepdims=True)
         lost = lost | (involved & lost[:, :, None]).any(axis=1)
+    escape, origin = np.zeros((2, count, size))
     return Packing(
-        packed, basis, summary, totals, lost, lost, np.zeros((count, size)), np.zeros((count, 0))
+        packed,
+        basis,
+        summary,
+        totals,
+        lost,
+        lost,
+        escape,
+        np.zeros((count, 0)),
+        np.ones(count),
+        origin,
     )
 
 

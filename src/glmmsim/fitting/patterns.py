@@ -31,7 +31,7 @@ def with_patterns(packing: Packing) -> Packed:
                 "crossed random effects, which is the limit."
             )
         if used <= length:
-            packed.sets[count:, FIRST_PATTERN] = 0
+            packed.sets[count:, FIRST_PATTERN] = packed.sets[0, FIRST_PATTERN]
             return packed
         length = 2 * used
 

@@ -7,9 +7,7 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.likelihood import Likelihood
-from glmmsim.kernels import standardise as standard
 from glmmsim.kernels.optimiser import CONVERGED, Maxima
-from glmmsim.model.families import Support
 
 # The likelihood is even in each column of Λ, so Newton's method reaches 0 itself when the maximum
 # is there. An entry this near, in standard errors and outright, is 0.
@@ -56,10 +54,7 @@ def coefficient_map(likelihood: Likelihood, numbers: Ints) -> tuple[Floats, Floa
     """A and b such that the coefficients, in the layout's order, are Aθ + b."""
     size, packing = likelihood.layout.coefficients, likelihood.packing
     matrix = packing.basis[numbers, :size, :size].transpose(0, 2, 1)
-    if likelihood.layout.model.family.support is not Support.REAL:
-        return matrix, np.zeros((len(numbers), size))
-    origin = -(matrix * packing.summary[numbers, None, :size, standard.WITH_OFFSET]).sum(axis=2)
-    return matrix * packing.unit[numbers, None, None], origin
+    return matrix * packing.unit[numbers, None, None], packing.origin[numbers]
 
 
 def effect_map(likelihood: Likelihood, numbers: Ints) -> Floats:

@@ -67,7 +67,7 @@ class Solver:
         assess: Collection[str] | None,
     ) -> None:
         self.designs, self.rule = designs, rule
-        packing = pack(layout, structure, designs.batch, designs.codes)
+        packing = pack(layout, structure, designs)
         self.likelihood = Likelihood(layout, structure, packing)
         self._status = existence.status_of_data(self.likelihood, designs, assess)
         hopeful = np.flatnonzero(self._status == Status.CONVERGED)

@@ -7,7 +7,7 @@ from glmmsim.fitting.likelihood import Approximation, Likelihood
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.packing import aligned
 from glmmsim.fitting.structures import GLM
-from glmmsim.kernels import moments
+from glmmsim.kernels import moments, spreads
 from glmmsim.kernels import standardise as standard
 from glmmsim.model.families import Support
 
@@ -19,21 +19,18 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
     """θ for every data set, though only those in `numbers` get a useful one."""
     layout, packing = likelihood.layout, likelihood.packing
     family, size = layout.model.family, layout.coefficients
-    glm = np.zeros((len(packing.totals), size + bool(family.dispersion)))
-    if family.support is not Support.REAL:  # A standardised Gaussian GLM has its maximum at 0.
-        glm[:, :size] = _level(likelihood)
-        glm[:, size:] = 0.7
+    if family.support is Support.REAL:
+        return _gaussian_start(likelihood)
+    glm = np.full((len(packing.totals), size + bool(family.dispersion)), 0.7)
+    glm[:, :size] = _level(likelihood)
     if not layout.factors:
         return glm
 
     rule = likelihood.rule(GLM, Approximation())
     packed = packing.packed._replace(entries=layout.entries[:0])
-    if family.support is not Support.REAL:
-        free = np.ones((len(numbers), glm.shape[1]), dtype=np.int64)
-        free[:, :size] = likelihood.free[numbers, :size]
-        glm[numbers] = likelihood.climb(
-            packed, rule, size, _ROUGHLY, numbers, glm[numbers], free
-        ).theta
+    free = np.ones((len(numbers), glm.shape[1]), dtype=np.int64)
+    free[:, :size] = likelihood.free[numbers, :size]
+    glm[numbers] = likelihood.climb(packed, rule, size, _ROUGHLY, numbers, glm[numbers], free).theta
     # The GLM's dispersion has taken in the effects too. With less of it, the moments err towards
     # large SDs, from which a search is not caught by a lesser maximum at 0.
     dispersion = glm[:, size:].copy()
@@ -52,12 +49,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
 
     theta = np.zeros((len(glm), layout.size))
     theta[:, :size] = glm[:, :size]
-    if family.support is Support.REAL:
-        # The GLM's residual variance of 1 includes the effects', as in an analysis of variance.
-        variance = np.fmax((scores - information) / np.maximum(squares - information, 1.0), floor)
-        variance = np.minimum(variance, 1.0)
-        theta[:, -1] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
-    elif family.latent_variance:
+    if family.latent_variance:
         # Averaging over the effects flattens the GLM's curve, and with it these moments.
         variance = np.minimum(variance * (1 + variance / family.latent_variance), _LARGEST_VARIANCE)
         theta[:, :size] *= np.sqrt(1 + variance.sum(axis=1, keepdims=True) / family.latent_variance)
@@ -71,6 +63,25 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
     elif family.dispersion == "shape":
         theta[:, -1] = glm[:, -1]
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
+    return theta
+
+
+def _gaussian_start(likelihood: Likelihood) -> Floats:
+    """Least squares, which standardising has put at 0, and an analysis of variance around it."""
+    layout, packing = likelihood.layout, likelihood.packing
+    count, effects = len(packing.totals), layout.effects
+    scores, overlaps = np.empty((count, effects)), np.empty((count, effects, effects))
+    spreads.residual_moments(packing.packed, scores, overlaps, np.empty(packing.most_clusters))
+    floor = np.sqrt(0.5 / np.maximum(overlaps.diagonal(0, 1, 2), 1e-100))
+    # The residuals' variance of 1 is the effects' and the noise's together.
+    rows = packing.totals[:, standard.TOTAL_COUNT, None]
+    system = overlaps - rows[:, :, None] * packing.stands[:, None, layout.coefficients :]
+    system += np.eye(effects) * (1.0 + 0.01 * np.abs(system))
+    variance = np.linalg.solve(system, (scores - rows)[:, :, None])[:, :, 0]
+    variance = np.minimum(np.fmax(variance, floor), 1.0)
+    theta = np.zeros((count, layout.size))
+    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
+    theta[:, -1] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
     return theta
 
 

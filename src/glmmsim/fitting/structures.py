@@ -39,7 +39,7 @@ class Structure:
     @property
     def most_nodes(self) -> int:
         """Only a random intercept skips its far nodes, and never holds them all at once."""
-        if self.kernel == "intercept" or not self.dimensions:
+        if self == ONE_INTERCEPT or not self.dimensions:
             return MOST_NODES
         return _MOST_HELD_NODES[self.dimensions]
 
@@ -49,28 +49,32 @@ class Structure:
 
     def exact(self, layout: Layout) -> int:
         """How many leading parameters its objective gives the Hessian of."""
-        if self.kernel == "intercept":
+        if self == ONE_INTERCEPT:
             return layout.coefficients + 1
         return layout.coefficients if self.dimensions == 0 else 0
 
 
 GLM = Structure("glm", False, 0)
+ONE_INTERCEPT = Structure("intercept", True, 1)
+NESTED = Structure("nested", True, 2)
 
 
-def structure_of(layout: Layout, paired: bool) -> Structure:
-    """`paired` says that the layout has two factors, of which the first suits a faster kernel.
+def may_nest(layout: Layout) -> bool:
+    """Whether it is NESTED for data in which its second factor lies within its first."""
+    intercepts = [factor.is_intercept for factor in layout.factors]
+    return intercepts == [True, True] and layout.model.family.support is not Support.REAL
 
-    It is an intercept with the second nested in it; or in a Gaussian model, one with few levels.
-    """
+
+def structure_of(layout: Layout) -> Structure:
+    """The structure that serves the layout, whatever the data."""
     if layout.model.family.support is Support.REAL:
-        blocked = paired or len(layout.factors) == 1
-        return Structure("blocked" if blocked else "linear", blocked, 0)
+        return Structure("blocked" if len(layout.factors) == 1 else "linear", False, 0)
     if not layout.factors:
         return GLM
     if len(layout.factors) > 1:
-        return Structure("nested", True, 2) if paired else Structure("crossed", False, None)
+        return Structure("crossed", False, None)
     if layout.factors[0].is_intercept:
-        return Structure("intercept", True, 1)
+        return ONE_INTERCEPT
     return Structure("vector", True, layout.effects if layout.effects <= MOST_DIMENSIONS else None)
 
 

@@ -29,7 +29,7 @@ from glmmsim.kernels.rows import (
 )
 from glmmsim.kernels.views import (
     View,
-    bits_of,
+    as_ints,
     clear,
     copy,
     gather,
@@ -62,7 +62,6 @@ class Stack(NamedTuple):
     """Above every cluster code."""
     clustered: bool
     """Whether the last grouping factor's clusters become lanes."""
-    merges: bool
 
 
 class _Sorted(NamedTuple):
@@ -148,7 +147,6 @@ def _sort_design(
     factors: int,
     codes: int,
     clustered: bool,
-    merges: bool,
     by: _Sorted,
     keys: View,
     spare: _Spare,
@@ -171,15 +169,14 @@ def _sort_design(
             cluster = by.cluster[i] = int(by.number[f, code])
             in_order, previous = in_order and cluster >= previous, cluster
         levels[f] = int(found)
-    width, patterns = columns - 1 if clustered else columns, rows
+    width = columns - 1 if clustered else columns
     for i in range(rows + 1):
         by.order[i] = by.pattern[i] = i
         spare.chosen[i] = i * width
-    if merges:
-        for c in range(width):
-            for i in range(rows):
-                keys[i * width + c] = design[c, i]
-        patterns = _label(bits_of(keys), spare.chosen, rows, spare.table, by.pattern)
+    for c in range(width):
+        for i in range(rows):
+            keys[i * width + c] = design[c, i]
+    patterns = _label(as_ints(keys), spare.chosen, rows, spare.table, by.pattern)
     if patterns < rows:
         _sort(by.order, rows, by.pattern, patterns, spare.counts, spare.ranked)
         copy(by.order, spare.ranked, rows)
@@ -224,7 +221,7 @@ def _merge_rows(
 def _merge_clusters(clusters: int, repeats: bool, merged: _Merged, spare: _Spare) -> int:
     """Put one of each kind of cluster in `spare.ranked`, longest first. Returns how many."""
     if repeats:
-        _label(bits_of(merged.keys), merged.starts, clusters, spare.table, spare.labels)
+        _label(as_ints(merged.keys), merged.starts, clusters, spare.table, spare.labels)
     kinds = longest = 0
     for cluster in range(clusters):
         if not repeats or spare.labels[cluster] == kinds:
@@ -348,8 +345,8 @@ def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
         levels = part(sets, r, FIRST_LEVELS)
         if r == 0 or not shared:
             repeats = _sort_design(
-                design, rows, columns, factors, stack.codes, clustered, stack.merges, by,
-                design_keys, spare, levels,
+                design, rows, columns, factors, stack.codes, clustered, by, design_keys, spare,
+                levels,
             )  # fmt: skip
         else:
             for f in range(factors):

@@ -4,7 +4,7 @@ import math
 
 from glmmsim.kernels.compiling import inlined, inner
 from glmmsim.kernels.dense import add_scaled, dot
-from glmmsim.kernels.views import View, bits_of, clear, copy, part, take_floats
+from glmmsim.kernels.views import View, as_ints, clear, copy, part, take_floats
 
 
 def memory_for_cone(size: int) -> int:
@@ -41,7 +41,7 @@ def outside_cone(edges: View, count: int, size: int, target: View, gap: View, sp
     basis, space = take_floats(space, size + 1, size)
     triangle, space = take_floats(space, size + 1, size + 1)
     vectors, space = take_floats(space, 3, size + 1)
-    weights, trial, chosen = part(vectors, 0, 0), part(vectors, 1, 0), bits_of(part(vectors, 2, 0))
+    weights, trial, chosen = part(vectors, 0, 0), part(vectors, 1, 0), as_ints(part(vectors, 2, 0))
     negligible = 1e-10 * math.sqrt(dot(target, target, size)) + 1e-14 * count
     copy(gap, target, size)
     active = 0

@@ -111,16 +111,6 @@ def gamma(tally: View, count: int, theta: View, size: int, gradient: View, hessi
     return rows * (shape * phi - math.lgamma(shape)) + (shape - 1.0) * logs
 
 
-def gaussian(
-    tally: View, count: int, theta: View, size: int, gradient: View, hessian: View
-) -> float:
-    """−(n/2) log 2π."""
-    rows = 0.0
-    for i in range(count):
-        rows += tally[i, OFTEN]
-    return -0.5 * rows * math.log(2.0 * math.pi)
-
-
 def ordinal(
     tally: View, count: int, theta: View, size: int, gradient: View, hessian: View
 ) -> float:

@@ -1,7 +1,8 @@
 """Linear algebra on matrices too small to be worth a call to LAPACK."""
 
 from glmmsim.kernels.compiling import inlined, inner
-from glmmsim.kernels.views import View, clear, part
+from glmmsim.kernels.lanes import WIDTH, splat, total
+from glmmsim.kernels.views import View, as_lanes, clear, part
 
 
 @inlined
@@ -10,6 +11,15 @@ def dot(left: View, right: View, size: int) -> float:
     for i in range(size):
         result += left[i] * right[i]
     return result
+
+
+@inner
+def long_dot(left: View, right: View, size: int) -> float:
+    """`dot`, with a sum in each lane, so that no product waits for the one before it."""
+    whole, sums = size // WIDTH * WIDTH, splat(0.0)
+    for i in range(size // WIDTH):
+        sums += as_lanes(left)[i] * as_lanes(right)[i]
+    return float(total(sums)) + dot(part(left, 0, whole), part(right, 0, whole), size - whole)
 
 
 @inlined
@@ -64,7 +74,14 @@ def solve(factor: View, size: int, right: View, solution: View) -> float:
 
 @inner
 def invert(factor: View, size: int, inverse: View) -> None:
-    clear(inverse, size * size)
-    for i in range(size):
-        inverse[i, i] = 1.0
-        solve(factor, size, part(inverse, i, 0), part(inverse, i, 0))
+    """inverse ← (LDL′)⁻¹, by Takahashi's recurrence from the last row back."""
+    for i in range(size - 1, -1, -1):
+        row, later = part(inverse, i, i + 1), size - i - 1
+        clear(row, later)
+        for k in range(i + 1, size):
+            add_scaled(row, -factor[k, i], part(inverse, k, i + 1), later)
+        diagonal = 1.0 / factor[i, i]
+        for k in range(i + 1, size):
+            diagonal -= factor[k, i] * inverse[i, k]
+            inverse[k, i] = inverse[i, k]
+        inverse[i, i] = diagonal

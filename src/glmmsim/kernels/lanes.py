@@ -165,6 +165,11 @@ def sqrt(builder: Any, value: Any) -> Any:
     return _llvm("sqrt")(builder, value)
 
 
+@_function(lanes(lanes))
+def floor(builder: Any, value: Any) -> Any:
+    return _llvm("floor")(builder, value)
+
+
 @_function(types.boolean(mask))
 def every(builder: Any, condition: Any) -> Any:
     packed = builder.bitcast(condition, ir.IntType(WIDTH))

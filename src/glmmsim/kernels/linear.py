@@ -2,55 +2,43 @@
 
 from typing import NamedTuple
 
+from glmmsim.kernels.blocked import evaluate_blocked
 from glmmsim.kernels.compiling import inlined, inner
-from glmmsim.kernels.dense import add_scaled, dot
-from glmmsim.kernels.lanes import WIDTH
+from glmmsim.kernels.lanes import WIDTH, splat, total
+from glmmsim.kernels.matrices import dot_lanes
 from glmmsim.kernels.problem import MEASURE, RESET, Problem
 from glmmsim.kernels.residuals import (
     Residuals,
     chain_relative,
-    column_of_w,
-    rank_of_f,
+    eliminate,
+    lanes_in_row,
     set_relative,
-    sum_squares,
     take_residuals,
-    weigh_residuals,
 )
-from glmmsim.kernels.rows import FIRST_FIXED
-from glmmsim.kernels.sparse import (
-    LAPACK_WORDS,
-    factorise,
-    invert,
-    set_identity,
-    solve_lower,
-    solve_upper,
-)
+from glmmsim.kernels.sparse import set_identity
 from glmmsim.kernels.sparsity import Pattern, open_pattern, pair
+from glmmsim.kernels.sums import cluster_sums, is_dense
 from glmmsim.kernels.views import (
     View,
+    as_floats,
+    as_lanes,
     clear,
     part,
+    reshaped,
     scatter_add,
     take_floats,
     take_ints,
+    take_lanes,
     words_between,
 )
 
 
 class _Sums(NamedTuple):
     zz: View  # on the pattern
-    zw: View  # a row for each column of W
+    zw: View  # a row for each column of H
     factor_of: View  # each effect
     cell_starts: View  # for each pair of factors, in `cells`
-    cells: View  # one row of the data for each pair of clusters that share any
-
-
-class _Work(NamedTuple):
-    factor: View
-    solved: View  # L⁻¹C
-    images: View  # H⁻¹CF
-    spare: View
-    words: View
+    cells: View  # one packed row for each pair of clusters that share any
 
 
 @inlined
@@ -58,30 +46,37 @@ def _lookup(table: View, row: int, column: int) -> int:
     return int(table[row // WIDTH, column * WIDTH + row % WIDTH])
 
 
+@inlined
+def _columns_of(problem: Problem, pattern: Pattern, sums: _Sums, e: int) -> tuple[int, int, int]:
+    """An effect's column of H in the first cluster, the stride, and the number of clusters."""
+    f, bounds = sums.factor_of[e], problem.factor_starts
+    return pattern.bases[f] + e - bounds[f], bounds[f + 1] - bounds[f], problem.levels[f]
+
+
 @inner
-def _cross_multiply(problem: Problem, pattern: Pattern, sums: _Sums, seen: View) -> None:
-    rows, slots, width = problem.rows, problem.slots, problem.fixed + 1
-    first_effect = FIRST_FIXED + problem.fixed
+def _arrange(problem: Problem, pattern: Pattern, sums: _Sums, seen: View) -> None:
+    """Put the packed sums in H's order."""
+    bounds, width = problem.factor_starts, problem.fixed + 1
     clear(sums.zz, pattern.values)
-    clear(sums.zw, width * pattern.columns)
-    for j in range(slots):
-        for a in range(problem.effects):
-            z = rows[j, first_effect + a]
-            for b in range(a + 1):
-                positions = part(pattern.position_of, j, pair(a, b) * WIDTH)
-                scatter_add(sums.zz, positions, z * rows[j, first_effect + b])
-            for c in range(width):
-                columns = part(pattern.column_of, j, a * WIDTH)
-                scatter_add(part(sums.zw, c, 0), columns, z * rows[j, column_of_w(problem, c)])
+    for j in range(problem.slots):
+        for which in range(pair(problem.effects, 0)):
+            scatter_add(
+                sums.zz, part(pattern.position_of, j, which * WIDTH), problem.rows[j, which]
+            )
+    clear(sums.zw, pattern.columns * lanes_in_row(problem))
     clear(seen, pattern.values)
     count = sums.cell_starts[0] = 0
     for f in range(problem.factors):
-        for e in range(problem.factor_starts[f], problem.factor_starts[f + 1]):
+        for e in range(bounds[f], bounds[f + 1]):
             sums.factor_of[e] = f
+            first, stride, clusters = _columns_of(problem, pattern, sums, e)
+            with_w = cluster_sums(problem.tally, width, problem.levels, bounds, e)
+            for i in range(clusters):
+                for c in range(width):
+                    as_floats(sums.zw)[first + i * stride, c] = with_w[c, i]
         for g in range(f + 1):
-            which = pair(problem.factor_starts[f], problem.factor_starts[g])
-            for i in range(slots * WIDTH):
-                position = _lookup(pattern.position_of, i, which)
+            for i in range(problem.slots * WIDTH):
+                position = _lookup(pattern.position_of, i, pair(bounds[f], bounds[g]))
                 sums.cells[count] = i
                 count += seen[position] == 0.0
                 seen[position] = 1.0
@@ -97,25 +92,12 @@ def _cells_of(problem: Problem, sums: _Sums, a: int, b: int) -> tuple[int, int]:
     return sums.cell_starts[which], sums.cell_starts[which + 1]
 
 
-@inlined
-def _columns_of(
-    problem: Problem, pattern: Pattern, sums: _Sums, a: int
-) -> tuple[int, int, int, int]:
-    """Where entry a of Λ reads and writes in the first cluster, the stride, and the clusters."""
-    f = sums.factor_of[problem.entries[a, 0]]
-    base, stride = (
-        pattern.bases[f] - problem.factor_starts[f],
-        problem.factor_starts[f + 1] - problem.factor_starts[f],
-    )
-    return base + problem.entries[a, 0], base + problem.entries[a, 1], stride, problem.levels[f]
-
-
 @inner
-def _reduce(problem: Problem, pattern: Pattern, own: Residuals, sums: _Sums, work: _Work) -> float:
-    """Form L, L⁻¹C and G, and return log|L|."""
-    entries, width, relative = problem.entries, problem.fixed + 1, own.relative
-    set_identity(pattern, work.factor)
-    clear(work.solved, width * pattern.columns)
+def _set_system(problem: Problem, pattern: Pattern, sums: _Sums, own: Residuals) -> None:
+    """Form H and C."""
+    entries, relative, solved = problem.entries, own.relative, as_lanes(own.solved)
+    set_identity(pattern, own.curvature)
+    clear(solved, pattern.columns * lanes_in_row(problem))
     for a in range(problem.entry_count):
         for b in range(problem.entry_count):
             first, stop = _cells_of(problem, sums, a, b)
@@ -123,62 +105,42 @@ def _reduce(problem: Problem, pattern: Pattern, own: Residuals, sums: _Sums, wor
             scale = relative[a] * relative[b]
             for n in range(first, stop):
                 product = sums.zz[_lookup(pattern.position_of, sums.cells[n], source)]
-                work.factor[_lookup(pattern.position_of, sums.cells[n], target)] += scale * product
-        source, target, stride, clusters = _columns_of(problem, pattern, sums, a)
-        for c in range(width):
-            for i in range(clusters):
-                work.solved[c, target + i * stride] += relative[a] * sums.zw[c, source + i * stride]
-    log_determinant = factorise(problem.potrf, pattern, work.factor, work.words)
-    for a in range(width):
-        solve_lower(pattern, work.factor, part(work.solved, a, 0))
-        for b in range(a + 1):
-            taken = dot(part(work.solved, a, 0), part(work.solved, b, 0), pattern.columns)
-            own.reduced[a, b] = own.reduced[b, a] = own.squares[a, b] - taken
-    return log_determinant
+                own.curvature[_lookup(pattern.position_of, sums.cells[n], target)] += (
+                    scale * product
+                )
+        source, stride, clusters = _columns_of(problem, pattern, sums, entries[a, 0])
+        target = source + entries[a, 1] - entries[a, 0]
+        for g in range(lanes_in_row(problem)):
+            for i in range(0, clusters * stride, stride):
+                solved[target + i, g] += relative[a] * sums.zw[source + i, g]
 
 
 @inner
 def _by_relative(
-    problem: Problem,
-    pattern: Pattern,
-    own: Residuals,
-    sums: _Sums,
-    work: _Work,
-    gradient: View,
+    problem: Problem, pattern: Pattern, sums: _Sums, own: Residuals, gradient: View
 ) -> None:
-    """The gradient in T. With U = H⁻¹CF it is tr(U′ dC F) − ½ tr((H⁻¹ + UU′) dH)."""
-    entries, width, images = problem.entries, problem.fixed + 1, work.images
-    relative, rank = own.relative, rank_of_f(problem)
-    clear(images, rank * pattern.columns)
+    """The gradient in T: tr(FV′ dC) − ½ tr((H⁻¹ + VFV′) dH)."""
+    entries, relative, groups = problem.entries, own.relative, lanes_in_row(problem)
+    solved, images = as_lanes(own.solved), as_lanes(own.images)
     clear(gradient, problem.entry_count)
-    for k in range(rank):
-        for c in range(width):
-            add_scaled(
-                part(images, k, 0), own.weights[k, c], part(work.solved, c, 0), pattern.columns
-            )
-        solve_upper(pattern, work.factor, part(images, k, 0))
-    invert(problem.potri, pattern, work.factor, work.spare, work.words)
     for a in range(problem.entry_count):
-        source, target, stride, clusters = _columns_of(problem, pattern, sums, a)
-        for k in range(rank):
-            for c in range(width if k == 0 else k):
-                product = 0.0
-                for i in range(clusters):
-                    product += images[k, target + i * stride] * sums.zw[c, source + i * stride]
-                gradient[a] += own.weights[k, c] * product
+        source, stride, clusters = _columns_of(problem, pattern, sums, entries[a, 0])
+        target, pull = source + entries[a, 1] - entries[a, 0], splat(0.0)
+        for i in range(0, clusters * stride, stride):
+            pull += dot_lanes(part(images, target + i, 0), part(sums.zw, source + i, 0), groups)
+        gradient[a] += total(pull)
         for b in range(problem.entry_count):
             first, stop = _cells_of(problem, sums, a, b)
             source, target = pair(entries[a, 0], entries[b, 0]), pair(entries[a, 1], entries[b, 1])
-            trace = 0.0
+            trace, pull = 0.0, splat(0.0)
             for n in range(first, stop):
                 row = sums.cells[n]
-                one = _lookup(pattern.column_of, row, entries[a, 1])
-                other = _lookup(pattern.column_of, row, entries[b, 1])
-                weight = work.factor[_lookup(pattern.position_of, row, target)]
-                for k in range(rank):
-                    weight += images[k, one] * images[k, other]
-                trace += weight * sums.zz[_lookup(pattern.position_of, row, source)]
-            trace *= 0.5 if entries[a, 1] == entries[b, 1] else 1.0
+                product = sums.zz[_lookup(pattern.position_of, row, source)]
+                one = part(solved, _lookup(pattern.column_of, row, entries[a, 1]), 0)
+                other = part(images, _lookup(pattern.column_of, row, entries[b, 1]), 0)
+                trace += product * own.curvature[_lookup(pattern.position_of, row, target)]
+                pull += product * dot_lanes(one, other, groups)
+            trace = (trace + total(pull)) * (0.5 if entries[a, 1] == entries[b, 1] else 1.0)
             gradient[a] -= trace * relative[b]
             gradient[b] -= trace * relative[a]
 
@@ -187,26 +149,25 @@ def linear_objective(
     problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
 ) -> float:
     """The Hessian is exact in β."""
-    width, pairs = problem.fixed + 1, problem.factors * (problem.factors + 1) // 2
+    if is_dense(problem.levels, problem.factor_starts, problem.factors, problem.slots):
+        return evaluate_blocked(problem, request, theta, gradient, hessian, space)
+    pairs = pair(problem.factors, 0)
     pattern = open_pattern(problem.pattern, problem.slots, problem.effects, problem.factors)
-    matrices, rest = take_floats(space, 2, pattern.values)
-    vectors, rest = take_floats(rest, 3 * width + 1, pattern.columns)
-    words, rest = take_ints(rest, 1, LAPACK_WORDS + problem.effects + pairs + 1)
+    zz, rest = take_floats(space, 1, pattern.values)
+    zw, rest = take_lanes(rest, pattern.columns, lanes_in_row(problem))
+    factor_of, rest = take_ints(rest, 1, problem.effects + pairs + 1)
     cells, rest = take_ints(rest, 1, pairs * problem.slots * WIDTH + 1)
-    own, rest = take_residuals(rest, problem)
+    own, rest = take_residuals(rest, problem, pattern)
     if request == MEASURE:
         return words_between(space, rest)
-    factor_of = part(words, 0, LAPACK_WORDS)
-    sums = _Sums(matrices, vectors, factor_of, part(factor_of, 0, problem.effects), cells)
-    solved, images = part(vectors, width, 0), part(vectors, 2 * width, 0)
-    work = _Work(part(matrices, 1, 0), solved, images, part(vectors, 3 * width, 0), words)
+    sums = _Sums(zz, zw, factor_of, part(factor_of, 0, problem.effects), cells)
     if request == RESET:
-        sum_squares(problem, own)
-        _cross_multiply(problem, pattern, sums, work.factor)
+        _arrange(problem, pattern, sums, own.curvature)
         return 0.0
     set_relative(problem, theta, own)
-    value = -_reduce(problem, pattern, own, sums, work)
-    value += weigh_residuals(problem, theta, own, gradient, hessian)
-    _by_relative(problem, pattern, own, sums, work, part(gradient, 0, problem.fixed))
+    _set_system(problem, pattern, sums, own)
+    squares = reshaped(problem.tally, problem.fixed + 1)
+    value = eliminate(problem, pattern, theta, squares, own, gradient, hessian)
+    _by_relative(problem, pattern, sums, own, part(gradient, 0, problem.fixed))
     chain_relative(problem, theta, own, gradient)
     return value

@@ -132,11 +132,14 @@ def _measure(problem: Problem, exact: int, theta: View, work: _Work) -> None:
 
 
 @inner
-def _propose(work: _Work, size: int, radius: float) -> tuple[float, float]:
-    """Set the step, damped until no entry exceeds `radius`. Returns its longest, and g′step."""
+def _propose(work: _Work, size: int, radius: float, factored: bool) -> tuple[float, float]:
+    """Set the step, damped until no entry exceeds `radius`. Returns its longest, and g′step.
+
+    `factored` says that B is definite, and that `work.factor` holds it already.
+    """
     damping, step = 0.0, work.step
     while True:
-        bad = factorise(work.information, damping, size, work.factor)
+        bad = -1 if factored else factorise(work.information, damping, size, work.factor)
         slope = solve(work.factor, size, work.gradient, step)
         if bad >= 0 and slope < 0.25:
             # Near a saddle, as at an SD of 0, the gradient is too faint to follow.
@@ -150,17 +153,19 @@ def _propose(work: _Work, size: int, radius: float) -> tuple[float, float]:
             longest = max(longest, abs(step[a]))
         if not longest > radius:
             return longest, slope
+        factored = False
         steepness = math.sqrt(dot(work.gradient, work.gradient, size))
         damping = max(3.0 * damping, 0.02 * steepness / radius, 1e-12)
 
 
 @inner
-def _update(work: _Work, size: int) -> bool:
-    """BFGS from the definite matrix in `work.factor`. False if the step showed no curvature."""
+def _update(work: _Work, size: int, definite: bool) -> bool:
+    """BFGS, from a B that is first made definite. False if the step showed no curvature."""
     information, factor, step, image = work.information, work.factor, work.step, work.spare
     change = work.gradient
     add_scaled(change, -1.0, work.trial_gradient, size)
-    if factorise(information, 0.0, size, factor) >= 0:
+    if not definite:
+        factorise(information, 0.0, size, factor)
         for a in range(size):
             for b in range(a + 1):
                 value = factor[b, b] * (factor[a, b] if b < a else 1.0)
@@ -214,7 +219,7 @@ def _climb(problem: Problem, search: Search, theta: View, work: _Work) -> tuple[
 
         accepted, longest, reached, gain, slope = False, 0.0, 0.0, 0.0, 0.0
         for attempt in range(40):
-            longest, slope = _propose(work, size, radius)
+            longest, slope = _propose(work, size, radius, definite and attempt == 0)
             copy(work.trial, theta, size)
             add_scaled(work.trial, 1.0, step, size)
             reached = _evaluate(problem, request, work.trial, work.trial_gradient, work)
@@ -240,7 +245,7 @@ def _climb(problem: Problem, search: Search, theta: View, work: _Work) -> tuple[
         if search.exact < size and drift <= 2.0 * _NEAR and iterations % 4 != 0:
             due = False
         elif not due:
-            due = not _update(work, size)
+            due = not _update(work, size, definite)
             updates += 1
         copy(gradient, work.trial_gradient, size)
 

@@ -57,13 +57,25 @@ def _layer_edges() -> Floats:
 _EDGES = _layer_edges()
 
 
-@inner
+@inlined
+def _candidate(bits: Bits) -> tuple[float, np.int64]:
+    layer = np.int64(bits & Bits(255))
+    return (2.0 * uniform(bits) - 1.0) * _EDGES[layer], layer
+
+
+@inlined
 def normal(bits: Bits) -> float:
     """A standard normal number, by the ziggurat of Marsaglia and Tsang (2000)."""
+    x, layer = _candidate(bits)
+    return x if abs(x) < _EDGES[layer + 1] else _normal_by_rejection(bits)
+
+
+@inner
+def _normal_by_rejection(bits: Bits) -> float:
+    """Only one draw in 70 needs this, so it stays out of the loops that draw."""
     while True:
-        layer = np.int64(bits & Bits(255))
+        x, layer = _candidate(bits)
         outer, core = _EDGES[layer], _EDGES[layer + 1]
-        x = (2.0 * uniform(bits) - 1.0) * outer
         if abs(x) < core:
             return x
         if layer == 0:

@@ -11,12 +11,15 @@ from glmmsim.arrays import Floats
 from glmmsim.kernels.compiling import entry, inlined, inner
 from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.rows import FIRST_LEVELS, FIRST_PATTERN, Packed, rows_of
-from glmmsim.kernels.views import View, bits_of, cell, clear, part, reshaped, take_ints, view_of
+from glmmsim.kernels.views import View, as_ints, cell, clear, part, reshaped, take_ints, view_of
 
 # A pattern starts with these.
 _COLUMNS, _HEAD, _ENTRIES, _HEADER = range(4)
 
 _DENSE_SHARE = 0.4
+
+NO_PATTERN = -1
+"""In `Packed.sets`, for a data set that needs none."""
 
 
 class Pattern(NamedTuple):
@@ -124,6 +127,8 @@ def find_patterns(packed: Packed, count: int, largest_tail: int, memory: Floats)
     factors, used = len(packed.factor_starts) - 1, 0
     effects = view_of(packed.factor_starts)[factors]
     for r in range(count):
+        if view_of(packed.sets)[r, FIRST_PATTERN] == NO_PATTERN:
+            continue
         slots, own = rows_of(packed, r)[1], part(view_of(packed.pattern), 0, used)
         view_of(packed.sets)[r, FIRST_PATTERN] = used
         used += _HEADER + factors + slots * WIDTH * (effects + effects * (effects + 1) // 2)
@@ -133,7 +138,7 @@ def find_patterns(packed: Packed, count: int, largest_tail: int, memory: Floats)
         pattern = open_pattern(own, slots, effects, factors)
         columns, column_of = pattern.columns, pattern.column_of
         lists, space = take_ints(view_of(memory), 4, columns + 2)
-        neighbours, ends = bits_of(space), part(lists, 3, 0)
+        neighbours, ends = as_ints(space), part(lists, 3, 0)
         # Eliminating a row's first effect joins all its others, so only its links are needed.
         clear(lists, 4 * (columns + 2))
         for j in range(slots):

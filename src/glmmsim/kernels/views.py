@@ -154,6 +154,22 @@ def reshaped(_: Any, view: Any, length: Any) -> Any:
     return view(view, types.int64), generate
 
 
+def _converter(kind: ViewType) -> Any:
+    @intrinsic
+    def convert(_: Any, view: Any) -> Any:
+        def generate(context: Any, builder: Any, __: Any, values: Any) -> Any:
+            words = builder.mul(builder.extract_value(values[0], 1), _integer(view.words))
+            return builder.insert_value(values[0], builder.udiv(words, _integer(kind.words)), 1)
+
+        return kind(view), generate
+
+    return convert
+
+
+as_floats, as_ints, as_lanes = map(_converter, (floats_view, ints_view, lanes_view))
+"""The same memory and rows, as another kind of element."""
+
+
 def _carver(kind: ViewType) -> Any:
     @intrinsic
     def carve(_: Any, space: Any, rows: Any, length: Any) -> Any:
@@ -279,9 +295,3 @@ def copy(_: Any, target: Any, source: Any, count: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(target, target, types.int64), generate
-
-
-@intrinsic
-def bits_of(_: Any, view: Any) -> Any:
-    """A view of floats as the integers with the same bits."""
-    return ints_view(view), lambda context, builder, signature, values: values[0]

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from time import perf_counter
 
+import numpy as np
+
 from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.records import ScenarioRecords
 from glmmsim.running.loop import loaded, run_chunk
@@ -12,7 +14,7 @@ from glmmsim.study.analysis import Analysis
 from glmmsim.study.scenario import Scenario
 
 # Enough to spread the cost of a call, and few enough to stay in the processor's cache.
-_ROWS_PER_CALL = 400_000
+_NUMBERS_PER_CALL, _NUMBERS_BESIDE_COLUMNS = 3_600_000, 6
 # The engine holds several covariance matrices for each replicate.
 _COVARIANCES_PER_CALL = 1_000_000
 # A first replicate can fail at once, and so make all the others look cheap.
@@ -71,7 +73,11 @@ def run_task(task: Task, rule: FittingRule) -> Outcome:
     before, started = loaded(), perf_counter()
     count = len(task.replicates)
     width = max((len(analysis.coding.model.parameters) for analysis in task.analyses), default=1)
-    most = min(_ROWS_PER_CALL // max(1, task.scenario.rows), _COVARIANCES_PER_CALL // width**2)
+    numbers = max(1, task.scenario.rows) * (width + _NUMBERS_BESIDE_COLUMNS)
+    most = min(_NUMBERS_PER_CALL // numbers, _COVARIANCES_PER_CALL // width**2)
+    # Once it has freed a block this large, glibc keeps a call's memory for the next (see
+    # M_MMAP_THRESHOLD in mallopt(3)). Having it mapped anew took a quarter of a cheap fit's time.
+    np.empty(4_000_000)
     calls = -(-count // max(1, most))
     chunks = []
     for call in range(calls):
