@@ -198,6 +198,39 @@ def test_a_correlations_profile_limits_exist_and_span_all_where_an_sd_may_be_zer
             assert (lower, upper) == (-1, 1), seed
 
 
+def test_a_profile_limit_is_found_where_the_other_parameters_lie_on_a_level_ridge():
+    case = make("probit", "intercept", 61, clusters=3, rows=(3, 4), sd=2, trials=1)
+    fit = case.fit()
+    limit = fit.conf_int(inference="profile").lower["x"]
+    best = max(
+        oracle.held_maximum(
+            lambda params: oracle.log_likelihood(case.data, params, "laplace"),
+            np.array([0, 0, 0, sd]), np.ones(4), {1: limit}, list(map(range_of, fit.params.index)),
+        )
+        for sd in (1.0, 10.0)
+    )  # fmt: skip
+    assert fit.llf - best == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=1e-3)
+
+
+def test_the_residual_sds_profile_reaches_zero_where_the_effects_can_stand_in_for_it():
+    case = make("gaussian", "uncorrelated", 6, clusters=10, rows=(2, 2), dispersion=100)
+    fit = case.fit()
+    assert fit.conf_int(inference="profile").lower["sd(residual)"] == 0
+    best = oracle.held_maximum(
+        lambda params: oracle.gaussian(case.data, params),
+        fit.params, np.full(6, 0.1), {5: 0.0}, [(-9, 9)] * 3 + [(0.01, 9)] * 3,
+    )  # fmt: skip
+    assert fit.llf - best < stats.chi2.ppf(0.95, 1) / 2
+
+
+def test_a_missing_profile_limit_is_explained():
+    """Two slopes and three clusters fit five rows exactly, so the likelihood has no bound."""
+    fit = make("gaussian", "intercept", 14, clusters=3, rows=(1, 2)).fit(inference="profile")
+    with pytest.warns(UserWarning, match="profile limit is missing for .* rises without end"):
+        assert fit.conf_int().isna().any(axis=None)
+    assert "A profile limit is missing" in fit.summary()
+
+
 def test_ordinal_thresholds_cost_one_degree_of_freedom_between_clusters():
     rng = np.random.default_rng(3)
     g = np.repeat(np.arange(10), 30)

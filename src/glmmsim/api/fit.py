@@ -11,6 +11,7 @@ from glmmsim.arguments import check_choice, check_fraction
 from glmmsim.arrays import Floats
 from glmmsim.fitting.inference import infer
 from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, Integration, parse_method
+from glmmsim.fitting.profiles import why_missing
 from glmmsim.fitting.single import SingleFit
 from glmmsim.model.families import find_family
 from glmmsim.reading.observed import prepare_data
@@ -126,6 +127,12 @@ class Fit(SingleFit):
                 fits = self.fitter.fit(self.asked, wanted).fits
             else:
                 fits = infer(self.solved, wanted)
+        if (
+            kind == "profile"
+            and self.converged
+            and (why := why_missing(fits, self.model.parameters))
+        ):
+            warnings.warn(why, stacklevel=2)
         return pd.DataFrame({"lower": fits.lower[0], "upper": fits.upper[0]}, self._names)
 
     @property

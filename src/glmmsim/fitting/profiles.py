@@ -1,12 +1,15 @@
 """Likelihood ratios and profile limits: refits with a parameter held, through `kernels.tether`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from glmmsim.arrays import Floats, Ints
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.errors import quoted
+from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.likelihood import put_maxima, take_maxima
 from glmmsim.fitting.scales import coefficient_map, dispersion_of, effect_map
 from glmmsim.fitting.solving import Solved
@@ -16,14 +19,52 @@ from glmmsim.kernels.tether import LINEAR, QUADRATIC, RATIO
 # Stiffness ρ in squared standard errors. A straight tether can be so stiff that it holds exactly.
 # A curved one would make Newton's method creep, so it is aimed off by the profile's slope.
 _STRAIGHT, _CURVED = 1e8, 300.0
-_MOST_STEPS = 40
+# A profile that needs more than the first of these is far from quadratic.
+_USUAL_STEPS, _MOST_STEPS = 6, 80
 # Of the signed root of the likelihood ratio. One more Newton step then squares the error.
 _CLOSE_ENOUGH = 1e-4
 # A profile never falls to the cut-off if it has not, this many SEs and standardised units out.
 _ENDLESS = 300.0
+# Nor if it has not where the rows' scatter is a thousandth of its estimate: digits run out there.
+_NO_SCATTER = np.log(1000.0)
+# An outcome beside the optimiser's: no sharp maximum, but two starts end this close in height.
+_LEVEL, _SAME_HEIGHT = -1, 1e-5
+
+_Marks: TypeAlias = tuple[Floats, Floats, Floats, float]
+"""The estimate, the furthest value known to be inside, the aim and the bound."""
 
 
 def _refit(
+    solved: Solved,
+    rows: Ints,
+    known: Floats,
+    tethers: Floats,
+    guess: tuple[Floats, Floats] | None = None,
+) -> Maxima:
+    """Climb from `known`, or from a `guess` at the maximum and its information.
+
+    A profile needs only the height of a maximum. On a level ridge, or where rounding hides the
+    gradient, the optimiser cannot vouch for that, but a second climb to the same height can.
+    """
+    found = _climb(solved, rows, guess[0] if guess else known, tethers, guess[1] if guess else None)
+    for shrinkage in (0.98, 0.95):
+        failed = np.flatnonzero(~_is_sound(found))
+        if not len(failed):
+            break
+        start = np.where(np.isnan(found.value[:, None]), known, shrinkage * found.theta)[failed]
+        other = _climb(solved, rows[failed], start, tethers[failed], None)
+        gain = other.value - found.value[failed]
+        other.outcome[(np.abs(gain) < _SAME_HEIGHT) & (other.outcome != CONVERGED)] = _LEVEL
+        better = np.isfinite(other.value) & ~(gain <= -_SAME_HEIGHT)
+        put_maxima(found, failed[better], take_maxima(other, better))
+    return found
+
+
+def _is_sound(maxima: Maxima) -> Flags:
+    return (maxima.outcome == CONVERGED) | (maxima.outcome == _LEVEL)
+
+
+def _climb(
     solved: Solved, rows: Ints, start: Floats, tethers: Floats, information: Floats | None
 ) -> Maxima:
     """Maximise each of `rows` of the fits again, tethered, by the function that it maximised."""
@@ -59,7 +100,7 @@ def _refit_linear(
     tethers[:, 1:, :-1], tethers[:, 1:, -1] = forms * stiffness[:, :, None], targets * stiffness
     scaled = tethers[:, 1:, :-1]
     information = maxima.information[rows] + scaled.transpose(0, 2, 1) @ scaled
-    found = _refit(solved, rows, start, tethers, information)
+    found = _refit(solved, rows, theta, tethers, (start, information))
     return found, stiffness**2 * ((forms * found.theta[:, None, :]).sum(axis=2) - targets)
 
 
@@ -87,7 +128,7 @@ def likelihood_ratio(solved: Solved, places: list[int]) -> Floats:
     held, _ = _refit_linear(solved, rows, solved.maxima.theta[rows], forms[rows], -origin[rows])
     statistic = np.full(len(solved.numbers), np.nan)
     loss = np.maximum(solved.maxima.value[rows] - held.value, 0.0)
-    statistic[rows] = np.where(held.outcome == CONVERGED, 2 * loss, np.nan)
+    statistic[rows] = np.where(_is_sound(held), 2 * loss, np.nan)
     return statistic
 
 
@@ -98,6 +139,8 @@ class _Quantity:
     kind: int
     forms: Floats
     """For each fit, the row a, or the matrices C, A and B."""
+    reach: tuple[float, float] = (np.inf, np.inf)
+    """The distance from the estimate, down and up, that is as good as the end of its range."""
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -141,8 +184,11 @@ def _quantity(solved: Solved, place: int) -> _Quantity:
     forms = np.zeros((count, 3, size, size))
     if position == len(layout.entries):
         forms[:, 0, -1, -1] = 1.0
-        squared = layout.model.family.dispersion == "size"
-        return _Quantity(QUADRATIC, forms) if squared else _Quantity(LINEAR, forms[:, :1, -1])
+        if layout.model.family.dispersion == "size":
+            return _Quantity(QUADRATIC, forms)
+        is_shape = layout.model.family.dispersion == "shape"
+        reach = (np.inf, 2 * _NO_SCATTER) if is_shape else (_NO_SCATTER, np.inf)
+        return _Quantity(LINEAR, forms[:, :1, -1], reach)
     mixing = effect_map(likelihood, solved.numbers)[:, :, layout.entries[:, 0]]
     same_column = layout.entries[:, 1, None] == layout.entries[:, 1]
     is_sd = position < layout.effects
@@ -183,62 +229,106 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
     return limits[0], limits[1]
 
 
+def why_missing(fits: Fits, parameters: Sequence[str]) -> str:
+    """What to tell the user of one converged fit with profile limits. Empty if it has them all."""
+    lacking = np.isnan(fits.lower[0]) | np.isnan(fits.upper[0])
+    if not lacking.any():
+        return ""
+    return (
+        f"A profile limit is missing for {quoted(np.array(parameters)[lacking].tolist(), 8)}: on "
+        "the way to it the refits find no maximum. The likelihood there rises without end, as when "
+        "random effects can fit every row exactly, or is too extreme to compute. The data say too "
+        "little for this model, so try fewer random effects."
+    )
+
+
 def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical: float) -> Floats:
     """Newton's method on the root of the likelihood ratio, in distances from the estimate.
 
-    Each refit starts from the furthest maximum known to be inside the interval.
+    Each refit starts from the furthest point known to be `inside` the interval. `outside` is the
+    nearest that seemed not to be, when the inside had got as far as `anchor`.
     """
-    sign, bound = 2 * side - 1, quantity.bounds[side]
-    limits = np.full(len(rows), bound)
+    sign, bound, reach = 2 * side - 1, quantity.bounds[side], quantity.reach[side]
     live, theta = np.arange(len(rows)), solved.maxima.theta[rows]
     centre, spread = quantity.at(rows, theta), quantity.spread(solved.maxima)[rows]
-    inside, outside, slope = np.zeros(len(rows)), np.full(len(rows), np.inf), np.zeros(len(rows))
-    distance, going = critical * spread, np.abs(bound - centre) > 1e-9 * spread
-    for _ in range(_MOST_STEPS):
-        state: tuple[Any, ...] = live, rows, theta, centre, spread, inside, outside, slope, distance
-        live, rows, theta, centre, spread, inside, outside, slope, distance = (
-            a[going] for a in state
-        )
+    inside, anchor, slope = np.zeros((3, len(rows)))
+    outside, distance = np.full(len(rows), np.inf), critical * spread
+    going = np.abs(bound - centre) > 1e-9 * spread
+    limits = np.where(going, np.nan, bound)
+    for step in range(_MOST_STEPS):
+        fixed: tuple[Any, ...] = live, rows, centre, spread
+        live, rows, centre, spread = (a[going] for a in fixed)
+        moving = theta, inside, outside, anchor, slope, distance.clip(max=1.01 * reach)
+        theta, inside, outside, anchor, slope, distance = (a[going] for a in moving)
         if not len(live):
             break
-        aim, room = centre + sign * distance, np.abs(bound - centre)
-        if quantity.kind == LINEAR:
-            held, slopes = _refit_linear(solved, rows, theta, quantity.forms[rows], aim[:, None])
-            height, slope = held.value, slopes[:, 0]
-        else:
-            marks = centre, centre + sign * inside, aim, bound
-            held, height, slope = _refit_curved(solved, quantity, rows, theta, marks, slope)
-        value, sound = quantity.at(rows, held.theta), held.outcome == CONVERGED
+        marks = centre, centre + sign * inside, centre + sign * distance, bound
+        starts = [theta]
+        if step >= _USUAL_STEPS:
+            starts += [solved.maxima.theta[rows], solved.solver.start[solved.numbers[rows]]]
+        held, height, slope = _highest(solved, quantity, rows, starts, marks, slope)
+        room = np.abs(bound - centre)
+        value, sound = quantity.at(rows, held.theta), _is_sound(held)
         reached = sign * (value - centre)
         root = np.sqrt(2 * np.maximum(solved.maxima.value[rows] - height, 0))
         rate = -sign * slope * (2 * value if quantity.kind == QUADRATIC else 1) / root
-        newton = reached + (critical - root) / rate
-        slope = np.where(np.abs(root - critical) < 0.5 * critical, slope, 0.0)
+        # A straight tether is so stiff that only a sharp maximum shows the slope.
+        sloped = held.outcome == CONVERGED if quantity.kind == LINEAR else sound
+        newton = np.where(sloped, reached + (critical - root) / rate, np.nan)
 
-        # Any point this high shows that its value is inside, whether or not it is a maximum. A low
-        # point may be a lesser maximum, so one that the inside has caught up with is tried again.
+        # Any point this high shows that its value is inside, whether or not it is a maximum.
         within = root < critical
-        theta = np.where((within & sound)[:, None], held.theta, theta)
+        theta = np.where(within[:, None], held.theta, theta)
         inside = np.where(within, np.fmax(inside, reached), inside)
         beyond = np.where(sound, reached, np.minimum(distance, room))
         outside = np.where(within, outside, np.fmin(outside, beyond))
-        limits[live[~within]] = np.nan
-        # Where two maxima trade places the profile jumps, and the limit is at the jump.
-        jumps = sound & ~within & (outside < 1.001 * inside)
-        limits[live[jumps]] = (centre + sign * inside)[jumps]
-        outside[within & (newton > outside) & (inside > 0.97 * outside)] = np.inf
+        outside[within & (inside > outside * (1 - 1e-6))] = np.inf
+        anchor = np.where(within, anchor, inside)
 
-        found = sound & (np.abs(root - critical) < _CLOSE_ENOUGH) & np.isfinite(newton)
-        ended = (inside > room * (1 - 1e-6)) | (
-            inside > _ENDLESS * np.maximum(spread, quantity.unit[rows])
-        )
+        found = sound & (np.abs(root - critical) < _CLOSE_ENOUGH)
+        # Rounding may prevent that, and leave the limit pinned between two refits. But a profile
+        # cannot jump: if the outer one is much too low, it has missed the maximum.
+        pinned = ~within & (outside < (1 + _CLOSE_ENOUGH) * inside)
+        endless = np.minimum(_ENDLESS * np.maximum(spread, quantity.unit[rows]), reach)
+        ended = inside > np.minimum(room * (1 - _CLOSE_ENOUGH), endless)
+        best = np.where(found & (np.abs(newton - reached) < 0.01 * reached), newton, reached)
+        answered = found | (pinned & sound & (root < critical + 0.01))
         limits[live[ended]] = bound
-        limits[live[found]] = np.clip(centre + sign * newton, *quantity.bounds)[found]
+        limits[live[answered]] = np.clip(centre + sign * best, *quantity.bounds)[answered]
+
         furthest = np.where(np.isinf(outside), 4 * np.maximum(inside, distance), outside)
-        usable = sound & (root < 3 * critical) & (newton > inside) & (newton < furthest)
-        fallback = np.where(np.isinf(outside), furthest, (inside + outside) / 2)
-        distance, going = np.where(usable, newton, fallback), ~(found | ended | jumps)
+        usable = (root < 3 * critical) & (newton > inside) & (newton < furthest)
+        # A low point may be a lesser maximum. It is tried again once the inside is much nearer.
+        again = np.isinf(outside) | (outside - inside < 0.2 * (outside - anchor))
+        following = np.where(usable, newton, np.where(again, furthest, (inside + outside) / 2))
+        near = (np.abs(root - critical) < 0.5 * critical) | (np.abs(following / distance - 1) < 0.1)
+        distance, slope, going = following, np.where(near, slope, 0.0), ~(found | ended | pinned)
     return limits
+
+
+def _highest(
+    solved: Solved,
+    quantity: _Quantity,
+    rows: Ints,
+    starts: list[Floats],
+    marks: _Marks,
+    slope: Floats,
+) -> tuple[Maxima, Floats, Floats]:
+    """The best refit near an aim, of one from each start. Returns as `_refit_curved` does."""
+
+    def refit(start: Floats) -> tuple[Maxima, Floats, Floats]:
+        if quantity.kind != LINEAR:
+            return _refit_curved(solved, quantity, rows, start, marks, slope)
+        held, slopes = _refit_linear(solved, rows, start, quantity.forms[rows], marks[2][:, None])
+        return held, held.value, slopes[:, 0]
+
+    held, height, found_slope = refit(starts[0])
+    for other, other_height, other_slope in map(refit, starts[1:]):
+        margin = np.where(_is_sound(held) | ~_is_sound(other), _SAME_HEIGHT, -_SAME_HEIGHT)
+        better = other.value > np.nan_to_num(held.value, nan=-np.inf) + margin
+        put_maxima(held, better, take_maxima(other, better))
+        height[better], found_slope[better] = other_height[better], other_slope[better]
+    return held, height, found_slope
 
 
 def _refit_curved(
@@ -246,13 +336,12 @@ def _refit_curved(
     quantity: _Quantity,
     rows: Ints,
     start: Floats,
-    marks: tuple[Floats, Floats, Floats, float],
+    marks: _Marks,
     slope: Floats,
 ) -> tuple[Maxima, Floats, Floats]:
     """Refit near an aim. Returns the maxima, their log likelihoods and the profile's slope in c.
 
-    `marks` are the estimate, the furthest value known to be inside, the aim and the bound. An aim
-    past the bound pulls the fit onto it.
+    An aim past the bound pulls the fit onto it.
     """
     power = 2 if quantity.kind == QUADRATIC else 1
     past = (marks[2] - marks[3]) * (marks[0] - marks[3]) <= 0
@@ -266,7 +355,7 @@ def _refit_curved(
     tethers = np.zeros((count, 1 + 3 * size, size + 1))
     tethers[:, 0, 0], tethers[:, 1, size], tethers[:, 2, size] = quantity.kind, target, stiffness
     tethers[:, 1:, :size] = quantity.forms[rows].reshape(count, 3 * size, size)
-    held = _refit(solved, rows, start, tethers, None)
+    held = _refit(solved, rows, start, tethers)
     slack = quantity.at(rows, held.theta) ** power - target
-    sound = held.outcome == CONVERGED
-    return held, held.value + stiffness * slack**2 / 2, np.where(sound, stiffness * slack, 0.0)
+    height = held.value + stiffness * slack**2 / 2
+    return held, height, np.nan_to_num(stiffness * slack)

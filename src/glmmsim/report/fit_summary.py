@@ -9,6 +9,7 @@ import numpy as np
 
 from glmmsim.fitting.fits import STATUS_MEANINGS, Fits, Status
 from glmmsim.fitting.methods import Inference, Integration, Method
+from glmmsim.fitting.profiles import why_missing
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Kind, Model
 from glmmsim.reading.observed import Observed
@@ -184,6 +185,8 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
             f"Boundary (singular) fit: {edge}. This is the maximum and not a failure, but a "
             "parameter on its boundary has no standard error."
         )
+    if inference.kind == "profile":
+        lines += _wrapped(why_missing(fits, model.parameters))
     fewest = min(observed.cluster_counts, default=_FEW_CLUSTERS)
     if fewest < _FEW_CLUSTERS and inference.kind == "wald":
         lines += _wrapped(
