@@ -11,7 +11,7 @@ from glmmsim.model.parameters import Kind
 
 MEASURES = """mean median bias relative_bias empirical_se mse rmse model_se se_relative_error
 relative_precision coverage coverage_available coverage_unconditional coverage_bias_eliminated
-interval_width rejection_rate""".split()  # noqa: SIM905
+interval_width rejection_rate model_se_median""".split()  # noqa: SIM905
 
 
 def measures(*methods, of=0):

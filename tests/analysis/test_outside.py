@@ -24,6 +24,7 @@ RSIMSUM = {
     "becover": ("coverage_bias_eliminated", 1),
     "power": ("rejection_rate", 1),
 }
+VARIANCES = {"se2mean": "model_se", "se2median": "model_se_median"}
 
 
 def small(**changes):
@@ -49,7 +50,9 @@ def test_rsimsums_measures_in_any_row_order(seed, reference):
     for method, theirs in expected["measures"].items():
         ours = measures(table, method, reference=reference)
         assert (ours.n == theirs["nsim"]["estimate"]).all()
-        assert ours.value["model_se"] ** 2 == pytest.approx(theirs["se2mean"]["estimate"], abs=1e-9)
+        assert set(theirs) == {"nsim", *VARIANCES, *RSIMSUM}
+        for name, measure in VARIANCES.items():
+            assert ours.value[measure] ** 2 == pytest.approx(theirs[name]["estimate"], abs=1e-9)
         for name, (measure, scale) in RSIMSUM.items():
             assert scale * ours.value[measure] == pytest.approx(theirs[name]["estimate"], abs=1e-9)
             if theirs[name]["mcse"] is not None:
@@ -60,6 +63,11 @@ def test_a_missing_se_keeps_its_estimate_in_the_bias():
     table = measures(small(se=[0.1, 0.1, None] * 2))
     assert table.value["bias"] == pytest.approx(0.1)
     assert table.n[["bias", "model_se", "coverage", "coverage_available"]].tolist() == [3, 2, 3, 2]
+
+
+def test_the_median_se_is_the_root_of_the_median_variance():
+    table = measures(small(se=[0.1, 0.7, None, 0.1, 0.2, 50.0]))
+    assert table.loc["model_se_median", ["value", "n"]].tolist() == pytest.approx([0.5, 2])
 
 
 def test_limits_without_an_se_give_coverage_and_a_test():

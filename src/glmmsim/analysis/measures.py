@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from glmmsim.analysis.uncertainty import (
+    Z_95,
     Measure,
     mean_of,
     median_of,
@@ -41,7 +42,8 @@ class Sample:
         self.offers_intervals = self.intervals > 0 or bool(fits.boundary[converged].all())
         self.mean = mean_of(self.estimate)
         self.mean_square_error = mean_of(np.square(self.estimate - self.truth), least=0.0)
-        self.mean_square_se = mean_of(np.square(se[finite & np.isfinite(se)]))
+        self.se = se[finite & np.isfinite(se)]
+        self.mean_square_se = mean_of(np.square(self.se))
         self.covering = self.count_covering(self.truth)
 
     def count_covering(self, value: float) -> int:
@@ -85,6 +87,15 @@ def rmse(sample: Sample) -> Measure:
 
 def model_se(sample: Sample) -> Measure:
     return root_of(sample.mean_square_se)
+
+
+def model_se_median(sample: Sample) -> Measure:
+    """The root of the median variance, which a few huge SEs do not sway."""
+    variance = median_of(np.square(sample.se))
+    lower, upper = math.sqrt(variance.lower), math.sqrt(variance.upper)
+    return Measure(
+        math.sqrt(variance.value), (upper - lower) / (2 * Z_95), variance.n, lower, upper
+    )
 
 
 def se_relative_error(sample: Sample) -> Measure:
@@ -156,6 +167,7 @@ UNPAIRED_MEASURES: tuple[Callable[[Sample], Measure], ...] = (
     mse,
     rmse,
     model_se,
+    model_se_median,
     se_relative_error,
     coverage,
     coverage_available,

@@ -26,6 +26,7 @@ _TITLES = {
     "rmse": "RMSE",
     "empirical_se": "Empirical SE",
     "model_se": "Model SE",
+    "model_se_median": "Median model SE",
     "se_relative_error": "Error of the model SE",
 }
 _PERCENTAGES = ("coverage", "relative", "rejection", "se_relative_error")
