@@ -31,7 +31,11 @@ class MethodInfo:
     kinds: tuple[Kind, ...]
     truth: tuple[float, ...]
     model_key: str
-    """Equal for methods that fit the same model. Only those are paired in a discrepancy."""
+    """Equal for methods that fit the same model, with its parameters in the same order."""
+    unordered_key: str = ""
+    """Equal whatever that order. Only methods that share a key are paired in a discrepancy."""
+    identities: tuple[str, ...] = ()
+    """For each of `parameters`, what it is whichever way round its name is written."""
 
 
 @dataclass(frozen=True)

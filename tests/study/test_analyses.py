@@ -6,6 +6,9 @@ from made_studies import SD, clusters, example, faults_of, scenario_of
 from scipy import stats
 
 import glmmsim
+from glmmsim.model.coding import code_model
+from glmmsim.model.families import find_family
+from glmmsim.study.identities import identities_of
 
 TWO = {"x": {"per": "visit", "cycle": [0, 1]}, "z": {"per": "visit", "normal": {}}}
 
@@ -23,6 +26,49 @@ def test_only_fits_of_one_model_are_paired():
     same = {"name": "same", "method": "agq:3", "formula": "y ~ 1 + x + (1|cluster)"}
     keys = example(replicates=5, methods=[same, {"name": "glm", "formula": "y ~ x"}, "benchmark"])
     assert set(run(keys).discrepancy().method) == {"same"}
+
+
+def test_the_order_of_terms_does_not_make_another_model(tmp_path):
+    truth = {"Intercept": 0.5, "x": 0.3, "z": -0.2, "x:z": 0.4, SD: 0.6, "sd(z|cluster)": 0.4}
+    turned = "y ~ (z + 1 | cluster) + z:x + z + x"
+    keys = example(
+        replicates=40,
+        model={"formula": "y ~ x * z + (1 + z | cluster)", "family": "poisson"},
+        levels=clusters(30, 6),
+        variables=TWO,
+        truth=truth,
+        methods=[
+            "laplace",
+            {"name": "turned", "method": "laplace", "formula": turned},
+            "benchmark",
+        ],
+    )
+    assert truth_of(keys, 1)["z:x"] == 0.4
+    glmmsim.Study(**keys).run(tmp_path, jobs=1, progress=False)
+    table = glmmsim.load(tmp_path).discrepancy().replace({"z:x": "x:z"})
+    values = table.pivot(index=["parameter", "measure"], columns="method", values="value")
+    assert len(values) == 7 * 3
+    assert values.turned.to_numpy() == pytest.approx(values.laplace.to_numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("(0 + x + z | cluster)", "(0 + z + x | cluster)", True),
+        ("(1 | cluster) + (1 | cluster:x)", "(1 | x:cluster) + (1 | cluster)", True),
+        ("(1 + z || cluster)", "(0 + z | cluster) + (1 | cluster)", True),
+        ("factor(x) * factor(z > 0)", "factor(z > 0) * factor(x)", True),
+        ("(1 + z || cluster)", "(1 + z | cluster)", False),
+        ("0 + factor(x) + factor(z > 0)", "0 + factor(z > 0) + factor(x)", False),
+    ],
+)
+def test_models_are_the_same_if_their_parameters_are(one, other, same):
+    columns = scenario_of(example(variables=TWO)).generate(1, 1).columns
+    first, second = (
+        set(identities_of(code_model(f"y ~ {side}", find_family("poisson"), columns)).values())
+        for side in (one, other)
+    )
+    assert (first == second) == same
 
 
 def test_a_smaller_model_keeps_the_generators_values_and_says_so():

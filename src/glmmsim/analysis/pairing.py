@@ -31,7 +31,12 @@ def _uses(method: MethodRecords, integration: Integration) -> bool:
 
 
 def _of_same_model(scenario: ScenarioRecords, method: MethodRecords) -> list[MethodRecords]:
-    return [other for other in scenario.methods if other.info.model_key == method.info.model_key]
+    key, unordered = method.info.model_key, method.info.unordered_key
+    return [
+        other
+        for other in scenario.methods
+        if other.info.model_key == key or (unordered and other.info.unordered_key == unordered)
+    ]
 
 
 def _benchmark_among(methods: list[MethodRecords], study: StudyInfo) -> MethodRecords | None:
@@ -78,6 +83,10 @@ def paired_rows(method: MethodRecords, reference: MethodRecords) -> tuple[Ints, 
 def pairs_of(method: MethodRecords, reference: MethodRecords) -> Iterator[Pairs]:
     own, other = paired_rows(method, reference)
     columns = {name: column for column, name in enumerate(reference.info.parameters)}
+    theirs = {identity: column for column, identity in enumerate(reference.info.identities)}
+    for name, identity in zip(method.info.parameters, method.info.identities, strict=False):
+        if identity in theirs:
+            columns[name] = theirs[identity]
     for column, (name, truth) in enumerate(
         zip(method.info.parameters, method.info.truth, strict=True)
     ):

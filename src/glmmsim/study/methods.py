@@ -16,6 +16,7 @@ from glmmsim.records import MethodInfo
 from glmmsim.study.analysis import Analysis
 from glmmsim.study.assembling import TriedGenerator, sample_streams
 from glmmsim.study.functions import identity_of
+from glmmsim.study.identities import identities_of
 from glmmsim.study.keys import Table, digest
 from glmmsim.study.models import declared_coding
 from glmmsim.study.requests import Request
@@ -127,6 +128,7 @@ class AnalysisBuilder:
             return None
         if targets.left_out:
             self.left_out[request.name] = targets.left_out
+        identities = identities_of(coding)
         info = MethodInfo(
             name=request.name,
             method="python" if callable(method) else str(method),
@@ -137,7 +139,9 @@ class AnalysisBuilder:
             parameters=reported,
             kinds=tuple(kinds[name] for name in reported),
             truth=tuple(truth[name] for name in reported),
-            model_key=_model_key(coding),
+            model_key=_model_key(coding, model.parameters, list(map(astuple, model.terms))),
+            unordered_key=_model_key(coding, sorted(identities.values())),
+            identities=tuple(identities.get(name, name) for name in reported),
         )
         expressions = {name: estimand.text for name, estimand in estimands.items()}
         how = identity_of(method) if callable(method) else str(method)
@@ -212,11 +216,8 @@ def _value_of(estimand: Expression, parameters: Mapping[str, float]) -> float:
     return float(as_numbers(evaluate(estimand, parameters), estimand.text))
 
 
-def _model_key(coding: Coding) -> str:
+def _model_key(coding: Coding, *parameters: object) -> str:
     model, formula = coding.model, coding.formula
     response = [part.text for part in (formula.response, formula.trials) if part]
     offsets = sorted(offset.text for offset in formula.offsets)
-    terms = list(map(astuple, model.terms))
-    return digest(
-        [model.family.name, model.family.link, response, offsets, model.parameters, terms]
-    )
+    return digest([model.family.name, model.family.link, response, offsets, *parameters])

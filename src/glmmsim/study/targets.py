@@ -1,17 +1,17 @@
 """Which of an analysis's parameters have a true value under the generator.
 
-A parameter keeps the generator's value where it names the same quantity: the same name, on the
+A parameter keeps the generator's value where it names the same quantity: the same term, on the
 same scale, with a meaning that nothing left out of the analysis has changed. No other is guessed.
 """
 
 from dataclasses import dataclass, field
-from itertools import permutations
 
 import numpy as np
 
 from glmmsim.model.coding import Coding
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Model
+from glmmsim.study.identities import identities_of
 from glmmsim.study.outcome import Outcome
 from glmmsim.study.replicates import Replicates
 
@@ -36,7 +36,12 @@ def targets_of(coding: Coding, outcome: Outcome, sample: Replicates) -> Targets:
     if coding == outcome.coding:
         return Targets(dict(outcome.truth))
     model = coding.model
-    available = outcome.truth | _correlations(outcome)
+    our_names = {identity: name for name, identity in identities_of(coding).items()}
+    truth = {
+        our_names.get(identity, name): outcome.truth[name]
+        for name, identity in identities_of(outcome.coding).items()
+    }
+    available = truth | _independent(model, truth)
     targets = Targets({name: available[name] for name in model.parameters if name in available})
     if reason := _other_scale(coding, outcome.coding):
         targets.refuse(list(model.parameters), reason)
@@ -45,11 +50,7 @@ def targets_of(coding: Coding, outcome: Outcome, sample: Replicates) -> Targets:
         [name for name in model.parameters if name not in available],
         "the generator has no such parameter",
     )
-    targets.left_out = [
-        name
-        for name, value in outcome.truth.items()
-        if value and name not in model.kinds and not _is_reordered(name, model)
-    ]
+    targets.left_out = [name for name, value in truth.items() if value and name not in model.kinds]
     _follow_omissions(targets, coding, outcome, sample)
     if _offsets(coding) != _offsets(outcome.coding):
         levels = list(model.thresholds)
@@ -59,7 +60,7 @@ def targets_of(coding: Coding, outcome: Outcome, sample: Replicates) -> Targets:
         levels += [r.name for r in coding.fixed if not r.pieces or r.variables & offset_variables]
         targets.refuse([n for n in levels if n in model.kinds], "its offset is not the generator's")
     for term in model.terms:
-        ours, theirs = (_has_intercept(m, term.group) for m in (model, outcome.model))
+        ours, theirs = (f"sd({INTERCEPT}|{term.group})" in names for names in (model.kinds, truth))
         if ours != theirs and any("[" in effect for effect in term.effects):
             reason = f"the effects of {term.group!r} are coded differently in the generator"
             targets.refuse(term.sd_names + term.correlation_names, reason)
@@ -79,31 +80,18 @@ def _other_scale(coding: Coding, generating: Coding) -> str | None:
     return None
 
 
-def _correlations(outcome: Outcome) -> dict[str, float]:
-    """Of every two effects of a group, in either order. Those with no parameter are independent."""
-    effects = [(term.group, effect) for term in outcome.model.terms for effect in term.effects]
+def _independent(model: Model, truth: dict[str, float]) -> dict[str, float]:
+    """The correlations that the generator lacks between two effects that it has."""
     return {
-        f"cor({a},{b}|{group})": outcome.truth.get(f"cor({a},{b}|{group})")
-        or outcome.truth.get(f"cor({b},{a}|{group})", 0.0)
-        for (group, a), (other, b) in permutations(effects, 2)
-        if group == other
-    }
-
-
-def _is_reordered(name: str, model: Model) -> bool:
-    return any(
-        name == f"cor({term.effects[b]},{term.effects[a]}|{term.group})"
+        name: 0.0
         for term in model.terms
-        for a, b in term.pairs
-    )
+        for name, pair in zip(term.correlation_names, term.pairs, strict=True)
+        if name not in truth and all(term.sd_names[effect] in truth for effect in pair)
+    }
 
 
 def _offsets(coding: Coding) -> set[tuple[str, tuple[str, ...]]]:
     return {(offset.text, offset.names) for offset in coding.formula.offsets}
-
-
-def _has_intercept(model: Model, group: str) -> bool:
-    return any(term.group == group and INTERCEPT in term.effects for term in model.terms)
 
 
 def _follow_omissions(

@@ -51,9 +51,8 @@ def _written(keys: Mapping[str, Any], scenario: ScenarioInfo, methods: list[str]
 
 
 def _resolved(scenario: ScenarioInfo, methods: list[str]) -> dict[str, Any]:
-    chosen = {
-        m.name: asdict(m) | {"model_key": None} for m in scenario.methods if m.name in methods
-    }
+    digests = dict.fromkeys(["model_key", "unordered_key", "identities"])
+    chosen = {m.name: asdict(m) | digests for m in scenario.methods if m.name in methods}
     return {**scenario.content, "methods": chosen}
 
 

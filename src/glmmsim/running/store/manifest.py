@@ -116,6 +116,7 @@ def _method(entry: dict[str, Any]) -> MethodInfo:
     df = entry["inference"].pop("df")
     entry["inference"] = Inference(**entry["inference"], df=df and float(df))
     entry["parameters"] = tuple(entry["parameters"])
+    entry["identities"] = tuple(entry.get("identities", ()))
     entry["kinds"] = tuple(map(Kind, entry["kinds"]))
     entry["truth"] = tuple(map(float, entry["truth"]))
     return MethodInfo(**entry)
