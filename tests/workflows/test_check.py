@@ -6,6 +6,7 @@ from made_data import FAMILIES, clustered
 
 import glmmsim
 from glmmsim import GlmmsimError
+from glmmsim.workflows.check.stability import check_stability
 
 FORMULA = "y ~ x + arm + (1 | g)"
 
@@ -59,6 +60,24 @@ def test_a_planted_cluster_is_named_even_where_only_a_sample_is_left_out(cluster
     assert checked.verdicts["stability"] == "warning"
     assert checked.influential["g"][0] == "site 17"
     assert ("Of the 1,200 clusters of g, 416 were left out" in said(checked)) == (clusters > 40)
+
+
+@pytest.mark.parametrize("clusters", [6, 22])
+def test_sound_data_seldom_get_a_stability_warning(clusters):
+    """At a true rate of 5%, more than 9 warnings in 80 has a chance of 0.7%."""
+    verdicts = [
+        check_stability(glmmsim.fit(FORMULA, data, "poisson", method="laplace"), 1).answer.verdict
+        for data in (clustered("poisson", clusters=clusters, sd=0.6, seed=s) for s in range(80))
+    ]
+    assert verdicts.count("warning") <= 9
+
+
+def test_a_cluster_with_its_own_slope_is_named_with_that_slope():
+    data = clustered("gaussian", sd=0.6)
+    data.loc[data.g == 9, "y"] -= 21 * data.x
+    _, checked = check(data, "gaussian")
+    assert checked.influential == {"g": ["9"]}
+    assert "The slope of x within it is outlying" in said(checked)
 
 
 @pytest.mark.parametrize(("family", "link"), FAMILIES)

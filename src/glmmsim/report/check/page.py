@@ -78,8 +78,8 @@ def _influence(deletions: Deletions) -> Chart:
         for column in columns.tolist()
     ]
     caption = (
-        "Each point is the fit without one cluster. A move beyond the dashed lines always "
-        "matters. The largest move that matters is named."
+        "Each point is the fit without one cluster. The dashed lines mark a move of one "
+        "standard error. The largest move that matters is named."
     )
     if len(columns) < len(measured):
         caption += f" These {len(columns)} parameters move most."

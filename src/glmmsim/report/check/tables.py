@@ -142,7 +142,9 @@ def clusters(deletions: Deletions) -> Table:
         estimate("Without", refits.fits.estimate),
         Column("In SEs", move),
         Column("Rows", lambda n: f"{deletions.rows[n]:,}"),
-        Column("Effect", lambda n: flag_if(deletions.outlying[n], rounded(deletions.effect[n], 1))),
+        Column(
+            "Effect", lambda n: flag_if(deletions.odd_effect[n], rounded(deletions.effect[n], 1))
+        ),
     ]
     note = f"{deletions.extent} Effect is the cluster's most extreme standardised random effect."
     title = f"The most influential clusters of {deletions.group}"

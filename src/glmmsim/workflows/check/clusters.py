@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.analysis.findings import Tone
+from glmmsim.analysis.uncertainty import critical_z
 from glmmsim.analysis.wording import figure, listed, stated
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.modes import Grouping, Modes, groupings_of
@@ -14,18 +15,20 @@ from glmmsim.fitting.single import SingleFit
 from glmmsim.fitting.wald import critical_value
 from glmmsim.model.parameters import INTERCEPT
 from glmmsim.workflows.check.answers import Remark
-from glmmsim.workflows.check.refits import LARGE, Refits, refit
+from glmmsim.workflows.check.refits import LARGE, TIMES_USUAL, Refits, refit
 
 # Between these many clusters are left out in turn: as many as keep the rows fitted near the third.
 _FEWEST, _MOST, _ROWS_FITTED = 100, 1000, 4_000_000
-_IF_UNUSUAL = 0.5
-_FALSE_OUTLIERS = 0.05
-_FEW_CLUSTERS, _MOST_DESCRIBED = 20, 3
+_IF_OUTLYING = 0.5
+# The chances that sound data have an outlying effect, and an outlying slope, in any cluster.
+_FALSE_EFFECTS, _FALSE_SLOPES = 0.04, 0.01
+_MOST_DESCRIBED = 3
 RULE = (
-    f"A cluster matters if leaving it out makes the fit fail, or moves an estimate by "
-    f"{stated(LARGE)} SE. So does a move of {_IF_UNUSUAL} SEs if the cluster's effect is outlying "
-    f"(Grubbs's test at {_FALSE_OUTLIERS:.0%}), or if it moves a coefficient twice as far as any "
-    "other cluster does."
+    f"A cluster matters if it is outlying and leaving it out moves an estimate by {_IF_OUTLYING} "
+    "SEs. It is outlying if its random effect, or a covariate's slope within it, is too far from "
+    f"the others' (tests at {_FALSE_EFFECTS + _FALSE_SLOPES:.0%} over all clusters). Any cluster "
+    f"matters if the fit fails without it, or if the move is {stated(LARGE)} SE and {TIMES_USUAL} "
+    "times what is usual for that share of the data."
 )
 
 
@@ -40,14 +43,21 @@ class Deletions:
     rows: Ints
     effect: Floats
     """The most extreme of the cluster's modes, in SDs of that mode under the model."""
-    outlying: Flags
+    odd_effect: Flags
+    odd_slope: list[str]
+    """The fixed effect whose slope within the cluster is outlying, if any."""
+    share: Floats
+    """Of the rows or of the clusters, whichever is more."""
+
+    @cached_property
+    def outlying(self) -> Flags:
+        return self.odd_effect | np.array(self.odd_slope, dtype=bool)
 
     @cached_property
     def beyond(self) -> Flags:
         """For each cluster and parameter, whether the move matters."""
-        sizes, model = self.refits.sizes, self.refits.model
-        alone = (sizes >= 2 * np.sort(sizes, axis=0)[-2]) & np.isin(model.parameters, model.fixed)
-        return sizes >= np.where(self.outlying[:, None] | alone, _IF_UNUSUAL, LARGE)
+        felt = self.outlying[:, None] & (self.refits.sizes >= _IF_OUTLYING)
+        return felt | self.refits.beyond_chance(self.share, self.clusters)
 
     @cached_property
     def matters(self) -> Flags:
@@ -88,14 +98,17 @@ def _delete(fit: SingleFit, modes: Modes, grouping: Grouping) -> Deletions:
         lambda numbers: np.where(codes == chosen[numbers, None], np.nan, batch.response),
     )
     rows, effect = np.bincount(codes)[chosen], effect[chosen]
-    outlying = np.abs(effect) > _cutoff(count, sum(one.size for one in modes.values.values()))
-    return Deletions(grouping.name, count, refits, rows, effect, outlying)
+    odd_effect = np.abs(effect) > _cutoff(count, sum(one.size for one in modes.values.values()))
+    slopes = _odd_slopes(fit, modes, grouping)
+    odd_slope = [slopes.get(code, "") for code in chosen.tolist()]
+    share = np.maximum(rows / len(codes), 1 / count)
+    return Deletions(grouping.name, count, refits, rows, effect, odd_effect, odd_slope, share)
 
 
 def _cutoff(clusters: int, effects: int) -> float:
     """Grubbs's, which allows for the number of effects and for an outlier's part in their SD."""
     df = np.array([max(clusters - 2.0, 1.0)])
-    t = critical_value(df, 1 - _FALSE_OUTLIERS / effects)[0]
+    t = critical_value(df, 1 - _FALSE_EFFECTS / effects)[0]
     return float(t * np.sqrt((df[0] + 1) / (df[0] + t * t)))
 
 
@@ -104,7 +117,36 @@ def _standardised_effects(modes: Modes, grouping: Grouping) -> Floats:
     values, prior = modes.values[grouping.name], np.square(grouping.root).sum(axis=1)
     spread = np.sqrt(np.maximum(prior - modes.sds[grouping.name] ** 2, 1e-12 * prior))
     each = np.divide(values, spread, out=np.zeros(values.shape), where=spread > 0)
+    # Grubbs's cut-off is for a mean square of 1, which REML and shrinkage both miss.
+    each /= np.maximum(np.sqrt(np.square(each).mean(axis=0)), 1e-300)
     return each[np.arange(len(each)), np.abs(each).argmax(axis=1)]
+
+
+def _odd_slopes(fit: SingleFit, modes: Modes, grouping: Grouping) -> dict[int, str]:
+    """By cluster, the fixed effect that most needs a slope of its own there, by score tests.
+
+    Each column is first cleared of the cluster's own effects, so the score does not involve them.
+    """
+    batch, (count, width) = fit.observed.batch, grouping.shape
+    codes, own = batch.groups[grouping.term], batch.effects[grouping.rows]
+    own = own / np.maximum(np.abs(own).max(axis=1, keepdims=True), 1e-300)
+
+    def sums(values: Floats) -> Floats:
+        return np.bincount(codes, values, count)
+
+    weighted = own * modes.information
+    products = np.array([[sums(a * b) for a in weighted] for b in own]).T
+    inverses = np.linalg.pinv(products, hermitian=True)
+    z = np.zeros((len(batch.fixed) + 1, count))
+    for number, column in enumerate(batch.fixed):
+        loads = np.array([sums(a * column) for a in weighted]).T.reshape(count, width, 1)
+        rest = column - ((inverses @ loads)[codes, :, 0] * own.T).sum(axis=1)
+        variance, whole = (sums(modes.information * part**2) for part in (rest, column))
+        varies = variance > 1e-12 * whole
+        z[number, varies] = np.abs(sums(rest * modes.scores)[varies]) / np.sqrt(variance[varies])
+    cutoff = critical_z(np.count_nonzero(z) * len(modes.values) * round(0.05 / _FALSE_SLOPES))
+    odd = np.flatnonzero(z.max(axis=0) > cutoff).tolist()
+    return {code: fit.model.fixed[z[:, code].argmax()] for code in odd}
 
 
 def _pull(fit: SingleFit, modes: Modes, codes: Ints) -> Floats:
@@ -122,13 +164,15 @@ def remarks_on(deletions: Deletions, alpha: float) -> Iterator[Remark]:
     if mattering:
         names = listed(refits.labels[number] for number in mattering)
         described = [_without(deletions, number) for number in mattering[:_MOST_DESCRIBED]]
-        advice = "Look for errors in those rows. If there are none, keep them"
-        if deletions.clusters < _FEW_CLUSTERS and not deletions.outlying.any():
-            advice = (
-                f"Among only {deletions.clusters} clusters, ordinary ones can do this. Keep them"
-            )
-        detail = f"{' '.join(described)} {advice}, and report the fit with and without."
-        yield Remark(Tone.WARNING, f"The fit depends on {group} = {names}.", detail + sample)
+        advice = "Look for errors in those rows. If there are none, keep them, and report the fit"
+        detail = f"{' '.join(described)} {advice} with and without.{sample}"
+        yield Remark(Tone.WARNING, f"The fit depends on {group} = {names}.", detail)
+    elif refits.largest.max() >= LARGE:
+        detail = (
+            f"{_without(deletions, ranking[0])} Among {deletions.clusters:,} clusters of these "
+            f"sizes an ordinary one can do that, and it is no sign of an error.{sample}"
+        )
+        yield Remark(Tone.GOOD, f"No cluster of {group} is out of line with the others.", detail)
     else:
         detail = f"{_without(deletions, ranking[0])} No other moves an estimate further.{sample}"
         yield Remark(Tone.GOOD, f"No one cluster of {group} decides the estimates.", detail)
@@ -136,7 +180,7 @@ def remarks_on(deletions: Deletions, alpha: float) -> Iterator[Remark]:
         yield Remark(
             Tone.NOTE,
             f"Outlying, but with little influence: {group} = {listed(odd)}.",
-            "Such effects are too large for a normal distribution with the fitted SD.",
+            "They differ from the others by more than the model allows for.",
         )
     yield from _turned_tests(deletions, alpha)
 
@@ -147,8 +191,10 @@ def _without(deletions: Deletions, number: int) -> str:
     if not refits.fits.converged[number]:
         return f"{opening} makes the fit fail ({refits.status(number)})."
     text = f"{opening} moves {refits.change(number, deletions.worst_column(number))}."
-    if deletions.outlying[number]:
+    if deletions.odd_effect[number]:
         text += f" Its effect is outlying, at {figure(deletions.effect[number], 2)} SDs."
+    if name := deletions.odd_slope[number]:
+        text += f" The slope of {name} within it is outlying."
     return text
 
 

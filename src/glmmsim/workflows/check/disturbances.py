@@ -1,6 +1,7 @@
 """Refit after small changes to the data, and from other starts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,15 +17,18 @@ from glmmsim.fitting.single import SingleFit
 from glmmsim.model.families import Support
 from glmmsim.reading.frames import FILE_ROW
 from glmmsim.workflows.check.answers import Remark
-from glmmsim.workflows.check.refits import LARGE, Refits, in_ses, refit
+from glmmsim.workflows.check.refits import LARGE, TIMES_USUAL, Refits, in_ses, refit
 
 _VERSIONS, _SHARE_LEFT_OUT, _STARTS = 25, 0.01, 20
 _HIGHER = 1e-4
 RULE = (
     f"A small change to the data matters if the fit then fails, or an estimate moves by "
-    f"{stated(LARGE)} SE. Another start matters if it reaches a higher log likelihood with an "
-    f"estimate {NEGLIGIBLE} SEs away."
+    f"{stated(LARGE)} SE and {TIMES_USUAL} times what is usual for one row. Another start matters "
+    f"if it reaches a higher log likelihood with an estimate {NEGLIGIBLE} SEs away."
 )
+
+Judged: TypeAlias = tuple[str, Refits, Flags]
+"""A kind of change, its refits, and those that matter."""
 
 
 def change_data(fit: SingleFit, modes: Modes, random: np.random.Generator) -> dict[str, Refits]:
@@ -92,9 +96,11 @@ def change_start(fit: SingleFit, random: np.random.Generator) -> Refits:
     return Refits(fit.model, fit.fits, [f"start {number + 1}" for number in range(_STARTS)], fits)
 
 
-def upset(refits: Refits) -> Flags:
-    """The changes to the data that matter."""
-    return (refits.largest >= LARGE) | ~refits.fits.converged
+def upset(refits: Refits, fit: SingleFit, modes: Modes) -> Flags:
+    """The changes to the data that matter. A row's share allows for the rows' unequal weights."""
+    share = np.square(modes.information).sum() / modes.information.sum() ** 2
+    clusters = min(fit.observed.cluster_counts, default=fit.observed.rows)
+    return refits.beyond_chance(share, clusters).any(axis=1) | ~refits.fits.converged
 
 
 def bettered(starts: Refits) -> Flags:
@@ -102,13 +108,14 @@ def bettered(starts: Refits) -> Flags:
     return (starts.largest >= NEGLIGIBLE) & (starts.fits.llf > starts.reference.llf + _HIGHER)
 
 
-def remark_on_changes(changes: dict[str, Refits]) -> Remark:
-    total = sum(map(len, changes.values()))
-    count = sum(int(upset(refits).sum()) for refits in changes.values())
+def remark_on_changes(changes: Sequence[Judged]) -> Remark:
+    total = sum(len(refits) for _, refits, _ in changes)
+    count = sum(int(matters.sum()) for _, _, matters in changes)
     if not count:
-        largest = max(refits.largest.max() for refits in changes.values())
+        largest = max(refits.largest.max() for _, refits, _ in changes)
         detail = f"In {total} refits, none fails and the largest move is {in_ses(largest)}."
-        return Remark(Tone.GOOD, "Small changes to the data make little difference.", detail)
+        size = "little difference" if largest < LARGE else "no more difference than is usual"
+        return Remark(Tone.GOOD, f"Small changes to the data make {size}.", detail)
     examples = " ".join(_examples(changes))
     return Remark(
         Tone.WARNING,
@@ -118,10 +125,11 @@ def remark_on_changes(changes: dict[str, Refits]) -> Remark:
     )
 
 
-def _examples(changes: dict[str, Refits]) -> Iterator[str]:
-    for kind, refits in changes.items():
-        if upset(refits).any():
-            number = int(np.where(refits.fits.converged, refits.largest, np.inf).argmax())
+def _examples(changes: Sequence[Judged]) -> Iterator[str]:
+    for kind, refits, matters in changes:
+        if matters.any():
+            sizes = np.where(refits.fits.converged, refits.largest * matters, np.inf)
+            number = int(sizes.argmax())
             result = f"makes the fit fail ({refits.status(number)})"
             if refits.fits.converged[number]:
                 result = f"moves {refits.change(number)}"

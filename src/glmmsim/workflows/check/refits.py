@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.analysis.wording import figure
-from glmmsim.arrays import Floats, Ints
+from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import Inference
@@ -16,7 +16,8 @@ from glmmsim.model.batch import Batch
 from glmmsim.model.parameters import Kind, Model
 
 LARGE = 1.0
-"""In SEs: the move that shows a fit to be unstable."""
+"""In SEs: the move that a user should hear of."""
+TIMES_USUAL = 10
 _ROWS_AT_ONCE = 400_000
 
 
@@ -55,6 +56,17 @@ class Refits:
     @cached_property
     def largest(self) -> Floats:
         return self.sizes.max(axis=1)
+
+    def beyond_chance(self, share: Floats | float, clusters: int) -> Flags:
+        """The large moves that chance seldom gives when this share of sound data is changed.
+
+        The usual move is √(share / (1 − share)) SEs, and the largest of many has a long tail. To an
+        SD, one row can be worth a cluster. A correlation swings freely beside a small SD.
+        """
+        kinds = np.array(list(self.model.kinds.values()))
+        shares = np.maximum(np.reshape(share, (-1, 1)), (kinds == Kind.SD) / clusters)
+        limits = np.maximum(TIMES_USUAL * np.sqrt(shares / np.maximum(1 - shares, 1e-9)), LARGE)
+        return (self.sizes >= limits) & (kinds != Kind.CORRELATION)
 
     def status(self, number: int) -> str:
         return str(Status(self.fits.status[number]))

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmmsim.arrays import Flags
 from glmmsim.fitting.modes import conditional_modes
 from glmmsim.fitting.single import SingleFit
 from glmmsim.workflows.check import clusters, disturbances
 from glmmsim.workflows.check.answers import Answer, by_worst
-from glmmsim.workflows.check.refits import Refits
+from glmmsim.workflows.check.disturbances import Judged
 
 
 @dataclass(frozen=True)
 class Stability:
     answer: Answer
     deletions: Sequence[clusters.Deletions] = ()
-    disturbances: Sequence[tuple[str, Refits, Flags]] = ()
+    disturbances: Sequence[Judged] = ()
     """Each kind of small change, then the other starts, with the refits that matter."""
 
 
@@ -28,9 +27,9 @@ def check_stability(fit: SingleFit, seed: int) -> Stability:
     starts = disturbances.change_start(fit, random)
     alpha = 1 - fit.inference.confidence
     remarks = [remark for one in deletions for remark in clusters.remarks_on(one, alpha)]
-    remarks.append(disturbances.remark_on_changes(changes))
+    judged = [(kind, one, disturbances.upset(one, fit, modes)) for kind, one in changes.items()]
+    remarks.append(disturbances.remark_on_changes(judged))
     remarks.append(disturbances.remark_on_starts(starts, fit.method))
     rule = f"{clusters.RULE} " * bool(deletions) + disturbances.RULE
-    judged = [(kind, refits, disturbances.upset(refits)) for kind, refits in changes.items()]
     judged.append(("another start", starts, disturbances.bettered(starts)))
     return Stability(by_worst(remarks, rule), deletions, judged)
