@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.analysis.findings import Tone
-from glmmsim.analysis.uncertainty import critical_z
 from glmmsim.analysis.wording import figure, listed, stated
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.modes import Grouping, Modes, groupings_of
@@ -132,7 +131,7 @@ def _odd_slopes(fit: SingleFit, modes: Modes, grouping: Grouping) -> dict[int, s
     own = own / np.maximum(np.abs(own).max(axis=1, keepdims=True), 1e-300)
 
     def sums(values: Floats) -> Floats:
-        return np.bincount(codes, values, count)
+        return np.asarray(np.bincount(codes, values, count), np.float64)
 
     weighted = own * modes.information
     products = np.array([[sums(a * b) for a in weighted] for b in own]).T
@@ -144,7 +143,8 @@ def _odd_slopes(fit: SingleFit, modes: Modes, grouping: Grouping) -> dict[int, s
         variance, whole = (sums(modes.information * part**2) for part in (rest, column))
         varies = variance > 1e-12 * whole
         z[number, varies] = np.abs(sums(rest * modes.scores)[varies]) / np.sqrt(variance[varies])
-    cutoff = critical_z(np.count_nonzero(z) * len(modes.values) * round(0.05 / _FALSE_SLOPES))
+    tests = int(np.count_nonzero(z)) * len(modes.values)
+    cutoff = float(critical_value(np.array([np.inf]), 1 - _FALSE_SLOPES / max(tests, 1))[0])
     odd = np.flatnonzero(z.max(axis=0) > cutoff).tolist()
     return {code: fit.model.fixed[z[:, code].argmax()] for code in odd}
 
