@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmmsim.analysis.uncertainty import ratio
+from glmmsim.arrays import Ints
 from glmmsim.fitting.methods import Integration
 from glmmsim.records import MethodRecords
 
@@ -29,6 +30,11 @@ class Effort:
         return ratio(self.seconds, self.fits)
 
 
+def _distinct(counts: Ints) -> list[int]:
+    """Rising. For small whole numbers this is several times as quick as `np.unique`."""
+    return np.flatnonzero(np.bincount(counts)).tolist()
+
+
 def effort_of(scenario: int, method: MethodRecords) -> Effort:
     fits = method.fits
     changes = fits.change[fits.converged & ~np.isnan(fits.change)]
@@ -37,8 +43,8 @@ def effort_of(scenario: int, method: MethodRecords) -> Effort:
         method=method.info.name,
         fits=len(fits),
         seconds=method.seconds,
-        integrations=frozenset(map(Integration, np.unique(fits.integration))),
-        nodes=tuple(np.unique(fits.nodes[fits.converged]).tolist()),
+        integrations=frozenset(map(Integration, _distinct(fits.integration))),
+        nodes=tuple(_distinct(fits.nodes[fits.converged])),
         largest_change=float(changes.max()) if len(changes) else math.nan,
         messages=Counter(method.messages.values()),
     )

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from glmmsim.arrays import Floats, Ints
+from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.methods import Integration
 from glmmsim.records import MethodRecords, ScenarioRecords, StudyInfo
+
+Rows: TypeAlias = Ints | slice
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,15 @@ def precision_reference(
     return (_benchmark_among(methods, study) or methods[0]) if len(methods) > 1 else None
 
 
-def paired_rows(method: MethodRecords, reference: MethodRecords) -> tuple[Ints, Ints]:
+def rows_where(flags: Flags) -> Rows:
+    """A slice if it can be, which selects without a copy."""
+    return slice(None) if flags.all() else np.flatnonzero(flags)
+
+
+def paired_rows(method: MethodRecords, reference: MethodRecords) -> tuple[Rows, Rows]:
     """Each one's rows for the replicates, matched by id, in which both converged."""
     if np.array_equal(method.replicate, reference.replicate):
-        rows = np.flatnonzero(method.fits.converged & reference.fits.converged)
+        rows = rows_where(method.fits.converged & reference.fits.converged)
         return rows, rows
     _, own, other = np.intersect1d(
         method.replicate, reference.replicate, assume_unique=True, return_indices=True

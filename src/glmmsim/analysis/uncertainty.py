@@ -38,7 +38,8 @@ def mean_of(values: Floats, least: float = -math.inf) -> Measure:
     if n == 0:
         return Measure()
     mean = float(values.sum()) / n
-    squares = float(np.square(values - mean).sum())
+    deviations = values - mean
+    squares = float(np.square(deviations, out=deviations).sum())
     return with_limits(mean, math.sqrt(ratio(squares, n * (n - 1))), n, least)
 
 
@@ -47,12 +48,15 @@ def median_of(values: Floats) -> Measure:
     n = len(values)
     if n == 0:
         return Measure()
-    ordered = np.sort(values)
-    median = (float(ordered[(n - 1) // 2]) + float(ordered[n // 2])) / 2
     if n == 1:
-        return Measure(median, n=1)
-    rank = max(round((n + 1) / 2 - Z_95 * math.sqrt(n) / 2), 1)
-    lower, upper = float(ordered[rank - 1]), float(ordered[n - rank])
+        return Measure(float(values[0]), n=1)
+    outside = max(round((n + 1) / 2 - Z_95 * math.sqrt(n) / 2), 1) - 1
+    # Only the values between the limits need sorting. NumPy is quick with one cut at a time.
+    rest = np.partition(values, outside)[outside:]
+    rest.partition(n - 2 * outside - 1)
+    middle = np.sort(rest[: n - 2 * outside])
+    median = (float(middle[(len(middle) - 1) // 2]) + float(middle[len(middle) // 2])) / 2
+    lower, upper = float(middle[0]), float(middle[-1])
     return Measure(median, (upper - lower) / (2 * Z_95), n, lower, upper)
 
 
