@@ -1,6 +1,7 @@
 """Format 1 as other programs and later versions see it."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -43,3 +44,18 @@ def test_duckdb_sees_each_fit_and_replicate_of_a_grown_store_once(tmp_path, monk
     counts = duckdb.sql("SELECT status, count(*) FROM 'out/fits/*.parquet' GROUP BY ALL").fetchall()
     assert dict(counts) == results.fits.status.value_counts().to_dict()
     assert duckdb.sql("SELECT count(*) FROM 'out/features/*.parquet'").fetchall() == [(80,)]
+
+
+def test_the_manuals_r_code_reads_a_store_that_gained_a_method(tmp_path, monkeypatch):
+    probe = ["Rscript", "-e", "library(arrow); library(dplyr); library(jsonlite)"]
+    if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("needs R with arrow, dplyr and jsonlite")
+    monkeypatch.chdir(tmp_path)
+    stored("out", methods=["laplace"], replicates=25)
+    ours = stored("out", methods=["agq:3", "laplace"]).performance().query("measure == 'bias'")
+    page = (Path(__file__).parents[2] / "docs" / "store.md").read_text("utf-8")
+    code = page.partition("```r\n")[2].partition("```")[0].strip()
+    Path("read.R").write_text(f"{code} |> write.csv('bias.csv')")
+    subprocess.run(["Rscript", "read.R"], check=True, capture_output=True)
+    both = ours.merge(pd.read_csv("bias.csv"), on=["scenario", "method", "parameter", "n"])
+    assert both.bias.tolist() == pytest.approx(ours.value.tolist(), abs=1e-12)
