@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from glmmsim.arrays import Floats, Ints
+from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.methods import Integration
 from glmmsim.records import MethodRecords, ScenarioRecords, StudyInfo
+
+Rows: TypeAlias = Ints | slice
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,12 @@ def _uses(method: MethodRecords, integration: Integration) -> bool:
 
 
 def _of_same_model(scenario: ScenarioRecords, method: MethodRecords) -> list[MethodRecords]:
-    return [other for other in scenario.methods if other.info.model_key == method.info.model_key]
+    key, unordered = method.info.model_key, method.info.unordered_key
+    return [
+        other
+        for other in scenario.methods
+        if other.info.model_key == key or (unordered and other.info.unordered_key == unordered)
+    ]
 
 
 def _benchmark_among(methods: list[MethodRecords], study: StudyInfo) -> MethodRecords | None:
@@ -63,10 +71,15 @@ def precision_reference(
     return (_benchmark_among(methods, study) or methods[0]) if len(methods) > 1 else None
 
 
-def paired_rows(method: MethodRecords, reference: MethodRecords) -> tuple[Ints, Ints]:
+def rows_where(flags: Flags) -> Rows:
+    """A slice if it can be, which selects without a copy."""
+    return slice(None) if flags.all() else np.flatnonzero(flags)
+
+
+def paired_rows(method: MethodRecords, reference: MethodRecords) -> tuple[Rows, Rows]:
     """Each one's rows for the replicates, matched by id, in which both converged."""
     if np.array_equal(method.replicate, reference.replicate):
-        rows = np.flatnonzero(method.fits.converged & reference.fits.converged)
+        rows = rows_where(method.fits.converged & reference.fits.converged)
         return rows, rows
     _, own, other = np.intersect1d(
         method.replicate, reference.replicate, assume_unique=True, return_indices=True
@@ -78,6 +91,10 @@ def paired_rows(method: MethodRecords, reference: MethodRecords) -> tuple[Ints, 
 def pairs_of(method: MethodRecords, reference: MethodRecords) -> Iterator[Pairs]:
     own, other = paired_rows(method, reference)
     columns = {name: column for column, name in enumerate(reference.info.parameters)}
+    theirs = {identity: column for column, identity in enumerate(reference.info.identities)}
+    for name, identity in zip(method.info.parameters, method.info.identities, strict=False):
+        if identity in theirs:
+            columns[name] = theirs[identity]
     for column, (name, truth) in enumerate(
         zip(method.info.parameters, method.info.truth, strict=True)
     ):
