@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting import existence
 from glmmsim.fitting.benchmark import Solution, climb_ladder
 from glmmsim.fitting.designs import Designs
+from glmmsim.fitting.existence import Existence
 from glmmsim.fitting.fits import Status
+from glmmsim.fitting.identification import is_flat, status_of_data
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.likelihood import Approximation, Likelihood, put_maxima, take_maxima
 from glmmsim.fitting.methods import FittingRule, Integration, Method
@@ -23,7 +24,6 @@ from glmmsim.kernels.optimiser import Maxima
 _STATUS_OF_OUTCOME = np.zeros(3, dtype=np.int64)
 _STATUS_OF_OUTCOME[optimiser.ITERATION_LIMIT] = Status.ITERATION_LIMIT
 _STATUS_OF_OUTCOME[optimiser.STUCK] = Status.NUMERICAL_ERROR
-_UNKNOWN = -1
 _CLEAR_GAIN = 1e-4
 
 
@@ -69,13 +69,11 @@ class Solver:
         self.designs, self.rule = designs, rule
         packing = pack(layout, structure, designs)
         self.likelihood = Likelihood(layout, structure, packing)
-        self._status = existence.status_of_data(self.likelihood, designs, assess)
+        self._status = status_of_data(self.likelihood, designs, assess)
         hopeful = np.flatnonzero(self._status == Status.CONVERGED)
         self.start = starting_values(self.likelihood, hopeful)
-        self._status[hopeful] = existence.status_of_variances(
-            self.likelihood, designs, hopeful, self.start
-        )
-        self._verdicts = np.full(len(self.start), _UNKNOWN)
+        self._existence = Existence(self.likelihood, self.start)
+        self._status[hopeful] = self._existence.status(hopeful)
 
     def solve(self, method: Method, given: Ints, start: Floats | None = None) -> Solved:
         """Fit the data sets `given`, from the shared start unless there is one for each."""
@@ -137,22 +135,18 @@ class Solver:
         status = _STATUS_OF_OUTCOME[maxima.outcome]
         missed = solution.change >= self.rule.benchmark_tolerance
         status[(status == Status.CONVERGED) & missed] = Status.UNVERIFIED
-        flat = existence.is_flat(self.likelihood, numbers, maxima, found)
-        doubtful = flat | existence.is_suspect(self.likelihood, method, maxima)
+        flat = is_flat(self.likelihood, numbers, maxima, found)
+        # A fixed grid cannot follow a Gamma's noise as it vanishes.
+        gamma = self.likelihood.layout.model.family.dispersion == "shape"
+        doubtful = flat | (gamma and method.integration is Integration.GH)
         if doubtful.any():
             # If the probe finds a maximum, then only this method's own objective is flat. REML's is
             # no approximation: it is flat where the fixed effects can stand in for the random ones.
             restricted = method.integration is Integration.REML
             status[flat] = Status.NOT_IDENTIFIED if restricted else Status.NUMERICAL_ERROR
-            verdicts = self._probe(numbers[doubtful])
+            verdicts = self._existence.probe(numbers[doubtful])
             status[doubtful] = np.where(verdicts == Status.CONVERGED, status[doubtful], verdicts)
         return status
-
-    def _probe(self, numbers: Ints) -> Ints:
-        new = numbers[self._verdicts[numbers] == _UNKNOWN]
-        if len(new):
-            self._verdicts[new] = existence.probe(self.likelihood, new, self.start)
-        return self._verdicts[numbers]
 
     def _mark_lost(self, given: Ints, estimates: Estimates) -> None:
         """A coefficient with no finite estimate is ±inf where it has a direction, else NaN."""

@@ -4,11 +4,11 @@ import math
 
 from glmmsim.kernels.compiling import inlined, inner
 from glmmsim.kernels.dense import add_scaled, dot
-from glmmsim.kernels.views import View, as_ints, clear, copy, part, take_floats
+from glmmsim.kernels.views import View, clear, copy, part, take_floats, take_ints
 
 
 def memory_for_cone(size: int) -> int:
-    return (2 * size + 5) * (size + 1) + 32
+    return (2 * size + 5) * (size + 1) + 48
 
 
 @inlined
@@ -31,6 +31,14 @@ def _reject(basis: View, count: int, size: int, vector: View, shares: View) -> N
         add_scaled(vector, -share, part(basis, k % count, 0), size)
 
 
+@inlined
+def take_support(space: View, size: int) -> tuple[View, View, View]:
+    """The edges that `outside_cone` combined, their weights (0 after the last), and other space."""
+    chosen, space = take_ints(space, 1, size + 1)
+    weights, space = take_floats(space, 1, size + 1)
+    return chosen, weights, space
+
+
 @inner
 def outside_cone(edges: View, count: int, size: int, target: View, gap: View, space: View) -> bool:
     """Whether `target` lies outside {Σ λᵢ edgesᵢ : λ ≥ 0}, by Lawson and Hanson's method.
@@ -38,10 +46,11 @@ def outside_cone(edges: View, count: int, size: int, target: View, gap: View, sp
     If so, `gap` is the unit vector to it from the cone's nearest point, and gap·edge ≤ 0 for
     every edge. Edges have a length near 1.
     """
+    chosen, weights, space = take_support(space, size)
     basis, space = take_floats(space, size + 1, size)
     triangle, space = take_floats(space, size + 1, size + 1)
-    vectors, space = take_floats(space, 3, size + 1)
-    weights, trial, chosen = part(vectors, 0, 0), part(vectors, 1, 0), as_ints(part(vectors, 2, 0))
+    trial, space = take_floats(space, 1, size + 1)
+    clear(weights, size + 1)
     negligible = 1e-10 * math.sqrt(dot(target, target, size)) + 1e-14 * count
     copy(gap, target, size)
     active = 0
@@ -55,7 +64,7 @@ def outside_cone(edges: View, count: int, size: int, target: View, gap: View, sp
                 best, best_score = i, score
         if best < 0:
             return True
-        chosen[active], weights[active] = best, 0.0
+        chosen[active] = best
         stale, active = active, active + 1
         while stale >= 0:
             for k in range(stale, active):
@@ -74,6 +83,6 @@ def outside_cone(edges: View, count: int, size: int, target: View, gap: View, sp
                 weights[k] += reach * (trial[k] - weights[k])
             if stale >= 0:
                 active -= 1
-                copy(part(weights, 0, stale), part(weights, 0, stale + 1), active - stale)
+                copy(part(weights, 0, stale), part(weights, 0, stale + 1), active - stale + 1)
                 copy(part(chosen, 0, stale), part(chosen, 0, stale + 1), active - stale)
     return False

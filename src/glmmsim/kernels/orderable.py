@@ -1,105 +1,193 @@
-"""Whether coefficients and random effects could, between them, predict every outcome exactly.
+"""In which directions a binary likelihood could rise for ever with Λ, whatever its random terms.
 
-That is needed for a binary likelihood to rise for ever with the SDs, whatever its random terms.
+As Λ grows, each row that it moves becomes certain, so coefficients and effects must predict all of
+those exactly. By Gordan's theorem they cannot when 0 is an average of some signed rows of [X, Z].
+Λ can then grow only where it moves none of these contradicting rows.
 """
 
+from typing import NamedTuple
+
 from glmmsim.arrays import Floats, Ints
-from glmmsim.kernels.compiling import entry, inner
-from glmmsim.kernels.cones import memory_for_cone, normalise, outside_cone
+from glmmsim.kernels.compiling import entry, inlined, inner
+from glmmsim.kernels.cones import memory_for_cone, normalise, outside_cone, take_support
 from glmmsim.kernels.dense import add_scaled, dot
 from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.rows import COUNT, FIRST_FIXED, FIRST_LEVELS, RESPONSE, Packed, rows_of
-from glmmsim.kernels.views import View, cell, clear, part, take_floats, take_ints, view_of
+from glmmsim.kernels.views import View, cell, clear, part, reshaped, take_floats, take_ints, view_of
 
 # The search for a contradiction gives up at this many random effects, or rows.
 _MOST_EFFECTS, _MOST_ROWS = 120, 2000
-_EVENT, _OTHER = 1, 2
+# A standardised load whose square is below this is 0, and so is a share of a contradiction.
+_UNMOVED, _NO_SHARE = 1e-14, 1e-8
+
+
+class _Search(NamedTuple):
+    rows: View
+    fixed: int
+    factors: int
+    bounds: View  # of each factor's effects
+    finest: int  # the factor with most clusters
+    clusters: int  # of that factor
+    latest: View  # for each of those, one more than its last row
+    earlier: View  # for each row, the same for the row before it in its cluster
+    free: View  # projects on the directions in which Λ may yet grow
+    loads: View
+    column_of: View  # each factor's clusters, in `edges`
+    edges: View
+    sources: View  # the row behind each edge
+    widest: int
+    space: View
 
 
 def memory_for(slots: int, clusters: int, fixed: int, effects: int) -> int:
-    size = fixed + _MOST_EFFECTS + 1
+    size = fixed + effects + _MOST_EFFECTS + 1
     tables = slots * WIDTH + (effects + 1) * (clusters + 2) + 8 * WIDTH
-    return tables + (_MOST_ROWS + 2) * size + memory_for_cone(size)
+    return tables + (_MOST_ROWS + 2) * (size + 1) + memory_for_cone(size)
 
 
 @inner
-def _load(rows: View, row: int, fixed: int, effects: int, root: View, loads: View) -> float:
-    """loads ← Λ′z. Returns its squared length."""
-    clear(loads, effects)
+def _load(search: _Search, row: int) -> bool:
+    """Set the row's z within the free directions. Returns whether that is anything."""
+    effects = search.bounds[search.factors]
+    clear(search.loads, effects)
     for e in range(effects):
-        add_scaled(
-            loads, cell(rows, row, FIRST_FIXED + fixed + e), part(root, 0, e * effects), effects
+        z = cell(search.rows, row, FIRST_FIXED + search.fixed + e)
+        add_scaled(search.loads, z, part(search.free, e, 0), effects)
+    return dot(search.loads, search.loads, effects) > _UNMOVED
+
+
+@inner
+def _hold(search: _Search, row: int) -> int:
+    """Take away the directions that move this row. Returns how many they were."""
+    _load(search, row)
+    taken = 0
+    for f in range(search.factors):
+        first, count = search.bounds[f], search.bounds[f + 1] - search.bounds[f]
+        own = part(search.loads, 0, first)
+        if normalise(own, count) ** 2 > _UNMOVED:
+            taken += 1
+            for e in range(count):
+                add_scaled(part(search.free, first + e, first), -own[e], own, count)
+    return taken
+
+
+@inlined
+def _sign(search: _Search, row: int) -> float:
+    return 1.0 if cell(search.rows, row, RESPONSE) > 0.0 else -1.0
+
+
+@inner
+def _can_order(search: _Search, first: int, count: int, size: int) -> bool:
+    """Whether some direction has a positive product with these edges, after their first entry."""
+    target, gap = part(search.edges, _MOST_ROWS, 0), part(search.edges, _MOST_ROWS + 1, 0)
+    clear(target, size)
+    target[0] = -1.0
+    return outside_cone(part(search.edges, first, 0), count, size, target, gap, search.space)
+
+
+@inner
+def _orders_itself(search: _Search, cluster: int, first: int) -> bool:
+    """Whether a cluster's own effects can predict it, so that it is part of no contradiction."""
+    low, high = search.bounds[search.finest], search.bounds[search.finest + 1]
+    count, link = first, search.latest[cluster]
+    while link and count < _MOST_ROWS:
+        if _load(search, link - 1):
+            edge = part(search.edges, count, 0)
+            clear(edge, 1 + high - low)
+            add_scaled(
+                part(edge, 0, 1), _sign(search, link - 1), part(search.loads, 0, low), high - low
+            )
+            normalise(edge, 1 + high - low)
+            edge[0], count = -1.0, count + 1
+        link = search.earlier[link - 1]
+    return _can_order(search, first, count - first, 1 + high - low)
+
+
+@inner
+def _set_edge(search: _Search, row: int, count: int, size: int) -> int:
+    """Write the loaded row as an edge. Returns the number of columns now in use."""
+    edge, sign, bounds = part(search.edges, count, 0), _sign(search, row), search.bounds
+    clear(edge, search.widest)
+    for c in range(search.fixed):
+        edge[1 + c] = sign * cell(search.rows, row, FIRST_FIXED + c)
+    for f in range(search.factors):
+        cluster = int(
+            cell(search.rows, row, FIRST_FIXED + search.fixed + bounds[search.factors] + f)
         )
-    return dot(loads, loads, effects)
+        if search.column_of[f, cluster] == 0:
+            search.column_of[f, cluster] = size
+            size += bounds[f + 1] - bounds[f]
+        for e in range(bounds[f], bounds[f + 1]):
+            edge[search.column_of[f, cluster] + e - bounds[f]] = sign * search.loads[e]
+    normalise(edge, size)
+    edge[0], search.sources[count] = -1.0, row
+    return size
+
+
+@inner
+def _hold_contradiction(search: _Search) -> int:
+    """Look for one among the rows that still move. Returns how many directions it took away.
+
+    Ordinary data have one within a few clusters, so those are tried in rising numbers.
+    """
+    clear(search.column_of, search.factors * search.clusters)
+    room = search.widest - search.bounds[search.factors]
+    count, size, added, due = 0, 1 + search.fixed, 0, 1
+    for cluster in range(search.clusters):
+        link = 0 if _orders_itself(search, cluster, count) else search.latest[cluster]
+        added += link > 0
+        while link and count < _MOST_ROWS and size <= room:
+            if _load(search, link - 1):
+                size, count = _set_edge(search, link - 1, count, size), count + 1
+            link = search.earlier[link - 1]
+        if added == due or link or cluster == search.clusters - 1:
+            due = 2 * due + 1
+            if not _can_order(search, 0, count, size):
+                chosen, shares, _ = take_support(search.space, size)
+                taken = 0
+                for k in range(size):
+                    taken += (
+                        _hold(search, search.sources[chosen[k]]) if shares[k] > _NO_SHARE else 0
+                    )
+                return taken
+        if link:
+            break
+    return 0
 
 
 @entry
-def find_orderable(
-    packed: Packed, numbers: Ints, roots: Floats, least: float, orderable: Ints, memory: Floats
-) -> None:
-    """Set `orderable` to 0 where some rows are shown to contradict one another, and else to 1.
-
-    By Gordan's theorem they do when 0 is an average of their signed rows of [X, Z]. Ordinary data
-    show that within a few clusters that have both outcomes, so those are tried in rising numbers.
-    Z stands for ZΛ, with the Λ in `roots`, and only rows with |Λ′z| ≥ `least` count.
-    """
-    fixed, factors, bounds = (
-        packed.fixed,
-        len(packed.factor_starts) - 1,
-        view_of(packed.factor_starts),
-    )
-    first_group, widest = packed.rows.shape[1] - factors, fixed + _MOST_EFFECTS + 1
+def find_free_directions(packed: Packed, numbers: Ints, free: Floats, memory: Floats) -> None:
+    """`free` arrives as an identity matrix for each of `numbers`, and leaves as a projection."""
+    factors, bounds = len(packed.factor_starts) - 1, view_of(packed.factor_starts)
+    effects = bounds[factors]
+    widest = packed.fixed + effects + _MOST_EFFECTS + 1
     for r in range(len(numbers)):
-        number = view_of(numbers)[r]
-        rows, slots = rows_of(packed, number)
-        levels, finest = part(view_of(packed.sets), number, FIRST_LEVELS), 0
+        rows, slots = rows_of(packed, view_of(numbers)[r])
+        levels, finest = part(view_of(packed.sets), view_of(numbers)[r], FIRST_LEVELS), 0
         for f in range(factors):
             finest = f if levels[f] > levels[finest] else finest
-        sides, space = take_ints(view_of(memory), slots, WIDTH)
-        rank, space = take_ints(space, 1, levels[finest])
+        latest, space = take_ints(view_of(memory), 1, levels[finest])
+        earlier, space = take_ints(space, slots, WIDTH)
+        loads, space = take_floats(space, 1, effects)
         column_of, space = take_ints(space, factors, levels[finest])
-        loads, space = take_floats(space, 1, bounds[factors])
         edges, space = take_floats(space, _MOST_ROWS + 2, widest)
-        target, gap = part(edges, _MOST_ROWS, 0), part(edges, _MOST_ROWS + 1, 0)
-        clear(rank, levels[finest])
-        root, effects, possible = part(view_of(roots), r, 0), bounds[factors], True
+        sources, space = take_ints(space, 1, _MOST_ROWS)
+        own = reshaped(part(view_of(free), r, 0), effects)
+        search = _Search(
+            rows, packed.fixed, factors, bounds, finest, levels[finest], latest, earlier, own, loads,
+            column_of, edges, sources, widest, space,
+        )  # fmt: skip
+        clear(latest, levels[finest])
+        left = effects
         for i in range(slots * WIDTH):
             y, n = cell(rows, i, RESPONSE), cell(rows, i, COUNT)
-            counts = n > 0.0 and (
-                least == 0.0 or _load(rows, i, fixed, effects, root, loads) >= least**2
-            )
-            possible = possible and not (counts and 0.0 < y < n)
-            sides[i] = counts * (_EVENT if y > 0.0 else _OTHER)
-            rank[int(cell(rows, i, first_group + finest))] |= sides[i]
-        mixed = 0
-        for cluster in range(levels[finest]):
-            both = rank[cluster] == _EVENT | _OTHER
-            mixed += both
-            rank[cluster] = mixed * both
-        clear(column_of, factors * levels[finest])
-        clear(target, widest)
-        target[0] = -1.0
-        tried, count, size = 0, 0, 1 + fixed
-        while possible and tried < mixed and size + effects <= widest and count < _MOST_ROWS:
-            for i in range(slots * WIDTH):
-                chosen = tried < rank[int(cell(rows, i, first_group + finest))] <= 2 * tried + 3
-                if not (sides[i] and chosen and count < _MOST_ROWS and size + effects <= widest):
-                    continue
-                edge, sign = part(edges, count, 0), 1.0 if sides[i] == _EVENT else -1.0
-                clear(edge, widest)
-                _load(rows, i, fixed, effects, root, loads)
-                for c in range(fixed):
-                    edge[1 + c] = sign * cell(rows, i, FIRST_FIXED + c)
-                for f in range(factors):
-                    cluster = int(cell(rows, i, first_group + f))
-                    if column_of[f, cluster] == 0:
-                        column_of[f, cluster] = size
-                        size += bounds[f + 1] - bounds[f]
-                    for e in range(bounds[f], bounds[f + 1]):
-                        edge[column_of[f, cluster] + e - bounds[f]] = sign * loads[e]
-                normalise(edge, size)
-                edge[0] = -1.0
-                count += 1
-            possible = outside_cone(edges, count, size, target, gap, space)
-            tried = 2 * tried + 3
-        view_of(orderable)[r] = possible
+            if 0.0 < y < n:  # A row with both outcomes contradicts itself.
+                left -= _hold(search, i) if left else 0
+            elif n > 0.0:
+                cluster = int(cell(rows, i, FIRST_FIXED + packed.fixed + effects + finest))
+                earlier[i], latest[cluster] = latest[cluster], i + 1
+        taken = 1
+        while left and taken:
+            taken = _hold_contradiction(search)
+            left -= taken
+        clear(own, 0 if left else effects * effects)

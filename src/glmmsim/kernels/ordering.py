@@ -110,7 +110,9 @@ def _normal_cdf(x: float) -> float:
 
 
 @inner
-def _limit(rows: View, fixed: int, clusters: int, low: View, at: View, slope: View) -> float:
+def _limit(
+    rows: View, fixed: int, clusters: int, weighted: bool, low: View, at: View, slope: View
+) -> float:
     """The limiting log likelihood and its slope; or −∞, and a slope towards where it is finite."""
     clear(slope, fixed)
     value = 0.0
@@ -118,20 +120,21 @@ def _limit(rows: View, fixed: int, clusters: int, low: View, at: View, slope: Vi
         row = max(at[i, _EVENT], at[i, _OTHER])
         if row < 0:
             continue
+        weight = cell(rows, row, WEIGHT) if weighted else 1.0
         small, large = min(low[i, 0], low[i, 1]), max(low[i, 0], low[i, 1])
         chance = _normal_cdf(small) - _normal_cdf(-large)
         impossible = not chance > 1e-300
         if impossible:
             clear(slope, fixed)
         for side in range(2):
-            pull = cell(rows, row, WEIGHT) * math.exp(-0.5 * low[i, side] ** 2) / chance
+            pull = weight * math.exp(-0.5 * low[i, side] ** 2) / chance
             if impossible:
                 pull = 1.0 if small + large <= 0.0 or low[i, side] == small else 0.0
             for c in range(fixed if at[i, side] >= 0 else 0):
                 slope[c] += pull * (1 - 2 * side) * cell(rows, at[i, side], FIRST_FIXED + c)
         if impossible:
             return -math.inf
-        value += cell(rows, row, WEIGHT) * math.log(chance)
+        value += weight * math.log(chance)
     for c in range(fixed):
         slope[c] /= math.sqrt(2.0 * math.pi)
     return value
@@ -139,18 +142,19 @@ def _limit(rows: View, fixed: int, clusters: int, low: View, at: View, slope: Vi
 
 @entry
 def limit_reaches(
-    packed: Packed, numbers: Ints, targets: Floats, reaches: Ints, memory: Floats
+    packed: Packed, factor: int, numbers: Ints, targets: Floats, reaches: Ints, memory: Floats
 ) -> None:
     """Whether the supremum over γ of the limiting log likelihood reaches each data set's target.
 
     The limit is concave in γ but has kinks. The ellipsoid method does not mind them, and bounds
     the supremum from both sides, so it stops as soon as the answer is known.
     """
-    fixed, group = packed.fixed, packed.rows.shape[1] - 1
+    fixed, later = packed.fixed, len(packed.factor_starts) - 2 - factor
+    group = packed.rows.shape[1] - 1 - later
     size = max(fixed, 2)
     for i in range(len(numbers)):
         rows, slots = rows_of(packed, view_of(numbers)[i])
-        clusters = view_of(packed.sets)[view_of(numbers)[i], FIRST_LEVELS]
+        clusters = view_of(packed.sets)[view_of(numbers)[i], FIRST_LEVELS + factor]
         low, space = take_floats(view_of(memory), clusters, 2)
         at, space = take_ints(space, clusters, 2)
         axes, space = take_floats(space, size + 4, size)
@@ -164,7 +168,7 @@ def limit_reaches(
         value = -math.inf
         for _ in range(80 * size * size):
             _extremes(rows, slots, fixed, group, clusters, gamma, low, at)
-            value = _limit(rows, fixed, clusters, low, at, slope)
+            value = _limit(rows, fixed, clusters, later == 0, low, at, slope)
             for a in range(size):
                 unit[a] = dot(part(axes, a, 0), slope, size)
             room = normalise(unit, size)
