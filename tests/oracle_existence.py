@@ -50,11 +50,13 @@ def is_separated(data):
     return data.family not in ("gaussian", "gamma") and escaping(*one_sided_rows(data)[1:]).any()
 
 
-def effects_order_outcomes(data):
-    """Whether the coefficients and cluster effects together predict every outcome exactly."""
+def variance_can_grow(data):
+    """Whether some effect leaves alone all rows that coefficients and effects cannot predict."""
     rows, signs, columns = one_sided_rows(data)
     effects = oracle.side_by_side(data, [term.effects for term in data.terms])
-    return escaping(signs, np.hstack([columns, effects[rows]])).all()
+    held = rows[~escaping(signs, np.hstack([columns, effects[rows]]))]
+    loads = [term.effects / np.abs(term.effects).max(axis=0).clip(1e-300) for term in data.terms]
+    return not len(held) or any(np.linalg.matrix_rank(z[held], 1e-7) < z.shape[1] for z in loads)
 
 
 def variances_are_aliased(data, restricted=False):

@@ -10,7 +10,7 @@ from glmmsim.fitting.fits import Status
 from glmmsim.fitting.identification import is_flat, may_fit_exactly
 from glmmsim.fitting.likelihood import Approximation, Likelihood
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.scales import estimates_at, latent_sd, standardised_root
+from glmmsim.fitting.scales import estimates_at, latent_sd
 from glmmsim.fitting.structures import ONE_INTERCEPT
 from glmmsim.kernels import orderable, ordering
 from glmmsim.kernels.optimiser import CONVERGED
@@ -63,12 +63,13 @@ class Existence:
             if doubtful.any():
                 status[doubtful] = self._status_if_pure(numbers[doubtful])
                 doubtful &= status == Status.CONVERGED
-                doubtful[doubtful] = ~self._is_plainly_finite(numbers[doubtful])
+                plain = self._is_plainly_finite(numbers[doubtful])
+                self._probed[numbers[doubtful][plain]] = Status.CONVERGED
         status[doubtful] = self.probe(numbers[doubtful])
         return status
 
     def probe(self, numbers: Ints) -> Ints:
-        """A verdict from the best approximation that is affordable, where there is no exact test."""
+        """A verdict from the best affordable approximation, where there is no exact test."""
         new = numbers[self._probed[numbers] == _UNKNOWN]
         if len(new):
             self._probed[new] = self._climb_and_judge(new)
@@ -88,17 +89,17 @@ class Existence:
         best = climb_ladder(likelihood, rule, numbers, self._start[numbers], rungs, seen_enough)
         maxima = best.maxima
         flat = is_flat(likelihood, numbers, maxima, estimates_at(likelihood, numbers, maxima))
-        status = np.where(flat, Status.NOT_IDENTIFIED, Status.CONVERGED)
+        # Far out, a flat approximation says nothing about the likelihood itself.
+        far = latent_sd(layout, maxima.theta) > _RUNAWAY_SD * (link_sd or math.inf)
+        status = np.where(flat & ~far, Status.NOT_IDENTIFIED, Status.CONVERGED)
         if self._free is not None:
-            sd = np.linalg.norm(
-                self._free[numbers] @ standardised_root(layout, maxima.theta), axis=(1, 2)
-            )
+            sd = np.linalg.norm(self._free[numbers] @ layout.root(maxima.theta), axis=(1, 2))
             verified = (len(rungs) > 1) & (best.change < rule.benchmark_tolerance) & ~flat
             status[(sd > _RUNAWAY_SD * link_sd) & ~verified] = Status.UNBOUNDED_VARIANCE
         return status
 
     def _is_plainly_finite(self, numbers: Ints) -> Flags:
-        """Whether 3 nodes find a maximum at a modest SD, which 5 nodes hardly move."""
+        """Whether 3 nodes find an SD that is modest by two SEs, and which 5 nodes hardly move."""
         likelihood = self._likelihood
         if not likelihood.structure.dimensions:
             return np.zeros(len(numbers), dtype=bool)
@@ -108,8 +109,12 @@ class Existence:
         )
         below, above = (latent_sd(likelihood.layout, maxima.theta) for maxima in (first, second))
         steady = np.abs(above - below) <= _STEADY_AT_A_GLANCE * np.maximum(above, self._link_sd)
+        block = likelihood.layout.covariances
+        outward = first.theta[:, block] / np.maximum(below, 1e-100)[:, None]
+        variance = np.einsum("na,nab,nb->n", outward, first.covariance[:, block, block], outward)
+        modest = above + 2 * np.sqrt(np.abs(variance)) < _MODEST_SD * self._link_sd
         flat = is_flat(likelihood, numbers, first, estimates_at(likelihood, numbers, first))
-        return (first.outcome == CONVERGED) & steady & (above < _MODEST_SD * self._link_sd) & ~flat
+        return (first.outcome == CONVERGED) & steady & modest & ~flat
 
     def _free_directions(self, numbers: Ints) -> Floats:
         """For every data set, the projection on the directions in which Λ might grow for ever."""
@@ -162,7 +167,7 @@ class Existence:
         )
 
     def _limit_reaches(self, factor: int, numbers: Ints, targets: Floats) -> Flags:
-        """Whether the limit as one intercept's SD grows reaches `targets`, and the fit without SDs."""
+        """Whether the limit as one intercept's SD grows reaches `targets`, and the GLM's fit."""
         likelihood, covariances = self._likelihood, self._likelihood.layout.covariances
         origin, free = self._start[numbers], likelihood.free[numbers]
         origin[:, covariances] = free[:, covariances] = 0

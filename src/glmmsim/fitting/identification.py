@@ -18,9 +18,9 @@ from glmmsim.model.families import Support
 _FLAT = 100.0
 # Likewise in the log of a Gaussian or Gamma dispersion.
 _VAGUE = 10.0
-# Gaussian or Gamma noise is gone if a search ends below the second. So it is below the first, where
-# rounding takes over, if the search stalled or a Gamma's effects may fit every row.
-_VANISHING, _VANISHED = 2e-3, 1e-5
+# Gaussian or Gamma noise is gone if a search stalls below the first, or ends below the last. Below
+# the second, rounding can pass for a maximum where a Gamma's effects may fit every row.
+_VANISHING, _ROUNDED, _VANISHED = 2e-3, 5e-4, 1e-5
 
 
 def status_of_data(
@@ -70,6 +70,7 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima, found: Estima
     if support in (Support.REAL, Support.POSITIVE):
         log_noise = maxima.theta[:, -1] * (1.0 if support is Support.REAL else -0.5)
         vague = maxima.covariance[:, -1, -1] > _VAGUE**2
-        trusted = converged & ((support is Support.REAL) | ~may_fit_exactly(likelihood, numbers))
-        flat |= (converged & vague) | (log_noise < np.log(np.where(trusted, _VANISHED, _VANISHING)))
+        rounds = (support is Support.POSITIVE) & may_fit_exactly(likelihood, numbers)
+        least = np.where(converged, np.where(rounds, _ROUNDED, _VANISHED), _VANISHING)
+        flat |= (converged & vague) | (log_noise < np.log(least))
     return flat

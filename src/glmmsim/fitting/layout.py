@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from glmmsim.arrays import Flags, Ints
+from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.model.parameters import INTERCEPT, Model
 
 
@@ -63,6 +63,13 @@ class Layout:
     def covariances(self) -> slice:
         """The part of θ that fills Λ."""
         return slice(self.coefficients, self.coefficients + len(self.entries))
+
+    def root(self, theta: Floats, entries: Ints | None = None) -> Floats:
+        """The standardised Λ for each θ, which fills the layout's own entries unless told."""
+        rows, columns = (self.entries if entries is None else entries).T
+        root = np.zeros((len(theta), self.effects, self.effects))
+        root[:, rows, columns] = theta[:, self.covariances]
+        return root
 
 
 def groups_of(model: Model) -> list[str]:

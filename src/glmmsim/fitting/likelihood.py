@@ -13,6 +13,7 @@ from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.packing import Packing, aligned
 from glmmsim.fitting.patterns import lapack, one_thread, with_patterns
+from glmmsim.fitting.pivoting import entries_for, pivoted, unpivoted
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import constants, densities, optimiser, sweep
 from glmmsim.kernels import standardise as standard
@@ -23,6 +24,8 @@ from glmmsim.kernels.tether import LINEAR
 from glmmsim.model.families import Support
 
 _NO_TETHERS = np.empty((0, 0, 0))
+# A search with correlated effects has stalled after this many steps, and two for each entry of Λ.
+_PATIENCE = 16
 
 
 @dataclass(frozen=True)
@@ -116,12 +119,39 @@ class Likelihood:
             if (tethers[:, 0, 0] != LINEAR).any():
                 exact = min(exact, self.layout.coefficients)
         free = self.free[numbers] if free is None else free
-        maxima = self.climb(
-            self.packing.packed, rule, exact, fitting, numbers, start, free, information
-        )
+        # A tether is tied to Λ's own entries, and a fixed grid's value depends on them.
+        may_pivot = len(self.layout.pairs) and approximation.adaptive and tethers is None
+        patience = _PATIENCE + 2 * len(self.layout.entries) if may_pivot else fitting.max_iterations
+        first = replace(fitting, max_iterations=min(patience, fitting.max_iterations))
+        packed = self.packing.packed
+        maxima = self.climb(packed, rule, exact, first, numbers, start, free, information)
+        if patience < fitting.max_iterations:
+            stalled = np.flatnonzero(maxima.outcome == optimiser.ITERATION_LIMIT)
+            if len(stalled):
+                rest = replace(fitting, max_iterations=(fitting.max_iterations - patience) // 2)
+                found = self._climb_pivoted(
+                    rule, exact, rest, numbers[stalled], take_maxima(maxima, stalled)
+                )
+                put_maxima(maxima, stalled, found)
         maxima.value[:] += self._shift[numbers]
         if self.layout.model.family.support is Support.REAL:
             maxima.value[:] += self._gaussian_constant(approximation)[numbers]
+        return maxima
+
+    def _climb_pivoted(
+        self, rule: Rule, exact: int, fitting: FittingRule, numbers: Ints, stalled: Maxima
+    ) -> Maxima:
+        """Go on with the effects in a better order, and finish in their own."""
+        layout, packed, free = self.layout, self.packing.packed, stalled.free
+        crosses, theta = pivoted(layout, stalled.theta)
+        for kind in np.unique(crosses, axis=0):
+            rows, entries = (crosses == kind).all(axis=1), entries_for(layout, kind)
+            turned = packed._replace(entries=entries)
+            found = self.climb(turned, rule, exact, fitting, numbers[rows], theta[rows], free[rows])
+            theta[rows] = unpivoted(layout, entries, found.theta)
+            stalled.iterations[rows] += found.iterations
+        maxima = self.climb(packed, rule, exact, fitting, numbers, theta, free)
+        maxima.iterations[:] += stalled.iterations
         return maxima
 
     def climb(

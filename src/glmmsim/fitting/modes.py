@@ -11,7 +11,7 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.elimination import eliminate
 from glmmsim.fitting.likelihood import sweep_address
 from glmmsim.fitting.packing import aligned
-from glmmsim.fitting.scales import effect_map, standardised_root
+from glmmsim.fitting.scales import effect_map
 from glmmsim.fitting.single import SingleFit
 from glmmsim.kernels import derivatives
 from glmmsim.kernels.lanes import WIDTH
@@ -58,7 +58,7 @@ def groupings_of(fit: SingleFit) -> list[Grouping]:
     likelihood = fit.solved.solver.likelihood
     layout = likelihood.layout
     mixing = effect_map(likelihood, fit.solved.numbers)
-    root = (mixing @ standardised_root(layout, fit.solved.maxima.theta))[0]
+    root = (mixing @ layout.root(fit.solved.maxima.theta))[0]
     groupings = []
     for number, factor in enumerate(layout.factors):
         own = slice(*layout.factor_starts[number : number + 2])

@@ -65,12 +65,6 @@ def effect_map(likelihood: Likelihood, numbers: Ints) -> Floats:
     )
 
 
-def standardised_root(layout: Layout, theta: Floats) -> Floats:
-    root = np.zeros((len(theta), layout.effects, layout.effects))
-    root[:, layout.entries[:, 0], layout.entries[:, 1]] = theta[:, layout.covariances]
-    return root
-
-
 def dispersion_of(name: str, phi: Floats, unit: Floats) -> tuple[Floats, Floats]:
     """The dispersion parameter, and its derivative in φ."""
     if name == "size":
@@ -94,7 +88,7 @@ def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estim
     jacobian[:, :size, :size] = matrix
 
     mixing = effect_map(likelihood, numbers)
-    root = mixing @ standardised_root(layout, theta)
+    root = mixing @ layout.root(theta)
     sd = np.sqrt((root * root).sum(axis=2, keepdims=True))
     # Entry (r, c) of θ moves Λ by M[:, r] e_c′, and so Σᵢⱼ by Mᵢᵣ Λⱼ꜀ + Mⱼᵣ Λᵢ꜀.
     by_row, by_column = (

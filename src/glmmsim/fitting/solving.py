@@ -71,7 +71,7 @@ class Solver:
         self.likelihood = Likelihood(layout, structure, packing)
         self._status = status_of_data(self.likelihood, designs, assess)
         hopeful = np.flatnonzero(self._status == Status.CONVERGED)
-        self.start = starting_values(self.likelihood, hopeful)
+        self.start, self._scattered = starting_values(self.likelihood, hopeful)
         self._existence = Existence(self.likelihood, self.start)
         self._status[hopeful] = self._existence.status(hopeful)
 
@@ -81,11 +81,9 @@ class Solver:
         status = self._status[given]
         tried = np.flatnonzero(status == Status.CONVERGED)
         numbers = given[tried]
-        solution = self._maximise(
+        solution = self.search(
             method, numbers, self.start[numbers] if start is None else start[tried]
         )
-        if layout.model.family.dispersion in ("size", "shape"):
-            self._try_other_side(method, numbers, solution)
         maxima = solution.maxima
         if method.integration is Integration.REML:
             _use_generalised_least_squares(maxima, layout.coefficients)
@@ -107,19 +105,25 @@ class Solver:
             self, method, status, llf, nodes, change, iterations, found, maxima, numbers[good]
         )
 
-    def _try_other_side(self, method: Method, numbers: Ints, solution: Solution) -> None:
-        """Where NB2's or Gamma's dispersion has left an SD at 0, keep the better of two maxima."""
-        layout, maxima = self.likelihood.layout, solution.maxima
-        at_zero = (maxima.theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
-        rows = np.flatnonzero(at_zero & (maxima.theta[:, -1] != 0))
+    def search(self, method: Method, numbers: Ints, start: Floats) -> Solution:
+        """Where the method's search ends. If an SD of 0 is in doubt, the better of two searches."""
+        likelihood, solution = self.likelihood, self._maximise(method, numbers, start)
+        maxima, sizes = solution.maxima, self.designs.rows[numbers % len(self.designs)]
+        rows, start = second_start(
+            likelihood, numbers, maxima.theta, self._scattered[numbers], sizes
+        )
         if len(rows):
-            start = second_start(self.likelihood, numbers[rows], maxima.theta[rows])
-            other = self._maximise(method, numbers[rows], start)
-            sound = other.maxima.outcome == optimiser.CONVERGED
+            own = numbers[rows]
+            other = self._maximise(method, own, start)
+            flat = is_flat(
+                likelihood, own, other.maxima, estimates_at(likelihood, own, other.maxima)
+            )
+            sound = (other.maxima.outcome == optimiser.CONVERGED) & ~flat
             better = sound & (other.maxima.value > maxima.value[rows] + _CLEAR_GAIN)
             put_maxima(maxima, rows[better], take_maxima(other.maxima, better))
             solution.nodes[rows[better]] = other.nodes[better]
             solution.change[rows[better]] = other.change[better]
+        return solution
 
     def _maximise(self, method: Method, numbers: Ints, start: Floats) -> Solution:
         likelihood = self.likelihood

@@ -1,8 +1,10 @@
-"""The start that every method shares. It comes from the data alone: a GLM, then moments."""
+"""The starts that every method shares. They come from the data alone: a GLM, then moments."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from glmmsim.arrays import Floats, Ints
+from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.likelihood import Approximation, Likelihood
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.packing import aligned
@@ -13,10 +15,21 @@ from glmmsim.model.families import Support
 
 _ROUGHLY = FittingRule(tolerance=0.3, max_iterations=100)
 _LARGEST_VARIANCE = 9.0
+# With no more rows than this, the coefficients can hide the clusters' spread from any moment.
+_FEW_ROWS = 30
 
 
-def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
-    """θ for every data set, though only those in `numbers` get a useful one."""
+class Start(NamedTuple):
+    theta: Floats
+    scattered: Flags
+    """For each effect, whether its clusters differ by more than chance when all count alike.
+
+    At an SD of 0 the likelihood heeds only the largest, and can have a lesser maximum there.
+    """
+
+
+def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
+    """A row for every data set, though only those in `numbers` get a useful one."""
     layout, packing = likelihood.layout, likelihood.packing
     family, size = layout.model.family, layout.coefficients
     if family.support is Support.REAL:
@@ -24,7 +37,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
     glm = np.full((len(packing.totals), size + bool(family.dispersion)), 0.7)
     glm[:, :size] = _level(likelihood)
     if not layout.factors:
-        return glm
+        return Start(glm, np.zeros((len(glm), 0), dtype=bool))
 
     rule = likelihood.rule(GLM, Approximation())
     packed = packing.packed._replace(entries=layout.entries[:0])
@@ -38,10 +51,10 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
         glm[:, -1] = np.minimum(0.5 * np.abs(glm[:, -1]), 0.3)
     elif family.dispersion == "shape":
         glm[:, -1] += 0.7
-    found = np.zeros((len(glm), layout.effects, 3))
+    found = np.zeros((len(glm), layout.effects, moments.MOMENTS))
     memory = aligned(moments.memory_for(packing.most_slots, packing.most_clusters, layout.effects))
     moments.cluster_moments(packed, rule, likelihood.structure.clustered, glm, found, memory)
-    scores, information, squares = found.transpose(2, 0, 1)
+    scores, information, squares, excess = found.transpose(2, 0, 1)
     squares = np.maximum(squares, 1e-100)
     # The floor, about half a standard error, keeps the start off the stationary point at 0.
     floor = np.sqrt(0.5 / squares)
@@ -63,15 +76,17 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Floats:
     elif family.dispersion == "shape":
         theta[:, -1] = glm[:, -1]
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
-    return theta
+    return Start(theta, excess > 0)
 
 
-def _gaussian_start(likelihood: Likelihood) -> Floats:
+def _gaussian_start(likelihood: Likelihood) -> Start:
     """Least squares, which standardising has put at 0, and an analysis of variance around it."""
     layout, packing = likelihood.layout, likelihood.packing
     count, effects = len(packing.totals), layout.effects
-    scores, overlaps = np.empty((count, effects)), np.empty((count, effects, effects))
-    spreads.residual_moments(packing.packed, scores, overlaps, np.empty(packing.most_clusters))
+    (scores, excess), overlaps = np.empty((2, count, effects)), np.empty((count, effects, effects))
+    spreads.residual_moments(
+        packing.packed, scores, overlaps, excess, np.empty(packing.most_clusters)
+    )
     floor = np.sqrt(0.5 / np.maximum(overlaps.diagonal(0, 1, 2), 1e-100))
     # The residuals' variance of 1 is the effects' and the noise's together.
     rows = packing.totals[:, standard.TOTAL_COUNT, None]
@@ -82,10 +97,35 @@ def _gaussian_start(likelihood: Likelihood) -> Floats:
     theta = np.zeros((count, layout.size))
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
     theta[:, -1] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
-    return theta
+    return Start(theta, excess > 0)
 
 
-def second_start(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Floats:
+def second_start(
+    likelihood: Likelihood, numbers: Ints, theta: Floats, scattered: Flags, rows: Ints
+) -> tuple[Ints, Floats]:
+    """Which of these maxima are at an SD of 0 that may hide a higher one, and where to look."""
+    layout, family = likelihood.layout, likelihood.layout.model.family
+    root = theta[:, layout.covariances]
+    singular = (root[:, layout.on_diagonal] == 0).any(axis=1)
+    if not singular.any():
+        return np.flatnonzero(singular), theta[:0]
+    zero = ~layout.root(theta).any(axis=2)
+    hiding = (zero & (scattered | (rows[:, None] <= _FEW_ROWS))).any(axis=1)
+    start = theta.copy()
+    raised = zero[:, layout.entries[:, 0]] & layout.on_diagonal
+    if family.support is Support.REAL:
+        start[:, layout.covariances] += raised * np.exp(theta[:, -1:])
+        start[:, -1] -= 1.5
+    else:
+        start[:, layout.covariances] += raised * 2.0
+    if family.dispersion in ("size", "shape"):
+        absorbed = singular & (theta[:, -1] != 0)
+        start[absorbed] = _from_dispersion(likelihood, numbers[absorbed], theta[absorbed])
+        hiding |= absorbed
+    return np.flatnonzero(hiding), start[hiding]
+
+
+def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Floats:
     """A start that gives the effects the spread that `theta` gave to an NB2 or Gamma dispersion.
 
     The two can stand in for each other, and with few clusters each may have its own maximum.

@@ -22,6 +22,7 @@ from glmmsim.kernels.problem import (
     fixed_predictor,
     has_phi,
     load_effects,
+    longest_mode_step,
     mode_reach,
     phi_of,
     set_no_shift,
@@ -132,8 +133,12 @@ def _laplace(problem: Problem, pattern: Pattern, theta: View, work: _Work) -> fl
         _solve_for_rows(problem, pattern, work, work.terms, D1)
         longest = 0.0
         for i in range(columns):
-            mode[i] += step[i]
             longest = max(longest, abs(step[i]))
+        shrink = min(longest_mode_step(reach, attempt) / max(longest, 1e-300), 1.0)
+        longest *= shrink
+        for i in range(columns):
+            step[i] *= shrink
+            mode[i] += step[i]
     clear(mode, columns)
     return math.nan
 

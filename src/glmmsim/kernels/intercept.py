@@ -25,6 +25,7 @@ from glmmsim.kernels.problem import (
     fixed_predictor,
     has_phi,
     longest_block,
+    longest_mode_step,
     phi_of,
     set_predictor,
 )
@@ -125,7 +126,7 @@ def guarded_step(
     """
     settled = abs(step) < _LAST_STEP / max(abs(sigma), 1.0) + 1e-12 * abs(point)
     low, high = where(step > 0.0, point, low), where(step < 0.0, point, high)
-    limit = 4.0 * (attempt + 1) * max(1.0 / abs(sigma), 0.25)
+    limit = longest_mode_step(1.0 / abs(sigma), attempt)
     moved = point + at_least(at_most(step, limit), -limit)
     strays = (moved <= low) | (moved >= high)
     if attempt > 6 and attempt % 2 == 1:
@@ -242,7 +243,8 @@ def _sum_nodes(
         if first == 0:
             top = at_least(largest, top)
         for k in range(count):
-            shares[k] = exp_or_zero(shares[k] - top)
+            # Far out on a parent's grid, rounding alone can put a term vastly above the mode's.
+            shares[k] = exp_or_zero(at_most(shares[k] - top, 50.0))
         for k in range(count):
             share, z, slope = shares[k], grid[k, NODE], sums[k, D1]
             u = mode + scale * z

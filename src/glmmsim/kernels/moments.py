@@ -1,8 +1,8 @@
 """How much clusters differ around a GLM fit, from which the search for their SDs starts."""
 
 from glmmsim.arrays import Floats
-from glmmsim.kernels.compiling import entry
-from glmmsim.kernels.lanes import WIDTH, splat, total
+from glmmsim.kernels.compiling import entry, inlined
+from glmmsim.kernels.lanes import WIDTH, Lanes, splat, total
 from glmmsim.kernels.problem import (
     Rule,
     block_of,
@@ -15,9 +15,23 @@ from glmmsim.kernels.problem import (
 )
 from glmmsim.kernels.rows import FIRST_FIXED, WEIGHT, Packed
 from glmmsim.kernels.sweep import BRIEF_TERMS, D1, D2, FULL, call_sweep
-from glmmsim.kernels.views import clear, part, scatter_add, take_floats, take_lanes, view_of
+from glmmsim.kernels.views import (
+    clear,
+    part,
+    reshaped,
+    scatter_add,
+    take_floats,
+    take_lanes,
+    view_of,
+)
 
-SQUARED_SCORE, INFORMATION, SQUARED_INFORMATION = range(3)
+SQUARED_SCORE, INFORMATION, SQUARED_INFORMATION, EXCESS, MOMENTS = range(5)
+
+
+@inlined
+def excess(score: Lanes, information: Lanes) -> Lanes:
+    """r²/W − 1, which has the mean 0 without the effect, however large the cluster is."""
+    return (score * score - information) / (information + 1e-100)
 
 
 def memory_for(slots: int, clusters: int, effects: int) -> int:
@@ -28,7 +42,7 @@ def memory_for(slots: int, clusters: int, effects: int) -> int:
 def cluster_moments(
     packed: Packed, rule: Rule, clustered: bool, theta: Floats, moments: Floats, memory: Floats
 ) -> None:
-    """Σr², ΣW and ΣW² over clusters, for each random effect: r = Σzℓ′ and W = −Σz²ℓ″ at θ.
+    """Σr², ΣW, ΣW² and Σ excess over clusters, for each effect: r = Σzℓ′ and W = −Σz²ℓ″ at θ.
 
     Without the effect r² has mean W, and a small variance v adds vW² to that.
     """
@@ -42,7 +56,7 @@ def cluster_moments(
         terms, space = take_lanes(space, longest_block(problem), BRIEF_TERMS)
         sums, space = take_lanes(space, 1, FULL + 2)
         by_cluster, space = take_floats(space, 2 * problem.effects, clusters)
-        shifts, found = part(sums, 0, FULL), part(view_of(moments), r, 0)
+        shifts, found = part(sums, 0, FULL), reshaped(part(view_of(moments), r, 0), MOMENTS)
         set_no_shift(shifts)
         clear(by_cluster, 2 * problem.effects * clusters)
         for block in range(problem.block_count):
@@ -66,13 +80,15 @@ def cluster_moments(
                             scatter_add(
                                 part(by_cluster, 2 * e + 1, 0), cluster, weight * one_information
                             )
-                    found[3 * e + INFORMATION] += total(weight * information)
+                    found[e, INFORMATION] += total(weight * information)
                     if in_lanes:
-                        found[3 * e + SQUARED_SCORE] += total(weight * score * score)
-                        found[3 * e + SQUARED_INFORMATION] += total(
-                            weight * information * information
-                        )
+                        found[e, SQUARED_SCORE] += total(weight * score * score)
+                        found[e, SQUARED_INFORMATION] += total(weight * information * information)
+                        found[e, EXCESS] += total(weight * excess(score, information))
         for e in range(problem.effects):
             for cluster in range(clusters):
-                found[3 * e + SQUARED_SCORE] += by_cluster[2 * e, cluster] ** 2
-                found[3 * e + SQUARED_INFORMATION] += by_cluster[2 * e + 1, cluster] ** 2
+                found[e, SQUARED_SCORE] += by_cluster[2 * e, cluster] ** 2
+                found[e, SQUARED_INFORMATION] += by_cluster[2 * e + 1, cluster] ** 2
+                found[e, EXCESS] += excess(
+                    by_cluster[2 * e, cluster], by_cluster[2 * e + 1, cluster]
+                )

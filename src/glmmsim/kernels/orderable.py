@@ -174,8 +174,8 @@ def find_free_directions(packed: Packed, numbers: Ints, free: Floats, memory: Fl
         sources, space = take_ints(space, 1, _MOST_ROWS)
         own = reshaped(part(view_of(free), r, 0), effects)
         search = _Search(
-            rows, packed.fixed, factors, bounds, finest, levels[finest], latest, earlier, own, loads,
-            column_of, edges, sources, widest, space,
+            rows, packed.fixed, factors, bounds, finest, levels[finest], latest, earlier, own,
+            loads, column_of, edges, sources, widest, space,
         )  # fmt: skip
         clear(latest, levels[finest])
         left = effects

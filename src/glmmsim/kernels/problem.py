@@ -217,6 +217,12 @@ def mode_reach(problem: Problem, theta: View) -> float:
 
 
 @inlined
+def longest_mode_step(reach: float, attempt: int) -> float:
+    """Newton's step overshoots a large count's mode by as much as the count, and crawls back."""
+    return 4.0 * (attempt + 1) * max(reach, 0.25)
+
+
+@inlined
 def has_phi(problem: Problem) -> bool:
     return problem.size > problem.fixed + problem.entry_count
 

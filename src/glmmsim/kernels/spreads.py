@@ -4,6 +4,7 @@ from glmmsim.arrays import Floats
 from glmmsim.kernels.compiling import entry
 from glmmsim.kernels.dense import dot
 from glmmsim.kernels.lanes import total
+from glmmsim.kernels.moments import excess
 from glmmsim.kernels.problem import column_sum
 from glmmsim.kernels.rows import FIRST_LEVELS, FIRST_TALLY, Packed, rows_of
 from glmmsim.kernels.sparsity import pair
@@ -12,11 +13,13 @@ from glmmsim.kernels.views import clear, part, scatter_add, view_of
 
 
 @entry
-def residual_moments(packed: Packed, scores: Floats, overlaps: Floats, memory: Floats) -> None:
+def residual_moments(
+    packed: Packed, scores: Floats, overlaps: Floats, excesses: Floats, memory: Floats
+) -> None:
     """|Zₐ′r|² for each effect, and |Zₐ′Zᵦ|² for each pair, where Zₐ has a column for each cluster.
 
-    With independent effects of variances v, the first has the mean nσ² + Σᵦ |Zₐ′Zᵦ|² vᵦ. `memory`
-    has a place for each cluster.
+    With independent effects of variances v, the first has the mean nσ² + Σᵦ |Zₐ′Zᵦ|² vᵦ. `excesses`
+    are as in `moments`, and `memory` has a place for each cluster.
     """
     bounds, factors = view_of(packed.factor_starts), len(packed.factor_starts) - 1
     effects, by_cluster = bounds[factors], view_of(memory)
@@ -40,3 +43,6 @@ def residual_moments(packed: Packed, scores: Floats, overlaps: Floats, memory: F
                             scatter_add(by_cluster, cluster, rows[j, pair(a, b)])
                         square = dot(by_cluster, by_cluster, levels[f])
                     found[a * effects + b] = found[b * effects + a] = square
+                view_of(excesses)[r, a] = 0.0
+                for i in range(levels[f]):
+                    view_of(excesses)[r, a] += excess(own[i], by_cluster[i])

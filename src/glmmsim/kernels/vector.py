@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from glmmsim.kernels.compiling import inlined, inner
 from glmmsim.kernels.elementary import exp_or_zero, log
-from glmmsim.kernels.lanes import Lanes, at_least, every, splat, total, where
+from glmmsim.kernels.lanes import Lanes, at_least, at_most, every, splat, sqrt, total, where
 from glmmsim.kernels.matrices import dot_lanes, inverse_root, solve_lanes
 from glmmsim.kernels.problem import (
     LOG_WEIGHT,
@@ -27,6 +27,7 @@ from glmmsim.kernels.problem import (
     has_phi,
     load_effects,
     longest_block,
+    longest_mode_step,
     mode_reach,
     phi_of,
     set_no_shift,
@@ -111,9 +112,10 @@ def _find_mode(
         solve_lanes(bench.root, q, pull, matrix)
         rose = (height >= highest) | (dot_lanes(step, step, q) < (NEWTON_SAFE_STEP * reach) ** 2)
         highest = where(rose, height, highest)
+        shrink = at_most(longest_mode_step(reach, attempt) / sqrt(dot_lanes(pull, pull, q)), 1.0)
         for a in range(q):
             best[a] = where(rose, mode[a], best[a])
-            step[a] = where(rose, pull[a], 0.3 * step[a])
+            step[a] = where(rose, shrink * pull[a], 0.3 * step[a])
             mode[a] = best[a] + step[a]
         finished = every(rose & (dot_lanes(step, step, q) < (NEWTON_LAST_STEP * reach) ** 2))
     clear(mode, q)
