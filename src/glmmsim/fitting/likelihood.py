@@ -20,6 +20,7 @@ from glmmsim.kernels import standardise as standard
 from glmmsim.kernels.compiling import callback
 from glmmsim.kernels.optimiser import Maxima
 from glmmsim.kernels.problem import OBJECTIVE, Rule
+from glmmsim.kernels.rows import FIRST_LEVELS
 from glmmsim.kernels.tether import LINEAR
 from glmmsim.model.families import Support
 
@@ -119,6 +120,12 @@ class Likelihood:
             if (tethers[:, 0, 0] != LINEAR).any():
                 exact = min(exact, self.layout.coefficients)
         free = self.free[numbers] if free is None else free
+        if (
+            information is None
+            and tethers is None
+            and self.layout.model.family.support is Support.REAL
+        ):
+            information = self._gaussian_information(numbers, start)
         # A tether is tied to Λ's own entries, and a fixed grid's value depends on them.
         may_pivot = len(self.layout.pairs) and approximation.adaptive and tethers is None
         patience = _PATIENCE + 2 * len(self.layout.entries) if may_pivot else fitting.max_iterations
@@ -186,6 +193,24 @@ class Likelihood:
             while needed := optimiser.maximise(packed, rule, search, numbers, maxima, self._memory):
                 self._memory = aligned(needed)
         return maxima
+
+    def _gaussian_information(self, numbers: Ints, theta: Floats) -> Floats:
+        """A guess at the variances' information: that of equal clusters and independent effects."""
+        layout, packing = self.layout, self.packing
+        rows = packing.totals[numbers, standard.TOTAL_COUNT, None]
+        levels = packing.packed.sets[numbers, FIRST_LEVELS:]
+        clusters = np.repeat(levels, np.diff(layout.factor_starts), axis=1)
+        signal = (layout.root(theta) ** 2).sum(axis=2)
+        spread = signal + np.exp(2 * theta[:, -1:]) * clusters / rows
+        share, (row, column) = np.maximum(signal / spread, 0.1), layout.entries.T
+        diagonal = np.ones(theta.shape)
+        diagonal[:, layout.covariances] = (
+            (1 + layout.on_diagonal) * (clusters / spread)[:, row] * share[:, column]
+        )
+        diagonal[:, -1] = 2 * np.maximum(
+            rows[:, 0] - (clusters * share * (2 - share)).sum(axis=1), 1
+        )
+        return diagonal[:, :, None] * np.eye(layout.size)
 
     def _gaussian_constant(self, approximation: Approximation) -> Floats:
         """A Gaussian constant, with what standardising took from it and from REML's log|X′V⁻¹X|."""

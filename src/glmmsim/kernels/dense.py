@@ -37,14 +37,13 @@ def factorise(matrix: View, damping: float, size: int, factor: View) -> int:
     """
     first_bad = -1
     for i in range(size):
-        pivot = matrix[i, i] + damping
-        for j in range(i):  # Above the diagonal, column i holds row i of LD.
-            entry = matrix[i, j]
-            for k in range(j):
-                entry -= factor[j, k] * factor[k, i]
-            factor[j, i] = entry
-            factor[i, j] = entry / factor[j, j]
-            pivot -= entry * factor[i, j]
+        row = part(factor, i, i)  # Above the diagonal, the factor holds DL′.
+        for j in range(size - i):
+            row[j] = matrix[i, i + j]
+        for k in range(i):
+            factor[i, k] = factor[k, i] / factor[k, k]
+            add_scaled(row, -factor[i, k], part(factor, k, i), size - i)
+        pivot = row[0] + damping
         floor = 1e-14 * abs(matrix[i, i]) + 1e-100
         if not pivot > floor and first_bad < 0:
             first_bad = i

@@ -102,8 +102,8 @@ def _evaluate(problem: Problem, request: int, theta: View, gradient: View, work:
 
 
 @inner
-def _measure(problem: Problem, exact: int, theta: View, work: _Work) -> None:
-    """Set B to minus the Hessian: the last evaluation's exact block, the rest by differences.
+def _measure(problem: Problem, exact: int, count: int, theta: View, work: _Work) -> None:
+    """Set `count` rows of B: the last evaluation's exact block, and the rest by differences.
 
     Differences are taken along directions that the last factorisation makes conjugate, a fixed
     share of a standard error long, so that an ill-conditioned B loses no accuracy. Counts in
@@ -111,7 +111,7 @@ def _measure(problem: Problem, exact: int, theta: View, work: _Work) -> None:
     """
     information, direction, change = work.information, work.spare, work.trial_gradient
     share = min(max(_DIFFERENCE, math.sqrt(work.rounding[0])), 0.01)
-    for a in range(problem.size):
+    for a in range(count):
         if a < exact or not work.free[a]:
             for b in range(a + 1):
                 known = -work.hessian[a, b] if work.free[a] and work.free[b] else 1.0 * (a == b)
@@ -195,13 +195,15 @@ def _climb(problem: Problem, search: Search, theta: View, work: _Work) -> tuple[
         clear(work.information, size * size)
         for a in range(size):
             work.information[a, a] = 10.0
+    elif not search.remeasures:
+        _measure(problem, search.exact, search.exact, theta, work)
     factorise(work.information, 0.0, size, work.factor)
     due = search.remeasures or not search.informed
     radius, iterations, updates, drift = _FIRST_RADIUS, 0, 0, math.inf
     while True:
         tolerance = max(search.tolerance, min(work.rounding[0], _COARSEST))
         if due:
-            _measure(problem, search.exact, theta, work)
+            _measure(problem, search.exact, size, theta, work)
             updates, drift = 0, 0.0
         definite = factorise(work.information, 0.0, size, work.factor) < 0
         decrement = math.sqrt(solve(work.factor, size, gradient, step))
