@@ -26,7 +26,7 @@ def one_sided_rows(data):
     return rows, signs, columns
 
 
-def escaping(signs, columns):
+def escaping(signs, columns, reach=1e6):
     """The rows whose likelihood one direction raises for ever, while it lowers that of none."""
     basis, sizes, _ = np.linalg.svd(columns / np.abs(columns).max(axis=0).clip(1e-300), False)
     rising = signs[:, None] * basis[:, sizes > 1e-10 * sizes[0]]
@@ -35,8 +35,10 @@ def escaping(signs, columns):
         np.r_[np.zeros(size), -np.ones(count)],
         np.hstack([-rising, np.eye(count)]),
         np.zeros(count),
-        bounds=[(-1e6, 1e6)] * size + [(0, 1)] * count,
+        bounds=[(-reach, reach)] * size + [(0, 1)] * count,
     )
+    if not found.success and reach > 1:  # HiGHS now and then fails on bounds this wide.
+        return escaping(signs, columns, reach / 10)
     return found.x[size:] > 0.5
 
 

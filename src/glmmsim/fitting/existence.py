@@ -23,9 +23,9 @@ _GLANCE, _ONE_STEP = FittingRule(tolerance=0.05, max_iterations=30), FittingRule
 # In SDs of the link's own latent residual: an SD below the first is modest, and one that stays
 # beyond the second has run away. No data can show the third.
 _MODEST_SD, _RUNAWAY_SD, _ABSURD_SD = 2.5, 6.0, 30.0
-# A modest SD is going nowhere if more nodes move it by less than the first share, or by less than
-# the second from a mere 3 nodes to 5.
-_STEADY, _STEADY_AT_A_GLANCE = 0.03, 0.1
+# A modest SD that more nodes move by less than this share is going nowhere. So is one up to twice
+# that size, which they move by less than half as much.
+_STEADY = 0.03
 _SETTLED = 0.01
 _PROBED_RUNGS = 6
 _UNKNOWN = -1
@@ -81,7 +81,8 @@ class Existence:
         layout, structure = likelihood.layout, likelihood.structure
 
         def seen_enough(below: Floats, above: Floats) -> Flags:
-            steady = (np.abs(above - below) <= _STEADY * above) & (above < _MODEST_SD * link_sd)
+            sizes = np.ceil(above / (_MODEST_SD * link_sd))
+            steady = (sizes <= 2) & (sizes * np.abs(above - below) <= _STEADY * above)
             return steady | (np.minimum(below, above) > 2 * _RUNAWAY_SD * link_sd)
 
         rungs = structure.rungs[:_PROBED_RUNGS] if structure.dimensions and link_sd else (1,)
@@ -99,7 +100,7 @@ class Existence:
         return status
 
     def _is_plainly_finite(self, numbers: Ints) -> Flags:
-        """Whether 3 nodes find an SD that is modest by two SEs, and which 5 nodes hardly move."""
+        """Whether 3 nodes, and a step with 5, leave the SD well short of running away."""
         likelihood = self._likelihood
         if not likelihood.structure.dimensions:
             return np.zeros(len(numbers), dtype=bool)
@@ -108,13 +109,12 @@ class Existence:
             Approximation(5), _ONE_STEP, numbers, first.theta, first.information
         )
         below, above = (latent_sd(likelihood.layout, maxima.theta) for maxima in (first, second))
-        steady = np.abs(above - below) <= _STEADY_AT_A_GLANCE * np.maximum(above, self._link_sd)
         block = likelihood.layout.covariances
         outward = first.theta[:, block] / np.maximum(below, 1e-100)[:, None]
         variance = np.einsum("na,nab,nb->n", outward, first.covariance[:, block, block], outward)
-        modest = above + 2 * np.sqrt(np.abs(variance)) < _MODEST_SD * self._link_sd
+        farthest = above + 3 * np.abs(above - below) + 5 * np.sqrt(np.abs(variance))
         flat = is_flat(likelihood, numbers, first, estimates_at(likelihood, numbers, first))
-        return (first.outcome == CONVERGED) & steady & modest & ~flat
+        return (first.outcome == CONVERGED) & (farthest < 2 * _MODEST_SD * self._link_sd) & ~flat
 
     def _free_directions(self, numbers: Ints) -> Floats:
         """For every data set, the projection on the directions in which Λ might grow for ever."""
