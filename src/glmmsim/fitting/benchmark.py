@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.likelihood import Approximation, Likelihood, put_maxima, take_maxima
+from glmmsim.fitting.likelihood import Approximation, Likelihood
+from glmmsim.fitting.maxima import put_maxima, take_maxima
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.scales import estimates_at, latent_sd, snap_to_boundary
 from glmmsim.kernels.optimiser import CONVERGED, Maxima

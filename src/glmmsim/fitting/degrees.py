@@ -12,8 +12,8 @@ from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT
 
 _STAND_STILL = FittingRule(max_iterations=0)
-# The step of Satterthwaite's differences, in standard errors.
-_STEP = 3e-6
+# The step of Satterthwaite's central differences, in standard errors.
+_STEP = 1e-3
 
 
 def degrees_of_freedom(solved: Solved) -> Floats:
@@ -76,14 +76,15 @@ def satterthwaite(solved: Solved, contrasts: Floats) -> Floats:
     covariance = maxima.covariance[:, size:, size:]
     se = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
     slopes = np.zeros((*contrasts.shape[:2], se.shape[1]))
-    variance = variances(maxima.theta)
-    # Scaling Λ and σ alike scales V by the square, which gives its slope in log σ for nothing.
-    slopes[:, :, -1] = 2 * variance
+    variance = None if likelihood.layout.factors else variances(maxima.theta)
     for which in range(se.shape[1] - 1):
         step = np.zeros(maxima.theta.shape)
         step[:, size + which] = np.clip(_STEP * se[:, which], 1e-12, _STEP)
-        slopes[:, :, which] = (variances(maxima.theta + step) - variance) / step[
-            :, size + which, None
-        ]
-        slopes[:, :, -1] -= slopes[:, :, which] * maxima.theta[:, size + which, None]
+        above, below = variances(maxima.theta + step), variances(maxima.theta - step)
+        slopes[:, :, which] = (above - below) / (2 * step[:, size + which, None])
+        variance = (above + below) / 2
+    assert variance is not None
+    # Scaling Λ and σ alike scales V by the square, which gives its slope in log σ for nothing.
+    along_root = (slopes * maxima.theta[:, None, size:]).sum(axis=2)
+    slopes[:, :, -1] = 2 * variance - along_root
     return 2 * variance**2 / ((slopes @ covariance) * slopes).sum(axis=2)

@@ -59,7 +59,7 @@ class Existence:
             return status
         else:
             self._free = self._free_directions(numbers)
-            doubtful = self._free[numbers].any(axis=(1, 2))
+            doubtful = np.trace(self._free[numbers], axis1=1, axis2=2) > 0.5
             if doubtful.any():
                 status[doubtful] = self._status_if_pure(numbers[doubtful])
                 doubtful &= status == Status.CONVERGED

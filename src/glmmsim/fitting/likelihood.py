@@ -7,26 +7,23 @@ from importlib import import_module
 
 import numpy as np
 
-from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.arrays import Floats, Ints
+from glmmsim.fitting import gaussian
 from glmmsim.fitting.grids import hermite_grid
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.packing import Packing, aligned
 from glmmsim.fitting.patterns import lapack, one_thread, with_patterns
-from glmmsim.fitting.pivoting import entries_for, pivoted, unpivoted
+from glmmsim.fitting.pivoting import climb_with_pivoting
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import constants, densities, optimiser, sweep
-from glmmsim.kernels import standardise as standard
 from glmmsim.kernels.compiling import callback
 from glmmsim.kernels.optimiser import Maxima
 from glmmsim.kernels.problem import OBJECTIVE, Rule
-from glmmsim.kernels.rows import FIRST_LEVELS
 from glmmsim.kernels.tether import LINEAR
 from glmmsim.model.families import Support
 
 _NO_TETHERS = np.empty((0, 0, 0))
-# A search with correlated effects has stalled after this many steps, and two for each entry of Λ.
-_PATIENCE = 16
 
 
 @dataclass(frozen=True)
@@ -36,15 +33,6 @@ class Approximation:
     nodes: int = 1
     adaptive: bool = True
     restricted: bool = False
-
-
-def take_maxima(maxima: Maxima, rows: Ints | Flags) -> Maxima:
-    return Maxima._make(array[rows] for array in maxima)
-
-
-def put_maxima(maxima: Maxima, rows: Ints | Flags, found: Maxima) -> None:
-    for array, values in zip(maxima, found, strict=True):
-        array[rows] = values
 
 
 @cache
@@ -72,9 +60,11 @@ class Likelihood:
         self.packing = packing
         self._memory = aligned(4096)
         self._shift = np.zeros(len(packing.totals))
-        gaussian = family.support is Support.REAL
-        self._constant_varies = not gaussian and bool(family.dispersion or layout.thresholds)
-        if not (gaussian or self._constant_varies):
+        self._closed_form = family.support is Support.REAL
+        self._constant_varies = not self._closed_form and bool(
+            family.dispersion or layout.thresholds
+        )
+        if not (self._closed_form or self._constant_varies):
             constants.steady_constants(packing.packed, _constant(family.name), self._shift)
         self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
         self.free[:, : layout.coefficients] = packing.stands[:, : layout.coefficients]
@@ -86,7 +76,7 @@ class Likelihood:
         potrf, potri = lapack()[0] if structure.sparse and len(self.layout.factors) > 1 else (0, 0)
         return Rule(
             _objective(structure.kernel),
-            0 if family.support is Support.REAL else sweep_address(family.density),
+            0 if self._closed_form else sweep_address(family.density),
             _constant(family.name) if self._constant_varies else 0,
             potrf,
             potri,
@@ -120,45 +110,28 @@ class Likelihood:
             if (tethers[:, 0, 0] != LINEAR).any():
                 exact = min(exact, self.layout.coefficients)
         free = self.free[numbers] if free is None else free
-        if (
-            information is None
-            and tethers is None
-            and self.layout.model.family.support is Support.REAL
-        ):
-            information = self._gaussian_information(numbers, start)
-        # A tether is tied to Λ's own entries, and a fixed grid's value depends on them.
-        may_pivot = len(self.layout.pairs) and approximation.adaptive and tethers is None
-        patience = _PATIENCE + 2 * len(self.layout.entries) if may_pivot else fitting.max_iterations
-        first = replace(fitting, max_iterations=min(patience, fitting.max_iterations))
-        packed = self.packing.packed
-        maxima = self.climb(packed, rule, exact, first, numbers, start, free, information)
-        if patience < fitting.max_iterations:
-            stalled = np.flatnonzero(maxima.outcome == optimiser.ITERATION_LIMIT)
-            if len(stalled):
-                rest = replace(fitting, max_iterations=(fitting.max_iterations - patience) // 2)
-                found = self._climb_pivoted(
-                    rule, exact, rest, numbers[stalled], take_maxima(maxima, stalled)
-                )
-                put_maxima(maxima, stalled, found)
-        maxima.value[:] += self._shift[numbers]
-        if self.layout.model.family.support is Support.REAL:
-            maxima.value[:] += self._gaussian_constant(approximation)[numbers]
-        return maxima
+        if self._closed_form and information is None and tethers is None and fitting.max_iterations:
+            information = gaussian.information(self.layout, self.packing, numbers, start)
 
-    def _climb_pivoted(
-        self, rule: Rule, exact: int, fitting: FittingRule, numbers: Ints, stalled: Maxima
-    ) -> Maxima:
-        """Go on with the effects in a better order, and finish in their own."""
-        layout, packed, free = self.layout, self.packing.packed, stalled.free
-        crosses, theta = pivoted(layout, stalled.theta)
-        for kind in np.unique(crosses, axis=0):
-            rows, entries = (crosses == kind).all(axis=1), entries_for(layout, kind)
-            turned = packed._replace(entries=entries)
-            found = self.climb(turned, rule, exact, fitting, numbers[rows], theta[rows], free[rows])
-            theta[rows] = unpivoted(layout, entries, found.theta)
-            stalled.iterations[rows] += found.iterations
-        maxima = self.climb(packed, rule, exact, fitting, numbers, theta, free)
-        maxima.iterations[:] += stalled.iterations
+        def climb(
+            entries: Ints, rows: Ints | slice, theta: Floats, steps: int, guess: Floats | None
+        ) -> Maxima:
+            packed = self.packing.packed._replace(entries=entries)
+            limits = fitting.tolerance, steps
+            return self.climb(packed, rule, exact, limits, numbers[rows], theta, free[rows], guess)
+
+        # A tether is tied to Λ's own entries, and a fixed grid's value depends on them.
+        if len(self.layout.pairs) and approximation.adaptive and tethers is None:
+            maxima = climb_with_pivoting(
+                self.layout, climb, start, fitting.max_iterations, information
+            )
+        else:
+            maxima = climb(
+                self.layout.entries, slice(None), start, fitting.max_iterations, information
+            )
+        maxima.value[:] += self._shift[numbers]
+        if self._closed_form:
+            maxima.value[:] += gaussian.constant(self.packing, approximation.restricted)[numbers]
         return maxima
 
     def climb(
@@ -166,19 +139,20 @@ class Likelihood:
         packed: optimiser.Packed,
         rule: Rule,
         exact: int,
-        fitting: FittingRule,
+        limits: tuple[float, int],
         numbers: Ints,
         start: Floats,
         free: Ints,
         information: Floats | None = None,
     ) -> Maxima:
+        """One search, within the `limits` of a tolerance and a number of steps."""
         count, size = start.shape
         search = optimiser.Search(
             exact,
             exact > 0 and size - exact <= 1,
             information is not None,
-            float(fitting.tolerance),
-            int(fitting.max_iterations),
+            float(limits[0]),
+            int(limits[1]),
         )
         maxima = Maxima(
             np.array(start, order="C"),
@@ -193,32 +167,3 @@ class Likelihood:
             while needed := optimiser.maximise(packed, rule, search, numbers, maxima, self._memory):
                 self._memory = aligned(needed)
         return maxima
-
-    def _gaussian_information(self, numbers: Ints, theta: Floats) -> Floats:
-        """A guess at the variances' information: that of equal clusters and independent effects."""
-        layout, packing = self.layout, self.packing
-        rows = packing.totals[numbers, standard.TOTAL_COUNT, None]
-        levels = packing.packed.sets[numbers, FIRST_LEVELS:]
-        clusters = np.repeat(levels, np.diff(layout.factor_starts), axis=1)
-        signal = (layout.root(theta) ** 2).sum(axis=2)
-        spread = signal + np.exp(2 * theta[:, -1:]) * clusters / rows
-        share, (row, column) = np.maximum(signal / spread, 0.1), layout.entries.T
-        diagonal = np.ones(theta.shape)
-        diagonal[:, layout.covariances] = (
-            (1 + layout.on_diagonal) * (clusters / spread)[:, row] * share[:, column]
-        )
-        diagonal[:, -1] = 2 * np.maximum(
-            rows[:, 0] - (clusters * share * (2 - share)).sum(axis=1), 1
-        )
-        return diagonal[:, :, None] * np.eye(layout.size)
-
-    def _gaussian_constant(self, approximation: Approximation) -> Floats:
-        """A Gaussian constant, with what standardising took from it and from REML's log|X′V⁻¹X|."""
-        packing = self.packing
-        log_unit = np.log(np.maximum(packing.unit, 1e-300))
-        change = -packing.totals[:, standard.TOTAL_COUNT] * (log_unit + 0.5 * np.log(2 * np.pi))
-        if approximation.restricted:
-            scales = packing.summary[:, : self.layout.coefficients, standard.SCALE]
-            logs = log_unit[:, None] - np.log(np.maximum(scales, 1e-300))
-            change += np.where(scales > 0, logs, 0.0).sum(axis=1)
-        return change

@@ -10,7 +10,7 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.errors import quoted
 from glmmsim.fitting.fits import Fits
-from glmmsim.fitting.likelihood import put_maxima, take_maxima
+from glmmsim.fitting.maxima import put_maxima, take_maxima
 from glmmsim.fitting.scales import coefficient_map, dispersion_of, effect_map
 from glmmsim.fitting.solving import Solved
 from glmmsim.kernels.optimiser import CONVERGED, Maxima

@@ -12,7 +12,8 @@ from glmmsim.fitting.existence import Existence
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.identification import is_flat, status_of_data
 from glmmsim.fitting.layout import Layout
-from glmmsim.fitting.likelihood import Approximation, Likelihood, put_maxima, take_maxima
+from glmmsim.fitting.likelihood import Approximation, Likelihood
+from glmmsim.fitting.maxima import put_maxima, take_maxima
 from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.fitting.packing import pack
 from glmmsim.fitting.scales import Estimates, estimates_at, snap_to_boundary

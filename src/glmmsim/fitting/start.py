@@ -5,15 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting import gaussian
 from glmmsim.fitting.likelihood import Approximation, Likelihood
-from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.packing import aligned
 from glmmsim.fitting.structures import GLM
-from glmmsim.kernels import moments, spreads
+from glmmsim.kernels import moments
 from glmmsim.kernels import standardise as standard
 from glmmsim.model.families import Support
 
-_ROUGHLY = FittingRule(tolerance=0.3, max_iterations=100)
+# The GLM's tolerance, in standard errors, and its most steps.
+_ROUGHLY = 0.3, 100
 _LARGEST_VARIANCE = 9.0
 # With no more rows than this, the coefficients can hide the clusters' spread from any moment.
 _FEW_ROWS = 30
@@ -33,7 +34,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     layout, packing = likelihood.layout, likelihood.packing
     family, size = layout.model.family, layout.coefficients
     if family.support is Support.REAL:
-        return _gaussian_start(likelihood)
+        return Start(*gaussian.start(layout, packing))
     glm = np.full((len(packing.totals), size + bool(family.dispersion)), 0.7)
     glm[:, :size] = _level(likelihood)
     if not layout.factors:
@@ -79,27 +80,6 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     return Start(theta, excess > 0)
 
 
-def _gaussian_start(likelihood: Likelihood) -> Start:
-    """Least squares, which standardising has put at 0, and an analysis of variance around it."""
-    layout, packing = likelihood.layout, likelihood.packing
-    count, effects = len(packing.totals), layout.effects
-    (scores, excess), overlaps = np.empty((2, count, effects)), np.empty((count, effects, effects))
-    spreads.residual_moments(
-        packing.packed, scores, overlaps, excess, np.empty(packing.most_clusters)
-    )
-    floor = np.sqrt(0.5 / np.maximum(overlaps.diagonal(0, 1, 2), 1e-100))
-    # The residuals' variance of 1 is the effects' and the noise's together.
-    rows = packing.totals[:, standard.TOTAL_COUNT, None]
-    system = overlaps - rows[:, :, None] * packing.stands[:, None, layout.coefficients :]
-    system += np.eye(effects) * (1.0 + 0.01 * np.abs(system))
-    variance = np.linalg.solve(system, (scores - rows)[:, :, None])[:, :, 0]
-    variance = np.minimum(np.fmax(variance, floor), 1.0)
-    theta = np.zeros((count, layout.size))
-    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
-    theta[:, -1] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
-    return Start(theta, excess > 0)
-
-
 def second_start(
     likelihood: Likelihood, numbers: Ints, theta: Floats, scattered: Flags, rows: Ints
 ) -> tuple[Ints, Floats]:
@@ -109,7 +89,7 @@ def second_start(
     singular = (root[:, layout.on_diagonal] == 0).any(axis=1)
     if not singular.any():
         return np.flatnonzero(singular), theta[:0]
-    zero = ~layout.root(theta).any(axis=2)
+    zero = np.abs(layout.root(theta)).sum(axis=2) == 0
     hiding = (zero & (scattered | (rows[:, None] <= _FEW_ROWS))).any(axis=1)
     start = theta.copy()
     raised = zero[:, layout.entries[:, 0]] & layout.on_diagonal
