@@ -179,3 +179,33 @@ def test_verdicts_on_small_data_agree_with_linear_programming_and_the_limit(fami
 def test_too_few_iterations_are_reported(method):
     fit = make("logit", "slope").fit(method, max_iterations=0)
     assert fit.status == "iteration_limit" and fit.params.isna().all()
+
+
+@pytest.mark.parametrize("structure", ["lone slope", "slope", "nested", "crossed", "mixed"])
+@pytest.mark.parametrize("family", ["logit", "ordinal"])
+def test_a_variance_is_unbounded_only_where_linear_programming_lets_it_grow(family, structure):
+    can_grow = set()
+    for seed in range(12):
+        case = make(family, structure, seed, clusters=8, rows=(2, 2 + seed // 2), sd=3.0, trials=1)
+        status = case.fit().status
+        if status not in ("separation", "not_identified"):
+            can_grow.add(existence.variance_can_grow(case.data))
+            assert status != "unbounded_variance" or existence.variance_can_grow(case.data), seed
+    assert True in can_grow
+
+
+@pytest.mark.parametrize("method", ["laplace", "agq:5", "benchmark"])
+def test_an_offset_can_give_clusters_of_one_outcome_a_maximum(method):
+    settings = {"clusters": 5, "rows": (2, 2), "sd": 1.0, "intercept": 2.0, "trials": 1}
+    case = make("logit", "intercept", 103615, **settings, offsets=1.0)
+    assert (case.columns["y"][::2] == case.columns["y"][1::2]).all()
+    fit, without_effects = case.fit(method), existence.glm_maximum(case.data)
+    assert existence.limit_at_infinite_sd(case.data) < without_effects - 0.01
+    assert fit.converged and fit.llf > without_effects - 1e-6
+
+
+def test_a_gamma_whose_noise_vanishes_is_not_identified():
+    settings = {"clusters": 8, "rows": (2, 2), "sd": [0.3, 1.0], "intercept": 12.0, "trials": 5}
+    case = make("gamma", "uncorrelated", 201936, **settings, dispersion=30.0, offsets=0.0)
+    assert existence.effects_fit_exactly(case.data)
+    failure_of(case, "not_identified")

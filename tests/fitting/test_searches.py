@@ -1,0 +1,77 @@
+"""Data on which a plain search stalls, overflows or stops at a lesser maximum."""
+
+import numpy as np
+import oracle
+import pytest
+from oracle_cases import make
+from scipy import optimize, special, stats
+
+import glmmsim
+
+
+def test_two_huge_trials_that_agree_do_not_hide_the_spread_of_the_rest():
+    rng = np.random.default_rng(1)
+    n = np.r_[200_000, 200_000, np.full(20, 60)]
+    y = np.r_[100_000, 100_020, rng.binomial(60, special.expit(rng.normal(0, 0.8, 20)))]
+    grid, spacing = np.linspace(-5, 5, 10_001, retstep=True)
+    given = stats.binom.pmf(y[:, None], n[:, None], special.expit(grid))
+    best = optimize.minimize(
+        lambda p: -np.log(spacing * given @ stats.norm.pdf(grid, p[0], p[1])).sum(),
+        [0, 0.5],
+        method="Nelder-Mead",
+        options={"xatol": 1e-7, "fatol": 1e-9},
+    )
+    fit = glmmsim.fit("cbind(y, n - y) ~ 1 + (1 | trial)", {"y": y, "n": n, "trial": range(22)})
+    assert fit.llf == pytest.approx(-best.fun, abs=1e-5)
+    assert fit.params.to_numpy() == pytest.approx(best.x, abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["laplace", "agq:3", "benchmark"])
+def test_coefficients_that_fit_the_largest_counts_do_not_hide_the_spread(method):
+    settings = {"clusters": 5, "rows": (1, 1), "sd": 4.0, "intercept": 2.0, "offsets": 0.0}
+    case = make("poisson", "intercept", 201595, **settings)
+    case = case.changed(t=case.columns["g"] % 2.0)
+    best = optimize.minimize(
+        lambda p: -oracle.log_likelihood(case.data, p, "laplace"), [0, 1, 0, 2]
+    )
+    assert case.fit(method).llf == pytest.approx(-best.fun, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("family", "noise"), [("gaussian", {"sd(residual)": 1.0}), ("poisson", {})]
+)
+def test_a_slope_beside_an_intercept_with_no_variance_always_converges(family, noise):
+    study = glmmsim.Study(
+        seed=1,
+        replicates=1000,
+        methods=["laplace"],
+        model={"formula": "y ~ x + (1 + x | g)", "family": family},
+        levels={"g": {"count": 20}, "visit": {"count": 6, "within": "g"}},
+        variables={"x": {"per": "visit", "normal": {"mean": 0, "sd": 1}}},
+        truth={"Intercept": -0.5, "x": 0.5, "sd(Intercept|g)": 0.0, "sd(x|g)": 1.5} | noise,
+    )
+    fits = study.run(jobs=1, progress=False).fits
+    assert fits.converged.all() and fits.iterations.max() < 80
+
+
+def test_a_search_that_needed_another_order_of_effects_ends_at_the_maximum():
+    settings = {"clusters": 15, "rows": (4, 4), "sd": [0.03, 8.0, 1.0, 4.0], "intercept": 0.0}
+    case = make("gaussian", "mixed", 201302, **settings, dispersion=0.3, offsets=0, correlation=0)
+    fit = case.fit("reml")
+    assert fit.converged
+
+    def loss(params):
+        return -oracle.log_likelihood(case.data, params, "reml")
+
+    bounds = [(-1, 1) if name.startswith("cor") else (None, None) for name in fit.params.index]
+    assert -loss(fit.params) == pytest.approx(fit.llf, abs=1e-8)
+    assert -optimize.minimize(loss, fit.params, bounds=bounds).fun < fit.llf + 1e-6
+
+
+def test_the_far_nodes_of_a_nested_grid_do_not_overflow():
+    settings = {"clusters": 8, "rows": (2, 2), "sd": [4.0, 0.03], "intercept": -2.0, "offsets": 0}
+    case = make("negative_binomial", "nested", 204064, **settings, dispersion=2.0)
+    fit = case.fit("agq:139")
+    assert fit.converged and fit.params["sd(Intercept|inner)"] == 0
+    simpler = glmmsim.fit("y ~ x + t + (1 | g)", case.columns, "poisson", method="agq:139")
+    assert fit.llf == pytest.approx(simpler.llf, abs=1e-7)
