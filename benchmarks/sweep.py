@@ -29,7 +29,7 @@ from oracle_cases import FAMILIES, LINKS, STRUCTURES, make, methods_for
 
 from glmmsim import GlmmsimError
 from glmmsim.fitting.methods import parse_method
-from glmmsim.fitting.scales import estimates_at
+from glmmsim.fitting.scales import estimates_at, latent_sd
 
 NO_MAXIMUM = ("separation", "unbounded_variance", "not_identified")
 # No data of these sizes can show an SD this large in the linear predictor.
@@ -40,6 +40,7 @@ MOST_POINTS = 1000
 PROBE = 0.01
 # Counts this large round the likelihood by as much as a search's last steps gain.
 HUGE_COUNT = 1e5
+LIMIT_AGREES = "explained: the limit with two effects agrees with the verdict"
 
 
 def design_of(seed):
@@ -237,6 +238,27 @@ def check_existence(case, fits):
         yield from check_against_limit(data, fits[-1])
     elif "unbounded_variance" in statuses and not existence.variance_can_grow(data):
         yield "unbounded_variance without a cause"
+    elif case.structure in ("slope", "uncorrelated") and case.family in LINKS:
+        yield from check_two_effects(case, fits[-1])
+
+
+def check_two_effects(case, benchmark):
+    """Where one trial a row lets the variance grow, set a finite fit against the limit."""
+    data = case.data
+    if benchmark.status in ("separation", "not_identified") or data.trials.max() > 1:
+        return
+    if not existence.variance_can_grow(data):
+        return
+    solver, first = benchmark.solved.solver, np.array([0])
+    end = solver.search(parse_method("agq:65"), first, solver.start).maxima
+    params = estimates_at(solver.likelihood, first, end).values[0]
+    gap = end.value[0] - existence.limit_with_two_effects(data, params)
+    # Quadrature can be trusted to about this much, and only up to this SD.
+    modest = latent_sd(solver.likelihood.layout, end.theta)[0] < 15
+    if benchmark.status == "unbounded_variance":
+        yield "unbounded_variance below a finite fit" if modest and gap > 0.3 else LIMIT_AGREES
+    else:
+        yield "unbounded_variance missed" if gap < -0.3 else LIMIT_AGREES
 
 
 def check_against_limit(data, benchmark):

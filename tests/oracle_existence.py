@@ -127,6 +127,41 @@ def limit_at_infinite_sd(data):
     return -found.fun
 
 
+def limit_with_two_effects(data, params):
+    """The same for one term of two effects in binary data, as far as a search from `params` finds.
+
+    A cluster then has the chance of a polygon, which is summed along rays from the origin.
+    """
+    (term,) = data.terms
+    angles = (np.arange(400) + 0.5) * 2 * np.pi / 400
+    rays, signs = np.array([np.cos(angles), np.sin(angles)]), np.where(data.y > 0, 1.0, -1.0)
+    firsts, size = np.flatnonzero(np.r_[1, np.diff(term.groups)]), data.fixed.shape[1]
+    scales = np.sqrt((term.effects**2).mean(axis=0))
+    correlated = len(params) == size + 3
+
+    def loss(point):
+        root = np.array([[point[size], 0], [point[-1] * correlated, point[size + 1]]])
+        rates = signs[:, None] * (term.effects / scales @ root @ rays)
+        meets = -(signs * (data.fixed @ (point[:size] / units)))[:, None] / (rates + 1e-300)
+        low = np.maximum.reduceat(np.where(rates >= 0, meets, 0).clip(0, 40), firsts)
+        high = np.minimum.reduceat(np.where(rates < 0, meets, 40).clip(0, 40), firsts)
+        chance = (np.exp(-(low**2) / 2) - np.exp(-(high**2) / 2)).clip(0).mean(axis=1)
+        return -np.log(chance + 1e-30).sum()
+
+    params, units = np.nan_to_num(np.asarray(params)), np.sqrt((data.fixed**2).mean(axis=0))
+    first, second = params[size : size + 2] * scales
+    cor, best = params[-1] * correlated, np.inf
+    for widening in (0.1, 0.5):
+        spread = np.hypot(first, second) + 1e-3
+        diagonal = np.array([first, second * np.sqrt(1 - cor**2)]) + widening * spread
+        point = np.r_[params[:size] * units, diagonal, second * cor] / (spread + 1)
+        for _ in range(2):
+            options = {"maxfev": 350, "adaptive": True}
+            found = optimize.minimize(loss, point, method="Nelder-Mead", options=options)
+            point, best = found.x, min(best, found.fun)
+    return -best
+
+
 def glm_maximum(data):
     """The highest log likelihood with every SD at 0."""
     plain = replace(data, fixed=np.linalg.qr(data.fixed)[0], terms=())

@@ -209,3 +209,13 @@ def test_a_gamma_whose_noise_vanishes_is_not_identified():
     case = make("gamma", "uncorrelated", 201936, **settings, dispersion=30.0, offsets=0.0)
     assert existence.effects_fit_exactly(case.data)
     failure_of(case, "not_identified")
+
+
+@pytest.mark.parametrize("method", ["laplace", "agq:7"])
+def test_a_large_sd_with_a_lower_likelihood_beyond_it_is_a_maximum(method):
+    settings = {"clusters": 30, "rows": (2, 2), "sd": [8.0, 4.0], "intercept": -4.0, "trials": 1}
+    case = make("probit", "slope", 621352, **settings, offsets=0.0, correlation=-1.0)
+    near = case.fit("agq:65")
+    assert existence.variance_can_grow(case.data) and near.params["sd(Intercept|g)"] > 5
+    assert near.llf > existence.limit_with_two_effects(case.data, near.params) + 2
+    assert case.fit(method).converged

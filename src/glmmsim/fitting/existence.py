@@ -9,11 +9,13 @@ from glmmsim.fitting.benchmark import climb_ladder
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.identification import is_flat, may_fit_exactly
 from glmmsim.fitting.likelihood import Approximation, Likelihood
+from glmmsim.fitting.maxima import take_maxima
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.scales import estimates_at, latent_sd
 from glmmsim.fitting.structures import ONE_INTERCEPT
 from glmmsim.kernels import orderable, ordering
-from glmmsim.kernels.optimiser import CONVERGED
+from glmmsim.kernels.optimiser import CONVERGED, Maxima
+from glmmsim.kernels.tether import QUADRATIC
 from glmmsim.model.parameters import INTERCEPT
 
 # The verdict must not depend on a study's convergence rule.
@@ -26,6 +28,8 @@ _MODEST_SD, _RUNAWAY_SD, _ABSURD_SD = 2.5, 6.0, 30.0
 # A modest SD that more nodes move by less than this share is going nowhere. So is one up to twice
 # that size, which they move by less than half as much.
 _STEADY = 0.03
+# A large SD is a maximum after all if this many times it loses more than quadrature errs there.
+_FURTHER, _CLEAR_FALL = 3.0, 0.3
 _SETTLED = 0.01
 _PROBED_RUNGS = 6
 _UNKNOWN = -1
@@ -39,8 +43,10 @@ class Existence:
         layout = likelihood.layout
         # 0 for a family whose variances cannot be unbounded.
         self._link_sd = math.sqrt(layout.model.family.latent_variance or 0.0)
+        self._has_grid = bool(self._link_sd and likelihood.structure.dimensions)
         self._probed = np.full(len(start), _UNKNOWN)
-        self._free: Floats | None = None
+        # For each data set, the projection on the directions in which Λ might grow for ever.
+        self._free = np.zeros((len(start), layout.effects, layout.effects))
 
     def status(self, numbers: Ints) -> Ints:
         """For each of `numbers`: CONVERGED, unless its variances have no maximum."""
@@ -58,7 +64,7 @@ class Existence:
                 )
             return status
         else:
-            self._free = self._free_directions(numbers)
+            self._free[numbers] = self._free_directions(numbers)
             doubtful = np.trace(self._free[numbers], axis1=1, axis2=2) > 0.5
             if doubtful.any():
                 status[doubtful] = self._status_if_pure(numbers[doubtful])
@@ -76,33 +82,68 @@ class Existence:
         return self._probed[numbers]
 
     def _climb_and_judge(self, numbers: Ints) -> Ints:
+        likelihood, layout = self._likelihood, self._likelihood.layout
+        rungs = likelihood.structure.rungs[:_PROBED_RUNGS] if self._has_grid else (1,)
+        status, maxima = self._judge(numbers, self._start[numbers], rungs)
+        gone = np.flatnonzero(status == Status.UNBOUNDED_VARIANCE)
+        if not (len(gone) and self._has_grid):
+            return status
+        # Few nodes can have a false maximum far out, and more never bring a search back.
+        theta, finer = maxima.theta[gone], rungs[2:4] if layout.effects == 3 else rungs[-2:]
+        theta *= _MODEST_SD * self._link_sd / latent_sd(layout, theta)[:, None]
+        maxima = self._judge(numbers[gone], theta, finer)[1]
+        sd = self._free_sd(numbers[gone], maxima) / self._link_sd
+        near = (maxima.outcome == CONVERGED) & (sd > 0) & (sd < _ABSURD_SD / 2)
+        if near.any():
+            falls = self._falls_beyond(numbers[gone[near]], take_maxima(maxima, near), finer[-1])
+            status[gone[near][falls]] = Status.CONVERGED
+        return status
+
+    def _free_sd(self, numbers: Ints, maxima: Maxima) -> Floats:
+        root = self._likelihood.layout.root(maxima.theta)
+        return np.linalg.norm(self._free[numbers] @ root, axis=(1, 2))
+
+    def _falls_beyond(self, numbers: Ints, maxima: Maxima, nodes: int) -> Flags:
+        """Whether the profile likelihood is clearly lower with Λ's free part held further out."""
+        layout, (rows, columns) = self._likelihood.layout, self._likelihood.layout.entries.T
+        tethers = np.zeros((len(numbers), 1 + 3 * layout.size, layout.size + 1))
+        form = tethers[:, 1 : 1 + layout.size, :-1]
+        form[:, layout.covariances, layout.covariances] = self._free[numbers][
+            :, rows[:, None], rows
+        ] * (columns[:, None] == columns)
+        theta = _FURTHER * maxima.theta
+        square = np.einsum("na,nab,nb->n", theta, form, theta)
+        tethers[:, 0, 0], tethers[:, 1, -1], tethers[:, 2, -1] = QUADRATIC, square, 100 / square**2
+        held = self._likelihood.maximise(
+            Approximation(nodes), _ROUGH_PROBE, numbers, theta, tethers=tethers
+        )
+        return (held.outcome == CONVERGED) & (held.value < maxima.value - _CLEAR_FALL)
+
+    def _judge(self, numbers: Ints, start: Floats, rungs: tuple[int, ...]) -> tuple[Ints, Maxima]:
         """A variance is unbounded if more nodes leave Λ far out in a direction that is free."""
-        likelihood, link_sd = self._likelihood, self._link_sd
-        layout, structure = likelihood.layout, likelihood.structure
+        likelihood, layout, link_sd = self._likelihood, self._likelihood.layout, self._link_sd
 
         def seen_enough(below: Floats, above: Floats) -> Flags:
             sizes = np.ceil(above / (_MODEST_SD * link_sd))
             steady = (sizes <= 2) & (sizes * np.abs(above - below) <= _STEADY * above)
             return steady | (np.minimum(below, above) > 2 * _RUNAWAY_SD * link_sd)
 
-        rungs = structure.rungs[:_PROBED_RUNGS] if structure.dimensions and link_sd else (1,)
-        rule = _ROUGH_PROBE if len(rungs) > 1 else _PROBE
-        best = climb_ladder(likelihood, rule, numbers, self._start[numbers], rungs, seen_enough)
+        rule = _ROUGH_PROBE if self._has_grid else _PROBE
+        best = climb_ladder(likelihood, rule, numbers, start, rungs, seen_enough)
         maxima = best.maxima
         flat = is_flat(likelihood, numbers, maxima, estimates_at(likelihood, numbers, maxima))
         # Far out, a flat approximation says nothing about the likelihood itself.
         far = latent_sd(layout, maxima.theta) > _RUNAWAY_SD * (link_sd or math.inf)
         status = np.where(flat & ~far, Status.NOT_IDENTIFIED, Status.CONVERGED)
-        if self._free is not None:
-            sd = np.linalg.norm(self._free[numbers] @ layout.root(maxima.theta), axis=(1, 2))
-            verified = (len(rungs) > 1) & (best.change < rule.benchmark_tolerance) & ~flat
-            status[(sd > _RUNAWAY_SD * link_sd) & ~verified] = Status.UNBOUNDED_VARIANCE
-        return status
+        verified = self._has_grid & (best.change < rule.benchmark_tolerance) & ~flat
+        gone = self._free_sd(numbers, maxima) > _RUNAWAY_SD * link_sd
+        status[gone & ~verified] = Status.UNBOUNDED_VARIANCE
+        return status, maxima
 
     def _is_plainly_finite(self, numbers: Ints) -> Flags:
         """Whether 3 nodes, and a step with 5, leave the SD well short of running away."""
         likelihood = self._likelihood
-        if not likelihood.structure.dimensions:
+        if not self._has_grid:
             return np.zeros(len(numbers), dtype=bool)
         first = likelihood.maximise(Approximation(3), _GLANCE, numbers, self._start[numbers])
         second = likelihood.maximise(
@@ -117,15 +158,12 @@ class Existence:
         return (first.outcome == CONVERGED) & (farthest < 2 * _MODEST_SD * self._link_sd) & ~flat
 
     def _free_directions(self, numbers: Ints) -> Floats:
-        """For every data set, the projection on the directions in which Λ might grow for ever."""
         layout, packing = self._likelihood.layout, self._likelihood.packing
         found = np.tile(np.eye(layout.effects), (len(numbers), 1, 1))
         sizes = packing.most_slots, packing.most_clusters, layout.coefficients, layout.effects
         memory = np.empty(orderable.memory_for(*sizes))
         orderable.find_free_directions(packing.packed, numbers, found, memory)
-        free = np.zeros((len(self._start), layout.effects, layout.effects))
-        free[numbers] = found
-        return free
+        return found
 
     def _orderings(self, factor: int) -> Ints:
         verdicts = np.empty(len(self._start), dtype=np.int64)
