@@ -14,11 +14,6 @@ _ADVICE = {
     "factor": "factor() can only be a whole term of a formula.",
     "offset": "offset() can only be added to a formula's fixed part.",
     "cbind": "cbind() can only be a formula's response.",
-    "scale": "There is no scale(). Give the centre and scale, as in I((x - 40)/10).",
-    "poly": "There is no poly(). Write x + I(x^2).",
-    "C": "There is no C(). Write factor(x).",
-    "min": "There is no min(). Write pmin(x, y).",
-    "max": "There is no max(). Write pmax(x, y).",
 }
 
 

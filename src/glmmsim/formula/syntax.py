@@ -35,6 +35,15 @@ _HINTS = {
     "$": "Give the column's name alone.",
     "%": "Write a / b for nesting, and (x == 1) | (x == 2) for a set of values.",
 }
+# Refused on sight, since their named arguments would otherwise be reported first.
+_ABSENT = {
+    "scale": "Give the centre and scale, as in I((x - 40)/10).",
+    **dict.fromkeys(("poly", "ns", "bs", "s"), "Write x + I(x^2), or add the columns to the data."),
+    "relevel": "Write I(x == 'level'), or use a categorical column with its reference first.",
+    "C": "Write factor(x).",
+    "min": "Write pmin(x, y).",
+    "max": "Write pmax(x, y).",
+}
 _BACKTICKS = "A name that holds spaces or signs goes in backticks, as in `body mass`."
 
 
@@ -102,6 +111,7 @@ class Source:
     def fault(self, position: int, cause: str) -> GlmmsimError:
         first = max(0, position - 50)
         excerpt = "".join(c if c.isprintable() else " " for c in self.text[first : position + 25])
+        excerpt += "..." * (len(self.text) > position + 25)
         pointer = " " * (position - first) + "^"
         return GlmmsimError(f"Cannot use the {self.kind}. {cause}\n    {excerpt}\n    {pointer}")
 
@@ -128,6 +138,8 @@ def _tokens(source: Source) -> list[_Token]:
             hint = _HINTS.get(character, _BACKTICKS)
             raise source.fault(position, f"{character!r} is not allowed here. {hint}")
         kind = str(found.lastgroup)
+        if found[0] == "(" and tokens and (last := tokens[-1]).word in _ABSENT:
+            raise source.fault(last.position, f"There is no {last.word}(). {_ABSENT[last.word]}")
         if kind == "sign":
             tokens.append(_Token(kind, _SPELLINGS.get(found[kind], found[kind]), position))
         elif kind != "space":

@@ -144,7 +144,8 @@ def checked_response(batch: Batch, formula: Formula, family: Family) -> tuple[Fl
     elif family.support is Support.EVENTS:
         advice = (
             "For events out of n trials write cbind(events, n - events). "
-            f"For another coding name the event, as in {formula.response.text} == 2 ~ ..."
+            f"For another coding name the event, as in {formula.response.text} == 2 ~ ... "
+            "For a count or a measurement, name its family."
         )
         cause = f"The binary outcome {name!r} must be 0 or 1, but is"
         refuse((response != 0) & (response != 1), response, cause, advice)

@@ -2,12 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
-from glmmsim.errors import GlmmsimError
+from glmmsim.errors import GlmmsimError, nearest
 from glmmsim.formula import Formula
 from glmmsim.model.coding import Coding
 from glmmsim.model.columns import Column, Factor
@@ -181,7 +180,6 @@ def _sample_columns(
 def _doubtful(variables: Table, formula: Formula, known: Collection[str]) -> set[str]:
     """The variables with faults, the unknown ones in the formula, and those it may have meant."""
     unknown = [name for name in formula.design_variables if name not in known]
-    shown = unknown[:MOST_FAULTS_SHOWN]
-    meant = [near for name in shown for near in get_close_matches(name, known, n=1)]
+    meant = filter(None, (nearest(name, known) for name in unknown[:MOST_FAULTS_SHOWN]))
     faulty = [name for name in variables if variables.has_fault_in(name)]
     return {*unknown, *meant, *faulty}

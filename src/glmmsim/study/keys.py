@@ -9,11 +9,10 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import Any
 
 from glmmsim.arguments import is_number
-from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.errors import GlmmsimError, nearest, suggestion
 from glmmsim.formula import Expression, parse_expression
 from glmmsim.study.limits import MOST_FAULTS_SHOWN
 
@@ -66,7 +65,7 @@ class Table:
         """Report other keys. A misspelt one is then read as the key that it is nearest to."""
         for key in self.unknown_keys(known):
             self.fault(key, f"Unknown key. {suggestion(key, known)}")
-            for meant in get_close_matches(key.lower(), known, n=1):
+            if meant := nearest(key, known):
                 self.entries.setdefault(meant, self.entries[key])
         self.entries = {key: value for key, value in self.entries.items() if key in known}
 

@@ -1,12 +1,11 @@
 """The formula and family of `[model]`, of `[generator]` and of a method, and their coding."""
 
 from collections.abc import Collection
-from difflib import get_close_matches
 from typing import NamedTuple
 
 import numpy as np
 
-from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.errors import GlmmsimError, nearest, suggestion
 from glmmsim.formula import Formula, parse_formula
 from glmmsim.model.coding import Coding, code_model
 from glmmsim.model.columns import Column, Columns, transformed, values_of
@@ -56,8 +55,8 @@ def _read_family(table: Table, inherited: Family | None) -> Family | None:
     with table.faults.at(table.path_of("family")):
         family = find_family(name)
         return inherited if inherited and inherited.name == family.name else family
-    meant = get_close_matches(name.lower(), [family.name for family in FAMILIES], n=1)
-    return find_family(meant[0]) if meant else None
+    meant = nearest(name, (family.name for family in FAMILIES))
+    return find_family(meant) if meant else None
 
 
 def declared_coding(

@@ -3,11 +3,10 @@
 import math
 import re
 from collections.abc import Collection
-from difflib import get_close_matches
 from itertools import pairwise
 from typing import NamedTuple
 
-from glmmsim.errors import GlmmsimError, quoted
+from glmmsim.errors import GlmmsimError, nearest, quoted
 from glmmsim.model.parameters import Kind, Model
 from glmmsim.study.conversions import Converter, harmless_values, spellings_of
 from glmmsim.study.keys import Table
@@ -56,8 +55,8 @@ def read_truth(
     keys: dict[str, str] = {}
     misspelt = set()
     for key in table.unknown_keys(spellings):
-        meant = get_close_matches(key, spellings, n=1)
-        misspelt |= {spellings[name] for name in meant}
+        if meant := nearest(key, spellings):
+            misspelt.add(spellings[meant])
         if not is_doubtful(key):
             table.fault(key, _unknown(key, meant, model))
     for key in table:
@@ -86,8 +85,10 @@ def read_truth(
     return Truth(stated, values)
 
 
-def _unknown(key: str, meant: list[str], model: Model) -> str:
-    hint = f" Did you mean {meant[0]!r}?" if meant else ""
+def _unknown(key: str, meant: str | None, model: Model) -> str:
+    hint = f" Did you mean {meant!r}?" if meant else ""
+    if key.lower().startswith(("var(", "cov(")):
+        hint += " Give SDs and correlations, not variances and covariances."
     elsewhere = "" if meant else " A value for an analysis alone goes in that method's `truth`."
     return f"The generator has no such parameter.{hint} {_parameters_of(model)}{elsewhere}"
 

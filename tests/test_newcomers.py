@@ -1,0 +1,46 @@
+"""The mistakes of someone who comes from lme4 or simr, and what each is told."""
+
+import pytest
+
+import glmmsim
+from glmmsim import GlmmsimError
+
+DATA = {"y": [0, 1, 1, 0, 1, 0, 0, 1], "x": [1, 2, 3, 4, 5, 6, 7, 8], "g": [1, 1, 2, 2, 3, 3, 4, 4]}
+KEYS = {
+    "replicates": 40,
+    "methods": ["laplace"],
+    "model": {"formula": "y ~ x + (1 | g)", "family": "binomial"},
+    "levels": {"g": {"count": 20}, "row_in_g": {"count": 10, "within": "g"}},
+    "variables": {"x": {"per": "row_in_g", "cycle": [0, 1]}},
+    "truth": {"Intercept": 0, "x": 0.5, "sd(Intercept|g)": 0},
+}
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"family": "nbinom2"}, "Did you mean 'negative_binomial'"),
+        ({"family": "quasipoisson"}, "Choose from .*'negative_binomial'"),
+        ({"method": "ML"}, "Did you mean 'laplace'"),
+        ({"inference": "Satterthwaite"}, "Did you mean 't'"),
+        ({"formula": "y ~ relevel(x, ref = 2)"}, r"no relevel\(\)"),
+        ({"formula": "y ~ poly(x, degree = 2)"}, r"no poly\(\)"),
+        ({"formula": "y ~ scale(x, scale = FALSE) + (1 | g)"}, r"no scale\(\).*\n.*\.\.\.\n"),
+        ({"formula": "x ~ y + (1 | g)"}, "name its family"),
+    ],
+)
+def test_r_habits_in_a_fit_are_pointed_to_the_same_model(options, told):
+    with pytest.raises(GlmmsimError, match=told):
+        glmmsim.fit(**{"formula": "y ~ x + (1 | g)", "data": DATA, **options})
+
+
+def test_simr_habits_in_a_study_are_each_one_fault():
+    keys = KEYS | {
+        "nsim": 10,
+        "model": {"formula": "y ~ x + (1 | g)", "family": "gaussian"},
+        "truth": {"Intercept": 0, "x": 1, "var(Intercept|g)": 4, "sigma": 1},
+    }
+    with pytest.raises(GlmmsimError, match="has 3 faults") as caught:
+        glmmsim.Study(**keys)
+    for told in ("Did you mean 'replicates'", "Did you mean 'sd(residual)'", "not variances"):
+        assert told in str(caught.value)
