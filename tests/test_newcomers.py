@@ -44,3 +44,43 @@ def test_simr_habits_in_a_study_are_each_one_fault():
         glmmsim.Study(**keys)
     for told in ("Did you mean 'replicates'", "Did you mean 'sd(residual)'", "not variances"):
         assert told in str(caught.value)
+
+
+@pytest.fixture(scope="module")
+def results():
+    return glmmsim.Study(**KEYS).run(jobs=1, progress=False)
+
+
+def test_a_confidence_level_is_not_taken_for_alpha():
+    with pytest.raises(GlmmsimError, match="1 less the confidence"):
+        glmmsim.fit("y ~ x", DATA).conf_int(0.95)
+    with pytest.raises(GlmmsimError, match="1 less the confidence"):
+        glmmsim.power(glmmsim.Study(**KEYS), "x", alpha=0.95)
+
+
+def test_an_argument_in_the_wrong_place_is_bad_input(results):
+    study = glmmsim.Study(**KEYS)
+    takes_paths = (glmmsim.Study.from_file, glmmsim.load, study.run, results.report, results.write)
+    for call in (*takes_paths, lambda out: glmmsim.power(study, "x", out=out)):
+        with pytest.raises(GlmmsimError, match="path of a file or folder, not int"):
+            call(500)
+    with pytest.raises(GlmmsimError, match="from_file"):
+        glmmsim.Study("study.toml")
+    with pytest.raises(GlmmsimError, match="dict of dotted keys"):
+        study.changed("replicates")
+
+
+@pytest.mark.parametrize("name", ["report.html", "performance.csv"])
+def test_writing_results_spares_a_users_own_files(results, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(GlmmsimError, match="not part of a glmmsim report"):
+        results.write(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    (tmp_path / name).unlink()
+    assert results.write(tmp_path) == results.write(tmp_path)
+
+
+def test_no_coverage_of_a_true_sd_of_0_is_explained(results):
+    assert any("never reach 0. Profile intervals can" in line for line in results.findings())
+    profiled = glmmsim.Study(**KEYS, inference="profile").run(jobs=1, progress=False)
+    assert profiled.performance().query("measure == 'coverage'")["value"].iloc[-1] > 0.8

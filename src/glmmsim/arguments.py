@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 from numbers import Integral, Real
+from os import PathLike
+from pathlib import Path
 from typing import Any, cast
 
 from glmmsim.errors import GlmmsimError, suggestion
@@ -24,6 +26,18 @@ def check_whole(name: str, value: Any, least: int, most: int) -> None:
 def check_fraction(name: str, value: Any) -> None:
     if not (is_number(value) and 0 < value < 1):
         raise GlmmsimError(f"{name} lies between 0 and 1, not {value!r}.")
+
+
+def check_alpha(alpha: Any) -> None:
+    check_fraction("alpha", alpha)
+    if alpha > 0.5:
+        raise GlmmsimError(f"alpha is 1 less the confidence level: give 0.05 for 95%, not {alpha}.")
+
+
+def as_path(value: Any) -> Path:
+    if not isinstance(value, str | PathLike):
+        raise GlmmsimError(f"Expected the path of a file or folder, not {type(value).__name__}.")
+    return Path(value)
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:

@@ -81,7 +81,7 @@ def test_fits_and_estimates_keep_failed_replicates():
     estimates = tables.estimates_table(source)
     assert estimates.scenario.tolist() == [1, 1, 1, 2]
     np.testing.assert_array_equal(estimates.estimate, [0.1, np.nan, 0.3, 0.4])
-    assert tables.scenarios_table(source)["truth.x"].tolist() == [0, 1]
+    assert tables.scenarios_frame(source.info)["truth.x"].tolist() == [0, 1]
     assert tables.timing_table(source).seconds_per_fit.tolist() == [1 / 3, 1]
 
 

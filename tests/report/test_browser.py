@@ -10,7 +10,7 @@ from made_records import integration_study, method, study, unbiased
 import glmmsim
 from glmmsim.analysis.summary import summarise
 from glmmsim.model.parameters import Kind
-from glmmsim.report.page import write_page
+from glmmsim.report.page import page_html
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
@@ -82,7 +82,7 @@ def browser():
 )
 def test_nothing_overlaps_is_cut_off_or_is_fetched(make, browser, tmp_path):
     source, path = make(), tmp_path / "report.html"
-    write_page(summarise(source), path)
+    path.write_text(page_html(summarise(source)), encoding="utf-8")
     page, requests, messages = browser.new_context(offline=True).new_page(), [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: messages.append(message.text))

@@ -107,10 +107,6 @@ def convergence_table(source: RecordSource) -> pd.DataFrame:
     )
 
 
-def scenarios_table(source: RecordSource) -> pd.DataFrame:
-    return scenarios_frame(source.info)
-
-
 def timing_table(source: RecordSource) -> pd.DataFrame:
     rows = [
         (number, method.info.name, ratio(method.seconds, len(method.fits)), len(method.fits))

@@ -13,7 +13,7 @@ from glmmsim.fitting.single import SingleFit
 from glmmsim.records import RecordSource
 from glmmsim.report.check import frames
 from glmmsim.report.check.text import print_check
-from glmmsim.report.files import PAGE_FILE, writing_to
+from glmmsim.report.files import PAGE_FILE, write_page, writing_to
 from glmmsim.report.terminal import as_text
 from glmmsim.running.progress import listener_for
 from glmmsim.study.plan import Plan
@@ -84,17 +84,15 @@ class Check:
         """Write the check as one page that needs no network."""
         from glmmsim.report.check.page import check_html
 
-        with writing_to(path):
-            Path(path).write_text(check_html(self._checked), encoding="utf-8")
-        return Path(path)
+        return write_page(check_html(self._checked), path)
 
     def write(self, directory: str | PathLike[str]) -> Path:
         """Write the page, the tables and the study file into a folder. Returns the page's path."""
         from glmmsim.report.check.files import write_check
 
-        with writing_to(directory):
-            write_check(self._checked, Path(directory))
-        return Path(directory, PAGE_FILE)
+        with writing_to(directory) as folder:
+            write_check(self._checked, folder)
+        return folder / PAGE_FILE
 
     def __repr__(self) -> str:
         return self.summary()

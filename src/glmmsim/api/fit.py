@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from glmmsim.arguments import check_choice, check_fraction
+from glmmsim.arguments import check_alpha, check_choice
 from glmmsim.arrays import Floats
 from glmmsim.fitting.inference import infer
 from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, Integration, parse_method
@@ -112,7 +112,7 @@ class Fit(SingleFit):
         arguments serve `bootstrap`, which warns of any failed refits and counts them in `attrs`.
         """
         if alpha is not None:
-            check_fraction("alpha", alpha)
+            check_alpha(alpha)
         confidence = self.inference.confidence if alpha is None else 1 - alpha
         kind = inference or self.inference.kind
         check_choice("inference", kind, (*INFERENCES, "bootstrap"))

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from glmmsim.api.study import Study
-from glmmsim.arguments import check_fraction, is_number
+from glmmsim.arguments import check_alpha, is_number
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import printable
-from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv, writing_to
+from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv, write_page, writing_to
 from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import rows_of
@@ -61,7 +61,7 @@ def power(
         )
     alpha, target, maximum = plain([alpha, target, maximum])
     if alpha is not None:
-        check_fraction("alpha", alpha)
+        check_alpha(alpha)
     question = Question(
         _names(test, "test"), _names(null, "null") if null else (), method, inference, alpha
     )
@@ -70,7 +70,7 @@ def power(
     if replicates is not None:
         plan = plan.changed({"replicates": replicates})
     if out is not None:
-        _prepare_folder(Path(out))
+        _prepare_folder(out)
     found = answer(plan, question, goal, jobs, scheduler, listener_for(progress))
     table = Power(rows_of(found))
     table.answer = found
@@ -101,8 +101,8 @@ def _goal(solve: Any, target: Any, maximum: Any) -> Goal | None:
     return Goal(solve.strip(), target, maximum)
 
 
-def _prepare_folder(directory: Path) -> None:
-    with writing_to(directory):
+def _prepare_folder(path: str | PathLike[str]) -> None:
+    with writing_to(path) as directory:
         if (directory / PAGE_FILE).exists() != (directory / _TABLE_FILE).exists():
             raise GlmmsimError(
                 f"{directory} has a {PAGE_FILE} or {_TABLE_FILE} that is not from an earlier power "
@@ -155,13 +155,11 @@ class Power(pd.DataFrame):
         """Write one page that needs no network."""
         from glmmsim.report.power.page import page_html
 
-        with writing_to(path):
-            Path(path).write_text(page_html(self.answer), encoding="utf-8")
-        return Path(path)
+        return write_page(page_html(self.answer), path)
 
     def write(self, directory: str | PathLike[str]) -> Path:
         """Write the table and the page into a folder, and return the page's path."""
-        _prepare_folder(Path(directory))
+        _prepare_folder(directory)
         page = self.report(Path(directory, PAGE_FILE))
         with writing_to(directory):
             write_csv(self, Path(directory, _TABLE_FILE))

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from glmmsim.analysis import tables
 from glmmsim.analysis.summary import Summary, summarise
+from glmmsim.arguments import as_path
 from glmmsim.records import RecordSource, StudyInfo
-from glmmsim.report.files import PAGE_FILE, write_tables, writing_to
+from glmmsim.report.files import PAGE_FILE, check_replaceable, write_page, write_tables, writing_to
+from glmmsim.running.store.files import MANIFEST
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +38,7 @@ class Results:
     @cached_property
     def scenarios(self) -> "pd.DataFrame":
         """One row a scenario, with each varied key."""
-        return tables.scenarios_table(self._source)
+        return tables.scenarios_frame(self.info)
 
     @cached_property
     def fits(self) -> "pd.DataFrame":
@@ -119,18 +121,20 @@ class Results:
 
     def report(self, path: str | PathLike[str] = PAGE_FILE) -> Path:
         """Write the report as one page that needs no network."""
-        from glmmsim.report.page import write_page
+        from glmmsim.report.page import page_html
 
-        with writing_to(path):
-            write_page(self._summary, Path(path))
-        return Path(path)
+        return write_page(page_html(self._summary), path)
 
     def write(self, directory: str | PathLike[str]) -> Path:
         """Write the CSV tables and the report into a folder, and return the report's path."""
-        with writing_to(directory):
-            Path(directory).mkdir(parents=True, exist_ok=True)
-            write_tables(self._summary, Path(directory))
-        return self.report(Path(directory, PAGE_FILE))
+        with writing_to(directory) as folder:
+            if not (folder / MANIFEST).exists():
+                check_replaceable(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            # The page goes first: it is what marks the tables as ours.
+            page = self.report(folder / PAGE_FILE)
+            write_tables(self._summary, folder)
+        return page
 
     def __str__(self) -> str:
         return self.summary()
@@ -152,7 +156,7 @@ def load(directory: str | PathLike[str]) -> Results:
     """Open all that a run has stored. `complete` says whether it finished."""
     from glmmsim.running.store.reading import load_store
 
-    return Results(load_store(Path(directory), partial(warnings.warn, stacklevel=3)))
+    return Results(load_store(as_path(directory), partial(warnings.warn, stacklevel=3)))
 
 
 def summarize(
@@ -164,8 +168,8 @@ def summarize(
     """The same measures and report for estimates made by other software, in a frame or a file.
 
     `truth` is a number, one for each parameter, or None if the table has a `truth` column.
-    `reference` names the method that the others are compared with. The options are `confidence`
-    and `title`.
+    `reference` names the method that the others are compared with. The options are `confidence`,
+    `title` and `columns`.
     """
     from glmmsim.analysis.outside import records_from_table
     from glmmsim.reading.tables import read_table

@@ -1,11 +1,12 @@
 """A simulation study."""
 
+from collections.abc import Mapping
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from glmmsim.api.results import Results
+from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
 from glmmsim.records import check_scenario_number
 from glmmsim.running.progress import Progress, listener_for
@@ -21,12 +22,14 @@ class Study:
 
     plan: Plan
 
-    def __init__(self, **keys: Any) -> None:
+    def __init__(self, *unnamed: Any, **keys: Any) -> None:
+        if unnamed:
+            raise GlmmsimError("Write Study.from_file(path) for a file, Study(**keys) for a dict.")
         self.plan = plan_from_keys(keys)
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
-        return cls._from_plan(plan_from_file(Path(path)))
+        return cls._from_plan(plan_from_file(as_path(path)))
 
     @classmethod
     def _from_plan(cls, plan: Plan) -> Self:
@@ -34,8 +37,10 @@ class Study:
         study.plan = plan
         return study
 
-    def changed(self, changes: dict[str, Any]) -> Self:
+    def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with other values for some keys, as in `{"replicates": 2000, "truth.x": 0}`."""
+        if not isinstance(changes, Mapping):
+            raise GlmmsimError('changed takes a dict of dotted keys, as in {"truth.x": 0}.')
         return self._from_plan(self.plan.changed(changes))
 
     def dataset(self, replicate: int = 1, scenario: int = 1) -> "pd.DataFrame":

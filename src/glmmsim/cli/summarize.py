@@ -46,13 +46,11 @@ def summarize(
     from glmmsim.api.results import summarize as summarize_table
     from glmmsim.reading.frames import NOTES
     from glmmsim.reading.tables import read_table
-    from glmmsim.report.files import check_replaceable
     from glmmsim.running.store.files import MANIFEST
 
     true_values, columns = _true_values(truth or []), _columns(column or [])
     if (out / MANIFEST).exists():
         raise GlmmsimError(f"{out} holds a study's run. Choose another folder.")
-    check_replaceable(out)
     options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
     table = read_table(estimates, options)
     for note in table.attrs.get(NOTES, ()):

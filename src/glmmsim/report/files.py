@@ -10,6 +10,7 @@ import pandas as pd
 
 from glmmsim.analysis import tables
 from glmmsim.analysis.summary import Summary
+from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
 from glmmsim.report.escaping import for_spreadsheet
 
@@ -43,7 +44,7 @@ def _as_text(cell: object) -> object:
     return for_spreadsheet(cell).replace("\r", "\n") if isinstance(cell, str) else cell
 
 
-def write_tables(summary: Summary, directory: str | Path) -> None:
+def write_tables(summary: Summary, directory: Path) -> None:
     frames = (
         tables.performance_frame(summary.performance),
         tables.discrepancy_frame(summary.discrepancies),
@@ -51,12 +52,18 @@ def write_tables(summary: Summary, directory: str | Path) -> None:
         tables.scenarios_frame(summary.study),
     )
     for name, frame in zip(TABLE_FILES, frames, strict=True):
-        write_csv(frame, Path(directory, name))
+        write_csv(frame, directory / name)
+
+
+def write_page(html: str, path: str | PathLike[str]) -> Path:
+    with writing_to(path) as page:
+        page.write_text(html, encoding="utf-8")
+    return page
 
 
 @contextmanager
-def writing_to(path: str | PathLike[str]) -> Iterator[None]:
+def writing_to(path: str | PathLike[str]) -> Iterator[Path]:
     try:
-        yield
+        yield as_path(path)
     except OSError as error:
         raise GlmmsimError(f"Cannot write {error.filename or path}: {error.strerror}.") from error

@@ -1,7 +1,6 @@
 """What a study's page says, in order."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from glmmsim.analysis.findings import Topic
 from glmmsim.analysis.findings.failures import association
@@ -21,10 +20,6 @@ from glmmsim.report.trends import trends
 
 _MOST_DETAILED = 64
 _MOST_LISTED = 500
-
-
-def write_page(summary: Summary, path: str | Path) -> None:
-    Path(path).write_text(page_html(summary), encoding="utf-8")
 
 
 def page_html(summary: Summary) -> str:

@@ -5,9 +5,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 from typing import Any, Protocol, Self
 
+from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule, Method
 from glmmsim.kernels.watching import on_compilation
@@ -85,7 +85,7 @@ class Runner:
 
         from glmmsim.running.store.writing import open_store
 
-        with open_store(Path(out), plan, versions, self._progress.note) as keeper:
+        with open_store(as_path(out), plan, versions, self._progress.note) as keeper:
             return self._fill(keeper, plan.rule)
 
     def _fill(self, keeper: Keeper, rule: FittingRule) -> RecordSource:

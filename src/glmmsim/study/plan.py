@@ -8,16 +8,12 @@ from typing import Any
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.study.analysis import Analysis
 from glmmsim.study.grid import SCENARIO_KEYS, STUDY_KEYS, Point, points_of, with_key_throughout
 from glmmsim.study.keys import Faults, Table
 from glmmsim.study.limits import MOST_FAULTS_SHOWN, MOST_REPLICATES
 from glmmsim.study.pilot import PilotReader
-from glmmsim.study.replicates import Replicates
 from glmmsim.study.scenario import Scenario, read_scenario
 from glmmsim.study.source import plain, read_keys, recordable
-
-__all__ = ["Analysis", "Plan", "Replicates", "Scenario", "plan_from_file", "plan_from_keys"]
 
 # The faults of a large grid repeat, so there is little to learn from reading on.
 _MOST_FAULTY_SCENARIOS = 50

@@ -31,6 +31,7 @@ from glmmsim.analysis.wording import (
     with_error,
     with_range,
 )
+from glmmsim.model.parameters import Kind
 
 LEAST_RATE_GAP = 0.01
 _MOST_PARAMETERS = 2
@@ -228,6 +229,8 @@ def _coverage_of(evidence: Evidence, cells: list[Performance], worst: Performanc
 
 
 def _cause_of_misses(one: Performance) -> str:
+    if one.kind is Kind.SD and one.truth == 0 and one["coverage"].value == 0:
+        return " Wald and t intervals for an SD never reach 0. Profile intervals can."
     available, error = one["coverage_available"], one["se_relative_error"]
     if missing := one["coverage"].n - available.n:
         rest = (
