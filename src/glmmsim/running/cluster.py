@@ -7,9 +7,9 @@ from typing import Any
 
 from glmmsim import __version__
 from glmmsim.errors import GlmmsimError
-from glmmsim.running.loop import blas
 from glmmsim.running.versions import NUMERICS
 from glmmsim.running.workers import pack, unpack_and_call
+from glmmsim.threads import one_thread
 
 _CONNECTION_SECONDS = 15
 _SECONDS_BETWEEN_COUNTS = 2.0
@@ -97,5 +97,5 @@ def _call(request: bytes, version: str, numerics: int) -> Any:
             f"{version} (numerics {numerics}). Install the same version on both."
         )
     # For good: with several threads, one task's end would lift the limit under another.
-    blas().limit(limits=1)
+    one_thread()
     return unpack_and_call(request)

@@ -2,11 +2,9 @@
 
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
 from time import perf_counter
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from glmmsim.arrays import Ints
 from glmmsim.fitting.engine import Fitter
@@ -17,6 +15,7 @@ from glmmsim.running.outside.fitters import fit_outside
 from glmmsim.study.analysis import Analysis, by_model
 from glmmsim.study.replicates import Replicates
 from glmmsim.study.scenario import Scenario
+from glmmsim.threads import one_thread
 
 
 def run_chunk(
@@ -38,7 +37,7 @@ def run_chunk(
             # That time included compiling or importing, and a new library ran on all its threads.
             fitted = _fit_model(sharing, replicates, numbers, rule)
         records |= fitted
-    with blas().limit(limits=1):
+    with one_thread():
         for analysis in analyses:
             if not isinstance(analysis.method, Method):
                 records[analysis.info.name] = fit_outside(analysis, replicates, numbers, rule)
@@ -51,16 +50,6 @@ def loaded() -> tuple[int, int]:
     return len(sys.modules), preparations()
 
 
-def blas() -> ThreadpoolController:
-    """The linear algebra libraries. The order of their sums depends on their number of threads."""
-    return _find_blas(len(sys.modules))
-
-
-@lru_cache(maxsize=1)
-def _find_blas(_modules: int) -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
 def _fit_model(
     analyses: Sequence[Analysis], replicates: Replicates, numbers: Ints, rule: FittingRule
 ) -> dict[str, MethodRecords]:
@@ -68,7 +57,7 @@ def _fit_model(
     coding, assess = analyses[0].coding, analyses[0].assess
     batch = replicates.batch(coding)
     records = {}
-    with blas().limit(limits=1):
+    with one_thread():
         started = perf_counter()
         fitter = Fitter(coding.model, batch, rule, assess)
         shared = perf_counter() - started

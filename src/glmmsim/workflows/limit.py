@@ -19,12 +19,12 @@ from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import FittingRule, Method
 from glmmsim.model.batch import Batch
 from glmmsim.model.parameters import Kind
-from glmmsim.running.loop import blas
 from glmmsim.study.analysis import Analysis, by_model
 from glmmsim.study.levels import Levels
 from glmmsim.study.limits import MOST_ROWS
 from glmmsim.study.plan import Plan
 from glmmsim.study.scenario import Scenario
+from glmmsim.threads import one_thread
 from glmmsim.workflows.enumeration import enumerate_clusters
 
 _ACCURACY = 1e-7
@@ -61,7 +61,7 @@ def limits(plan: Plan, rows: int | None = None) -> list[Limit]:
     for scenario in plan.scenarios:
         for analysis in scenario.analyses:
             _check_parameters_stay(scenario, analysis)
-    with blas().limit(limits=1):
+    with one_thread():
         return [limit for scenario in plan.scenarios for limit in _of_scenario(scenario, rows)]
 
 
