@@ -40,6 +40,10 @@ class Evidence:
         return self.study.rule is None
 
     @cached_property
+    def judged(self) -> list[Performance]:
+        return [one for one in self.performance if one.is_judged]
+
+    @cached_property
     def discrepancies(self) -> list[Discrepancy]:
         return [attribution.discrepancy for attribution in self.attributions]
 

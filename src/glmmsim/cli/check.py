@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from glmmsim.cli import data_options as given
-from glmmsim.cli.fit import NO_CONVERGED_FIT
+from glmmsim.cli import options as given
+from glmmsim.cli.fit import NO_CONVERGED_FIT, fit_file
 from glmmsim.notices import tell
 
 
@@ -24,9 +24,7 @@ def check(
     confidence: given.Confidence = 0.95,
     replicates: Annotated[int, typer.Option(metavar="R", help="Data sets to simulate.")] = 500,
     seed: Annotated[int, typer.Option(help="Of the simulation and the random changes.")] = 1,
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Processes. A long run uses all cores.")
-    ] = None,
+    jobs: given.Jobs = None,
     separator: given.Separator = None,
     decimal: given.Decimal = None,
     header_row: given.HeaderRow = None,
@@ -40,21 +38,17 @@ def check(
     The exit status is 1 if the fit fails, and 0 whatever the verdicts.
     """
     options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
-    table = given.read_data(data, formula, options, order)
+    fitted = fit_file(
+        data, formula, options, order,
+        family=family, link=link, method=method, inference=inference, confidence=confidence,
+    )  # fmt: skip
 
-    from glmmsim.api.fit import fit
-    from glmmsim.kernels.watching import on_compilation
     from glmmsim.report.check.files import STUDY_FILE, check_folder
     from glmmsim.report.files import writing_to
-    from glmmsim.running.progress import TerminalProgress
 
     if out is not None:
         with writing_to(out):
             check_folder(out)
-    with on_compilation(TerminalProgress().compiling):
-        fitted = fit(
-            formula, table, family, link, method, inference=inference, confidence=confidence
-        )
     checked = fitted.check(replicates, seed, jobs)
     # A reader that closes the pipe early, as `head` does, must not cost the user their files.
     page = out and checked.write(out)

@@ -1,14 +1,15 @@
 """`glmmsim dataset`: the data that one replicate fitted."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from glmmsim.cli import options as given
+
 
 def dataset(
-    study_file: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")],
+    study_file: given.StudyFile,
     replicate: Annotated[int, typer.Option(help="The replicate, from 1.")] = 1,
     scenario: Annotated[int, typer.Option(help="The scenario, from 1.")] = 1,
 ) -> None:

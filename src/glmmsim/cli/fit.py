@@ -1,12 +1,15 @@
 """`glmmsim fit`: one model on a user's own file."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from glmmsim.cli import data_options as given
+from glmmsim.cli import options as given
 from glmmsim.cli.output import print_json
+from glmmsim.reading.options import FileOptions
+from glmmsim.running.progress import TerminalProgress
 
 if TYPE_CHECKING:
     from glmmsim.api.fit import Fit
@@ -22,7 +25,7 @@ def fit(
     method: given.MethodName = "auto",
     inference: given.InferenceName = "wald",
     confidence: given.Confidence = 0.95,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: given.Json = False,
     separator: given.Separator = None,
     decimal: given.Decimal = None,
     header_row: given.HeaderRow = None,
@@ -33,13 +36,10 @@ def fit(
 ) -> None:
     """Fit a model to a data file. The exit status is 1 if the fit fails."""
     options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
-    table = given.read_data(data, formula, options, order)
-
-    from glmmsim.api.fit import fit as fit_model
-
-    result = fit_model(
-        formula, table, family, link, method, inference=inference, confidence=confidence
-    )
+    result = fit_file(
+        data, formula, options, order,
+        family=family, link=link, method=method, inference=inference, confidence=confidence,
+    )  # fmt: skip
     if as_json:
         print_json(_as_data(result))
     else:
@@ -48,6 +48,27 @@ def fit(
         print(result.summary().encode(charset, "backslashreplace").decode(charset))
     if not result.converged:
         raise typer.Exit(NO_CONVERGED_FIT)
+
+
+def fit_file(
+    data: Path, formula: str, options: FileOptions, order: str | None, **model: Any
+) -> "Fit":
+    """A bad formula is refused before the file is opened, and a bad file before Numba loads."""
+    from glmmsim.formula import parse_formula
+
+    parsed = parse_formula(formula)
+
+    from glmmsim.reading.tables import read_table, with_ordered_outcome
+
+    table = read_table(data, options, parsed)
+    if order is not None:
+        table = with_ordered_outcome(table, parsed, order.split(","))
+
+    from glmmsim.api.fit import fit as fit_model
+    from glmmsim.kernels.watching import on_compilation
+
+    with on_compilation(TerminalProgress().compiling):
+        return fit_model(formula, table, **model)
 
 
 def _as_data(result: "Fit") -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from glmmsim.cli import options as given
 from glmmsim.cli.output import print_json
 from glmmsim.notices import tell
 
@@ -17,7 +18,7 @@ def _option(metavar: str, text: str) -> Any:
 
 
 def power(
-    study_file: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")],
+    study_file: given.StudyFile,
     test: Annotated[
         list[str], _option("NAME", "A coefficient or a term. Repeat it for a joint test.")
     ],
@@ -41,15 +42,11 @@ def power(
         list[str] | None,
         _option("NAME", "What to set to 0 in the generator, if not what is tested."),
     ] = None,
-    replicates: Annotated[
-        int | None, _option("R", "Replaces the study's number of replicates.")
-    ] = None,
+    replicates: given.Replicates = None,
     out: Annotated[Path | None, _option("DIR", "A folder for report.html and power.csv.")] = None,
-    jobs: Annotated[int | None, _option("N", "Processes. A long run uses all cores.")] = None,
-    scheduler: Annotated[
-        str | None, _option("ADDRESS", "Run on this Dask scheduler's workers.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    jobs: given.Jobs = None,
+    scheduler: given.Scheduler = None,
+    as_json: given.Json = False,
 ) -> None:
     """Estimate power beside the type I error, or solve for a sample size."""
     from rich.console import Console

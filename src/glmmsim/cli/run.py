@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from glmmsim.cli import options as given
 from glmmsim.notices import tell
 from glmmsim.running.progress import TerminalProgress
 
@@ -20,19 +21,13 @@ _MOST_SCENARIOS_DESCRIBED = 12
 
 
 def run(
-    study_file: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")],
+    study_file: given.StudyFile,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="The folder for the fits, tables and report.")
     ],
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Processes. A long run uses all cores.")
-    ] = None,
-    replicates: Annotated[
-        int | None, typer.Option(metavar="R", help="Replaces the study's number of replicates.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
-    ] = None,
+    jobs: given.Jobs = None,
+    replicates: given.Replicates = None,
+    scheduler: given.Scheduler = None,
 ) -> None:
     """Run a study, or resume it, and print its summary."""
     # A queueing system sends SIGTERM when a job's time is up.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from glmmsim.cli import data_options as given
+from glmmsim.cli import options as given
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import tell
 

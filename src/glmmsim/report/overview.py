@@ -78,8 +78,7 @@ def discrepancy_overview(details: Details) -> Table:
 
 def performance_overview(details: Details) -> Table:
     summary = details.summary
-    judged = [one for one in summary.performance if one.is_judged]
-    shown = judged or summary.performance
+    shown = summary.judged or summary.performance
 
     def covers_too_rarely(one: Performance) -> bool:
         return cell_of(one) in details.off_level and one["coverage"].value < one.confidence

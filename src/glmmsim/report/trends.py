@@ -88,8 +88,7 @@ def _keys(summary: Summary) -> list[_Key]:
 
 
 def _series(summary: Summary, parameter: str | None, measure: str | None) -> list[_Series]:
-    judged = [one for one in summary.performance if one.is_judged]
-    cells = [one for one in judged if parameter in (None, one.parameter)]
+    cells = [one for one in summary.judged if parameter in (None, one.parameter)]
     by_parameter = grouped(cells, lambda one: one.parameter)
     if measure is not None:
         return [_performance(measure, own) for own in by_parameter.values()]

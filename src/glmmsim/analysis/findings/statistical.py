@@ -40,7 +40,7 @@ _with_mcse = partial(with_error, label="MC SE ")
 
 
 def statistical_findings(evidence: Evidence) -> Iterator[Finding]:
-    judged = _judged(evidence)
+    judged = evidence.judged
     if not judged:
         yield _finding(
             Tone.UNSURE,
@@ -56,10 +56,6 @@ def statistical_findings(evidence: Evidence) -> Iterator[Finding]:
         yield from _precision_findings(evidence, _having(judged, "relative_precision"))
 
 
-def _judged(evidence: Evidence) -> list[Performance]:
-    return [one for one in evidence.performance if one.is_judged]
-
-
 def _having(cells: list[Performance], measure: str) -> list[Performance]:
     return [one for one in cells if math.isfinite(one[measure].value)]
 
@@ -71,7 +67,7 @@ def standardised_bias(one: Performance) -> float:
 
 
 def biased(evidence: Evidence) -> list[Performance]:
-    cells = _having(_judged(evidence), "bias")
+    cells = _having(evidence.judged, "bias")
     z = critical_z(len(cells))
     return [
         one
@@ -86,7 +82,7 @@ def _coverage_gap(one: Performance) -> float:
 
 
 def off_level(evidence: Evidence) -> list[Performance]:
-    cells = _having(_judged(evidence), "coverage")
+    cells = _having(evidence.judged, "coverage")
     z = critical_z(len(cells))
     return [
         one

@@ -75,8 +75,7 @@ def _variable(variable: Variable) -> str:
         shares = ":".join(str(values.count(value)) for value in dict.fromkeys(values))
         strata = f", stratified by {listed(variable.strata)}" if variable.strata else ""
         if variable.kind == "allocate":
-            *firsts, last = dict.fromkeys(values)
-            choices = " or ".join(filter(None, (", ".join(firsts), last)))
+            choices = listed(values, len(values), "or")
             return f"Each {per} is randomised {shares} to {name} = {choices}{strata}."
         cycle = ", ".join(values[:12]) + " and so on" * (len(values) > 12)
         return f"From one {per} to the next, {name} cycles through {cycle}."

@@ -1,15 +1,23 @@
-"""The arguments and options of the commands that take a data file and a formula."""
+"""The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from glmmsim.reading.options import MISSING, FileOptions
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")]
+Replicates = Annotated[
+    int | None, typer.Option(metavar="R", help="Replaces the study's number of replicates.")
+]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", help="Processes. A long run uses all cores.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DataFile = Annotated[
     Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, Parquet or Stata file.")
 ]
@@ -61,15 +69,3 @@ def file_options(
         encoding or FileOptions.encoding,
         tuple(missing or MISSING),
     )
-
-
-def read_data(data: Path, formula: str, options: FileOptions, order: str | None) -> "pd.DataFrame":
-    """The formula's columns. A bad formula is refused before the file is opened."""
-    from glmmsim.formula import parse_formula
-
-    parsed = parse_formula(formula)
-
-    from glmmsim.reading.tables import read_table, with_ordered_outcome
-
-    table = read_table(data, options, parsed)
-    return table if order is None else with_ordered_outcome(table, parsed, order.split(","))
