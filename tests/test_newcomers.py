@@ -64,8 +64,6 @@ def test_an_argument_in_the_wrong_place_is_bad_input(results):
     for call in (*takes_paths, lambda out: glmmsim.power(study, "x", out=out)):
         with pytest.raises(GlmmsimError, match="path of a file or folder, not int"):
             call(500)
-    with pytest.raises(GlmmsimError, match="from_file"):
-        glmmsim.Study("study.toml")
     with pytest.raises(GlmmsimError, match="dict of dotted keys"):
         study.changed("replicates")
 

@@ -131,7 +131,7 @@ def test_the_boundary_mass_is_labelled():
     [
         ("zipp", {}, "Did you mean 'zip'"),
         ("zip", {"parameter": "X"}, "Did you mean 'x'"),
-        ("zip", {"scenario": 2}, "from 1 to 1"),
+        ("zip", {"scenario": 2}, "only scenario 1"),
         ("measures", {"measure": "biass"}, "Did you mean 'bias'"),
         ("differences", {}, "needs a method that differs"),
         ("trends", {}, "needs several scenarios"),

@@ -22,9 +22,7 @@ class Study:
 
     plan: Plan
 
-    def __init__(self, *unnamed: Any, **keys: Any) -> None:
-        if unnamed:
-            raise GlmmsimError("Write Study.from_file(path) for a file, Study(**keys) for a dict.")
+    def __init__(self, **keys: Any) -> None:
         self.plan = plan_from_keys(keys)
 
     @classmethod

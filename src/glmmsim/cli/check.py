@@ -38,10 +38,7 @@ def check(
     The exit status is 1 if the fit fails, and 0 whatever the verdicts.
     """
     options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
-    fitted = fit_file(
-        data, formula, options, order,
-        family=family, link=link, method=method, inference=inference, confidence=confidence,
-    )  # fmt: skip
+    fitted = fit_file(data, formula, options, order, family, link, method, inference, confidence)
 
     from glmmsim.report.check.files import STUDY_FILE, check_folder
     from glmmsim.report.files import writing_to

@@ -36,10 +36,7 @@ def fit(
 ) -> None:
     """Fit a model to a data file. The exit status is 1 if the fit fails."""
     options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
-    result = fit_file(
-        data, formula, options, order,
-        family=family, link=link, method=method, inference=inference, confidence=confidence,
-    )  # fmt: skip
+    result = fit_file(data, formula, options, order, family, link, method, inference, confidence)
     if as_json:
         print_json(_as_data(result))
     else:
@@ -51,8 +48,9 @@ def fit(
 
 
 def fit_file(
-    data: Path, formula: str, options: FileOptions, order: str | None, **model: Any
-) -> "Fit":
+    data: Path, formula: str, options: FileOptions, order: str | None,
+    family: str, link: str | None, method: str, inference: str, confidence: float,
+) -> "Fit":  # fmt: skip
     """A bad formula is refused before the file is opened, and a bad file before Numba loads."""
     from glmmsim.formula import parse_formula
 
@@ -68,7 +66,9 @@ def fit_file(
     from glmmsim.kernels.watching import on_compilation
 
     with on_compilation(TerminalProgress().compiling):
-        return fit_model(formula, table, **model)
+        return fit_model(
+            formula, table, family, link, method, inference=inference, confidence=confidence
+        )
 
 
 def _as_data(result: "Fit") -> dict[str, Any]:

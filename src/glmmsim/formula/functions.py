@@ -30,7 +30,7 @@ def _plogis(values: Floats) -> Floats:
     return 1.0 / (1.0 + np.exp(-values))
 
 
-def _qlogis(values: Floats) -> Floats:
+def logit(values: Floats) -> Floats:
     return np.log(values) - np.log1p(-values)
 
 
@@ -69,7 +69,7 @@ ELEMENTWISE = {
     "sin": Function(np.sin, "sin(x)"),
     "cos": Function(np.cos, "cos(x)"),
     "plogis": Function(_plogis, "plogis(x)"),
-    "qlogis": Function(_qlogis, "qlogis(p)"),
+    "qlogis": Function(logit, "qlogis(p)"),
     "pmin": Function(np.minimum, "pmin(x, y)", 2, 2),
     "pmax": Function(np.maximum, "pmax(x, y)", 2, 2),
 }

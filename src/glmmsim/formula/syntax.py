@@ -130,7 +130,8 @@ class _Token(NamedTuple):
 
 
 def _tokens(source: Source) -> list[_Token]:
-    tokens, position = [], 0
+    tokens: list[_Token] = []
+    position = 0
     while position < len(source.text):
         found = _TOKEN.match(source.text, position)
         if not found:

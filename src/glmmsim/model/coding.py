@@ -104,13 +104,11 @@ class Coding:
             return codes.astype(np.float64)
         return np.require(_finite(self.formula.response, columns), np.float64, ["C", "W"])
 
-    def batch(self, columns: Columns, starts: Ints, design: Design | None = None) -> Batch:
+    def batch(self, columns: Columns, starts: Ints) -> Batch:
         """Design columns as long as one data set, beside a stacked response, are shared by all."""
         names = self.formula.response.names
         stacked = {name: repeated(column_named(name, columns), starts[-1]) for name in names}
-        design = design or self.design(
-            columns if self.formula.design_variables else stacked, starts
-        )
+        design = self.design(columns if self.formula.design_variables else stacked, starts)
         return Batch(starts, self.response(stacked), *design)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from glmmsim.arrays import Floats
 from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.formula.functions import logit
 
 
 class Support(Enum):
@@ -43,10 +44,6 @@ def _expit(eta: Floats) -> Floats:
     return np.exp(-np.logaddexp(0.0, -eta))
 
 
-def _logit(mean: Floats) -> Floats:
-    return np.log(mean) - np.log1p(-mean)
-
-
 def _normal_cdf(eta: Floats) -> Floats:
     from scipy.special import ndtr
 
@@ -74,7 +71,7 @@ def _identity(values: Floats) -> Floats:
 # A family's first record holds its default link.
 FAMILIES = (
     Family(
-        "binomial", "logit", Support.EVENTS, "binomial_logit", "binomial", _expit, _logit,
+        "binomial", "logit", Support.EVENTS, "binomial_logit", "binomial", _expit, logit,
         latent_variance=np.pi**2 / 3, ratio="odds ratio",
     ),
     Family(
@@ -101,7 +98,7 @@ FAMILIES = (
         ratio="ratio of means",
     ),
     Family(
-        "ordinal", "logit", Support.CATEGORIES, "binomial_logit", "ordinal", _expit, _logit,
+        "ordinal", "logit", Support.CATEGORIES, "binomial_logit", "ordinal", _expit, logit,
         latent_variance=np.pi**2 / 3, ratio="odds ratio",
     ),
 )  # fmt: skip
@@ -116,5 +113,5 @@ def find_family(name: str, link: str | None = None) -> Family:
     for family in named:
         if link is None or family.link == str(link).lower():
             return family
-    links = ", ".join(repr(family.link) for family in named)
-    raise GlmmsimError(f"The {named[0].name} family has no link {link!r}. Choose from {links}.")
+    hint = suggestion(str(link), (family.link for family in named))
+    raise GlmmsimError(f"The {named[0].name} family has no link {link!r}. {hint}")

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from glmmsim.analysis.summary import Summary
 from glmmsim.analysis.wording import MISSING
-from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.arguments import check_choice
+from glmmsim.errors import GlmmsimError
 from glmmsim.report.details import Details
 from glmmsim.report.escaping import for_latex, for_markdown
 from glmmsim.report.layout import Column, Table
@@ -68,8 +69,7 @@ def _chosen(summary: Summary, name: str | None) -> list[Table]:
     tables = Details(summary).main(summary.scenarios)
     if name is None:
         return [table for table in tables.values() if table]
-    if name not in tables:
-        raise GlmmsimError(f"There is no table {name!r}. {suggestion(str(name), tables)}")
+    check_choice("table", name, list(tables))
     if not tables[name]:
         raise GlmmsimError(f"These results have nothing to put in the {name} table.")
     return [tables[name]]

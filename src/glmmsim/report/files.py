@@ -1,6 +1,6 @@
 """The files of a report: their names, what they may replace, and tables as CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -16,18 +16,20 @@ from glmmsim.report.escaping import for_spreadsheet
 
 TABLE_FILES = ("performance.csv", "discrepancy.csv", "convergence.csv", "scenarios.csv")
 PAGE_FILE = "report.html"
-_SIGNATURE = b'<meta name="generator" content="glmmsim">'
+_SIGNATURE = '<meta name="generator" content="glmmsim">'
 
 
-def check_replaceable(directory: Path) -> None:
-    """Tables and a page may replace only those that glmmsim wrote."""
+def check_replaceable(
+    directory: Path,
+    others: Sequence[str] = TABLE_FILES,
+    mark: str = _SIGNATURE,
+    whole: str = "a glmmsim report",
+) -> None:
+    """A page and its `others` may replace files only where the page there bears this mark."""
     page = directory / PAGE_FILE
-    taken = [name for name in (PAGE_FILE, *TABLE_FILES) if (directory / name).exists()]
-    if taken and not (page.is_file() and _SIGNATURE in page.read_bytes()):
-        raise GlmmsimError(
-            f"{directory / taken[0]} exists, and is not part of a glmmsim report. Choose another "
-            "folder."
-        )
+    taken = [directory / name for name in (PAGE_FILE, *others) if (directory / name).exists()]
+    if taken and not (page.is_file() and mark.encode() in page.read_bytes()):
+        raise GlmmsimError(f"{taken[0]} exists, and is not part of {whole}. Choose another folder.")
 
 
 def write_csv(frame: pd.DataFrame, target: Path | TextIO) -> None:

@@ -5,8 +5,10 @@ from matplotlib.figure import Figure
 from glmmsim.analysis.summary import Summary
 from glmmsim.analysis.uncertainty import can_judge
 from glmmsim.analysis.verdicts import Grade, size
-from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.arguments import check_choice
+from glmmsim.errors import GlmmsimError
 from glmmsim.model.parameters import Kind
+from glmmsim.records import check_scenario_number
 from glmmsim.report.figures import figure_of
 from glmmsim.report.scenario_plots import ScenarioPlots
 from glmmsim.report.trends import trends
@@ -31,11 +33,13 @@ def plot(
     measure: str | None = None,
 ) -> Figure:
     """`scenario` defaults to the hardest one. `measure` is for `measures` and `trends`."""
-    _check("plot", kind, list(_NEEDS))
-    _check("parameter", parameter, [one.parameter for one in summary.performance])
-    _check("measure", measure, [name for one in summary.performance[:1] for name in one.measures])
-    if scenario is not None and scenario not in summary.scenarios:
-        raise GlmmsimError(f"The scenario is from 1 to {len(summary.scenarios)}, not {scenario!r}.")
+    check_choice("plot", kind, list(_NEEDS))
+    if parameter is not None:
+        check_choice("parameter", parameter, [one.parameter for one in summary.performance])
+    if measure is not None:
+        check_choice("measure", measure, [m for p in summary.performance[:1] for m in p.measures])
+    if scenario is not None:
+        check_scenario_number(scenario, len(summary.scenarios))
     if measure is not None and kind not in ("measures", "trends"):
         raise GlmmsimError(f"The plot {kind!r} takes no measure; 'measures' and 'trends' do.")
     if kind == "trends":
@@ -50,11 +54,6 @@ def plot(
     if not chart:
         raise GlmmsimError(f"The plot {kind!r} needs {_NEEDS[kind]}.")
     return figure_of(chart)
-
-
-def _check(what: str, name: str | None, choices: list[str]) -> None:
-    if name is not None and name not in choices:
-        raise GlmmsimError(f"There is no {what} {name!r}. {suggestion(str(name), choices)}")
 
 
 def hardest_scenario(summary: Summary, numerically: bool) -> int:

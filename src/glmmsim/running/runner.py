@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
+from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from typing import Any, Protocol, Self
@@ -58,7 +59,6 @@ class Runner:
         self._jobs, self._scheduler = None if jobs == -1 else jobs, scheduler
         self._progress = progress or Progress()
         self._open = ExitStack()
-        self._workers: Workers | None = None
         self._compiled: set[object] = set()
         self._replicates_before, self._seconds_before = 0, 0.0
 
@@ -76,7 +76,7 @@ class Runner:
             raise GlmmsimError(plan.refusal)
         analyses = [analysis for scenario in plan.scenarios for analysis in scenario.analyses]
         check_outside_methods(analyses)
-        cluster = self._cluster() if self._scheduler is not None else None
+        cluster = self._workers if self._scheduler is not None else None
         versions = dict(library_versions())
         if any(isinstance(analysis.method, str) for analysis in analyses):
             versions |= cluster.submit(lme4_versions).result() if cluster else lme4_versions()
@@ -101,7 +101,7 @@ class Runner:
 
     def _outcomes(self, agenda: Agenda, rule: FittingRule) -> Iterator[tuple[Task, Outcome]]:
         if self._scheduler is not None:
-            yield from _run_on(self._cluster(), agenda, rule)
+            yield from _run_on(self._workers, agenda, rule)
         while agenda.waiting:
             foreseen = self._seconds_before + agenda.seconds_left(_TASK_SECONDS)
             if self._jobs is None and foreseen > _SECONDS_WORTH_WORKERS:
@@ -110,27 +110,23 @@ class Runner:
                 self._jobs = cpu_count()
             if self._jobs is not None and self._jobs > 1:
                 self._compile(agenda, rule)
-                yield from _run_on(self._processes(self._jobs), agenda, rule)
+                yield from _run_on(self._workers, agenda, rule)
             else:
                 task = agenda.take(_TASK_SECONDS)
                 self._compiled.add(_kernels_of(task))
                 yield task, run_task(task, rule)
 
-    def _cluster(self) -> Workers:
+    @cached_property
+    def _workers(self) -> Workers:
+        """The cluster's, or else processes of this machine. They start when first needed."""
         from glmmsim.running.cluster import ClusterWorkers
-
-        if self._workers is None:
-            cluster = ClusterWorkers(self._scheduler, self._progress.note)
-            self._workers = self._open.enter_context(closing(cluster))
-        return self._workers
-
-    def _processes(self, jobs: int) -> Workers:
         from glmmsim.running.workers import LocalWorkers
 
-        if self._workers is None:
-            processes = LocalWorkers(jobs, self._progress.note)
-            self._workers = self._open.enter_context(closing(processes))
-        return self._workers
+        note = self._progress.note
+        workers = (
+            LocalWorkers(self._jobs, note) if self._jobs else ClusterWorkers(self._scheduler, note)
+        )
+        return self._open.enter_context(closing(workers))
 
     def _compile(self, agenda: Agenda, rule: FittingRule) -> None:
         """Fit one replicate of each kind of model here, so that workers find its kernels cached."""

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.arguments import check_choice
 
 NAMES = (
     "integration", "recovery", "cluster-trial", "stepped-wedge", "longitudinal", "three-level",
@@ -11,8 +11,7 @@ NAMES = (
 
 
 def template_text(name: str) -> str:
-    if name not in NAMES:
-        raise GlmmsimError(f"There is no template {name!r}. {suggestion(name, NAMES)}")
+    check_choice("template", name, NAMES)
     return files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8")
 
 

@@ -8,7 +8,7 @@ import tomli_w
 from glmmsim.errors import GlmmsimError
 from glmmsim.report.check import frames
 from glmmsim.report.check.text import TITLE
-from glmmsim.report.files import PAGE_FILE, write_csv
+from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv
 from glmmsim.workflows.check import Checked
 from glmmsim.workflows.simulation import POISSON_SIZE
 
@@ -18,7 +18,6 @@ _TABLES = {
     "recovery.csv": frames.recovery_frame,
     "stability.csv": frames.stability_frame,
 }
-_FILES = (PAGE_FILE, STUDY_FILE, _DESIGN_FILE, *_TABLES)
 _OPENING = """\
 # The recovery study of a check. Run as it is, it gives the same replicates:
 #     glmmsim run study.toml --out recovery
@@ -33,16 +32,11 @@ _SEAL = "\n# A later check replaces this file only while it matches this digest:
 
 def check_folder(directory: Path) -> None:
     """A check may replace only the files of an earlier one, and never a study that was edited."""
-    taken = [directory / name for name in _FILES if (directory / name).exists()]
-    page, study = directory / PAGE_FILE, directory / STUDY_FILE
     if directory.exists() and not directory.is_dir():
         raise GlmmsimError(f"{directory} is a file, not a folder.")
-    if taken and not (page.is_file() and f"<title>{TITLE}".encode() in page.read_bytes()):
-        raise GlmmsimError(f"{taken[0]} exists, and is not part of a check. Choose another folder.")
-    if (
-        study in taken
-        and _sealed((text := study.read_bytes()).partition(_SEAL.encode())[0]) != text
-    ):
+    check_replaceable(directory, (STUDY_FILE, _DESIGN_FILE, *_TABLES), f"<title>{TITLE}", "a check")
+    study = directory / STUDY_FILE
+    if study.exists() and _sealed((text := study.read_bytes()).split(_SEAL.encode())[0]) != text:
         raise GlmmsimError(f"{study} has been edited. Choose another folder, or move that file.")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from glmmsim.analysis.findings import Tone
 from glmmsim.analysis.wording import figure, listed, stated
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.modes import Grouping, Modes, groupings_of
+from glmmsim.fitting.modes import Grouping, Modes
 from glmmsim.fitting.single import SingleFit
 from glmmsim.fitting.wald import critical_value
 from glmmsim.model.parameters import INTERCEPT
@@ -81,11 +81,7 @@ class Deletions:
         )
 
 
-def delete_clusters(fit: SingleFit, modes: Modes) -> list[Deletions]:
-    return [_delete(fit, modes, grouping) for grouping in groupings_of(fit)]
-
-
-def _delete(fit: SingleFit, modes: Modes, grouping: Grouping) -> Deletions:
+def delete_clusters(fit: SingleFit, modes: Modes, grouping: Grouping) -> Deletions:
     batch, count = fit.observed.batch, len(grouping.labels)
     codes, effect = batch.groups[grouping.term], _standardised_effects(modes, grouping)
     suspicion = np.maximum(np.abs(effect), _pull(fit, modes, codes) * np.sqrt(count))

@@ -7,7 +7,7 @@ in the test's noncentrality, effect/SE, whose shape the probes' own standard err
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -34,11 +34,13 @@ class Probe:
     rejections: int = 0
     failed: int = 0
     se: float = math.nan
+    """The median."""
     possible: bool = True
     """False for a design too small to have a test."""
 
     @property
     def rate(self) -> Measure:
+        """Over all attempts: a failed fit does not reject."""
         return rate_of(self.rejections, self.attempts)
 
     @property
@@ -138,12 +140,8 @@ class Search:
 
     def add(self, x: float, probe: Probe) -> None:
         if old := self.probes.get(x):
-            probe = replace(
-                probe,
-                attempts=old.attempts + probe.attempts,
-                rejections=old.rejections + probe.rejections,
-                failed=old.failed + probe.failed,
-            )
+            attempts, rejections = old.attempts + probe.attempts, old.rejections + probe.rejections
+            probe = Probe(attempts, rejections, old.failed + probe.failed, probe.se, probe.possible)
         self.probes[x] = probe
 
     def crossing(self) -> tuple[Crossing, float]:

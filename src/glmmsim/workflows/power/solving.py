@@ -9,7 +9,7 @@ from glmmsim.workflows.power.axes import Axis, Effect, axis_of
 from glmmsim.workflows.power.estimates import Estimate, estimate
 from glmmsim.workflows.power.hypothesis import Question, Trial, trials_of
 from glmmsim.workflows.power.search import Crossing, Ending, Probe, Search
-from glmmsim.workflows.power.tallies import Simulator, Tally
+from glmmsim.workflows.power.tallies import Simulator
 
 SEARCH_REPLICATES = 8
 """At most, for each replicate of the study."""
@@ -90,7 +90,7 @@ class Solver:
             if fresh.rate.upper >= target or crossing.x >= search.top:
                 break
             # These replicates are now part of the search, and the next value gets its own.
-            search.add(crossing.x, _probe_of(fresh))
+            search.add(crossing.x, fresh)
             x, lower, upper = search.crossing()[0]
             x = max(x, axis.after(crossing.x))
             crossing = Crossing(x, lower, upper and max(upper, x))
@@ -131,10 +131,7 @@ class Solver:
                 if x >= self._axis.start or self._axis.key.startswith("truth."):
                     raise
         tallies = dict(zip(trials, simulator.tallies([*trials.values()], replicates), strict=True))
-        return [
-            _probe_of(tallies[x]) if x in tallies else Probe(replicates, possible=False)
-            for x in places
-        ]
+        return [tallies.get(x) or Probe(replicates, possible=False) for x in places]
 
 
 def _is_costly(trial: Trial) -> bool:
@@ -144,7 +141,3 @@ def _is_costly(trial: Trial) -> bool:
 def _affordable(trial: Trial) -> int:
     rows = _COSTLY_ROWS if _is_costly(trial) else _CEILING_ROWS
     return max(rows // trial.scenario.rows, _FEWEST_FOR_CEILING)
-
-
-def _probe_of(tally: Tally) -> Probe:
-    return Probe(tally.attempts, tally.rejections, tally.failed, tally.se)

@@ -14,17 +14,16 @@ from glmmsim.fitting.methods import Integration
 from glmmsim.running.runner import Runner
 from glmmsim.study.plan import Plan
 from glmmsim.workflows.power.hypothesis import Trial
+from glmmsim.workflows.power.search import Probe
 
 NO_TEST = "no_test"
 """The cause of failure where a fit converged and has no p-value."""
 
 
-@dataclass(frozen=True)
-class Tally:
+@dataclass(frozen=True, kw_only=True)
+class Tally(Probe):
     """What one test did on the replicates of one scenario."""
 
-    attempts: int
-    rejections: int
     p_values: Floats
     """Rising. A failed fit has none."""
     failures: dict[str, int]
@@ -32,22 +31,7 @@ class Tally:
     boundary: int
     df: tuple[float, float, float]
     """The least, the median and the most."""
-    se: float
-    """The median."""
     integrations: frozenset[Integration]
-
-    @property
-    def failed(self) -> int:
-        return self.attempts - len(self.p_values)
-
-    @property
-    def mostly_failed(self) -> bool:
-        return 2 * self.failed > self.attempts
-
-    @property
-    def rate(self) -> Measure:
-        """Over all attempts: a failed fit does not reject."""
-        return rate_of(self.rejections, self.attempts)
 
     @property
     def rate_converged(self) -> Measure:
@@ -69,6 +53,7 @@ def tally_of(fits: Fits, alpha: float) -> Tally:
     return Tally(
         attempts=len(fits),
         rejections=int(np.searchsorted(p_values, alpha)),
+        failed=len(fits) - len(p_values),
         p_values=p_values,
         failures=dict(causes.most_common()),
         boundary=int(np.count_nonzero(fits.boundary & tested)),
