@@ -1,6 +1,6 @@
 """The files of a report: their names, what they may replace, and tables as CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -10,23 +10,26 @@ import pandas as pd
 
 from glmmsim.analysis import tables
 from glmmsim.analysis.summary import Summary
+from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
 from glmmsim.report.escaping import for_spreadsheet
 
 TABLE_FILES = ("performance.csv", "discrepancy.csv", "convergence.csv", "scenarios.csv")
 PAGE_FILE = "report.html"
-_SIGNATURE = b'<meta name="generator" content="glmmsim">'
+_SIGNATURE = '<meta name="generator" content="glmmsim">'
 
 
-def check_replaceable(directory: Path) -> None:
-    """Tables and a page may replace only those that glmmsim wrote."""
+def check_replaceable(
+    directory: Path,
+    others: Sequence[str] = TABLE_FILES,
+    mark: str = _SIGNATURE,
+    whole: str = "a glmmsim report",
+) -> None:
+    """A page and its `others` may replace files only where the page there bears this mark."""
     page = directory / PAGE_FILE
-    taken = [name for name in (PAGE_FILE, *TABLE_FILES) if (directory / name).exists()]
-    if taken and not (page.is_file() and _SIGNATURE in page.read_bytes()):
-        raise GlmmsimError(
-            f"{directory / taken[0]} exists, and is not part of a glmmsim report. Choose another "
-            "folder."
-        )
+    taken = [directory / name for name in (PAGE_FILE, *others) if (directory / name).exists()]
+    if taken and not (page.is_file() and mark.encode() in page.read_bytes()):
+        raise GlmmsimError(f"{taken[0]} exists, and is not part of {whole}. Choose another folder.")
 
 
 def write_csv(frame: pd.DataFrame, target: Path | TextIO) -> None:
@@ -43,7 +46,7 @@ def _as_text(cell: object) -> object:
     return for_spreadsheet(cell).replace("\r", "\n") if isinstance(cell, str) else cell
 
 
-def write_tables(summary: Summary, directory: str | Path) -> None:
+def write_tables(summary: Summary, directory: Path) -> None:
     frames = (
         tables.performance_frame(summary.performance),
         tables.discrepancy_frame(summary.discrepancies),
@@ -51,12 +54,18 @@ def write_tables(summary: Summary, directory: str | Path) -> None:
         tables.scenarios_frame(summary.study),
     )
     for name, frame in zip(TABLE_FILES, frames, strict=True):
-        write_csv(frame, Path(directory, name))
+        write_csv(frame, directory / name)
+
+
+def write_page(html: str, path: str | PathLike[str]) -> Path:
+    with writing_to(path) as page:
+        page.write_text(html, encoding="utf-8")
+    return page
 
 
 @contextmanager
-def writing_to(path: str | PathLike[str]) -> Iterator[None]:
+def writing_to(path: str | PathLike[str]) -> Iterator[Path]:
     try:
-        yield
+        yield as_path(path)
     except OSError as error:
         raise GlmmsimError(f"Cannot write {error.filename or path}: {error.strerror}.") from error

@@ -31,6 +31,7 @@ from glmmsim.analysis.wording import (
     with_error,
     with_range,
 )
+from glmmsim.model.parameters import Kind
 
 LEAST_RATE_GAP = 0.01
 _MOST_PARAMETERS = 2
@@ -39,7 +40,7 @@ _with_mcse = partial(with_error, label="MC SE ")
 
 
 def statistical_findings(evidence: Evidence) -> Iterator[Finding]:
-    judged = _judged(evidence)
+    judged = evidence.judged
     if not judged:
         yield _finding(
             Tone.UNSURE,
@@ -55,10 +56,6 @@ def statistical_findings(evidence: Evidence) -> Iterator[Finding]:
         yield from _precision_findings(evidence, _having(judged, "relative_precision"))
 
 
-def _judged(evidence: Evidence) -> list[Performance]:
-    return [one for one in evidence.performance if one.is_judged]
-
-
 def _having(cells: list[Performance], measure: str) -> list[Performance]:
     return [one for one in cells if math.isfinite(one[measure].value)]
 
@@ -70,7 +67,7 @@ def standardised_bias(one: Performance) -> float:
 
 
 def biased(evidence: Evidence) -> list[Performance]:
-    cells = _having(_judged(evidence), "bias")
+    cells = _having(evidence.judged, "bias")
     z = critical_z(len(cells))
     return [
         one
@@ -85,7 +82,7 @@ def _coverage_gap(one: Performance) -> float:
 
 
 def off_level(evidence: Evidence) -> list[Performance]:
-    cells = _having(_judged(evidence), "coverage")
+    cells = _having(evidence.judged, "coverage")
     z = critical_z(len(cells))
     return [
         one
@@ -228,6 +225,8 @@ def _coverage_of(evidence: Evidence, cells: list[Performance], worst: Performanc
 
 
 def _cause_of_misses(one: Performance) -> str:
+    if one.kind is Kind.SD and one.truth == 0 and one["coverage"].value == 0:
+        return " Wald and t intervals for an SD never reach 0. Profile intervals can."
     available, error = one["coverage_available"], one["se_relative_error"]
     if missing := one["coverage"].n - available.n:
         rest = (
