@@ -83,10 +83,10 @@ def kernels(tmp_path):
     return folder
 
 
-def run_variants(kernels, *names, **settings):
+def run_variants(kernels, *names, before="", **settings):
     kept = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     # With no bytecode, an edit within the same second is still read.
-    command = [sys.executable, "-B", "-c", RUN_VARIANTS, *names]
+    command = [sys.executable, "-B", "-c", before + RUN_VARIANTS, *names]
     return subprocess.check_output(
         command, cwd=kernels.parents[1], env=kept | settings, text=True
     ).split()
@@ -107,6 +107,13 @@ def test_kernels_compile_in_memory_when_no_folder_can_be_written(kernels):
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(blocked))
     assert run_variants(kernels, "up", **homes) == ["12", "compiled"]
     assert not list(kernels.parents[1].rglob("*.nbi"))
+
+
+def test_kernels_compile_in_memory_when_the_cache_has_no_room(kernels):
+    pytest.importorskip("resource")
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
+    assert run_variants(kernels, "up", before=no_room) == ["12", "compiled"]
+    assert not list(kernels.parents[1].rglob("*.nbc"))
 
 
 def test_a_second_process_compiles_nothing_and_loads_no_other_structure():

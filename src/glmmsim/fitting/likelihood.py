@@ -13,15 +13,16 @@ from glmmsim.fitting.grids import hermite_grid
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.packing import Packing, aligned
-from glmmsim.fitting.patterns import lapack, one_thread, with_patterns
+from glmmsim.fitting.patterns import with_patterns
 from glmmsim.fitting.pivoting import climb_with_pivoting
 from glmmsim.fitting.structures import Structure
-from glmmsim.kernels import constants, densities, optimiser, sweep
+from glmmsim.kernels import constants, densities, optimiser, sparse, sweep
 from glmmsim.kernels.compiling import callback
 from glmmsim.kernels.optimiser import Maxima
 from glmmsim.kernels.problem import OBJECTIVE, Rule
 from glmmsim.kernels.tether import LINEAR
 from glmmsim.model.families import Support
+from glmmsim.threads import one_thread
 
 _NO_TETHERS = np.empty((0, 0, 0))
 
@@ -73,7 +74,11 @@ class Likelihood:
         """It holds addresses, which mean nothing to another process, so it is never kept."""
         family = self.layout.model.family
         # Only several factors leave a dense tail, and SciPy is slow to import.
-        potrf, potri = lapack()[0] if structure.sparse and len(self.layout.factors) > 1 else (0, 0)
+        potrf, potri = (
+            sparse.lapack_addresses()
+            if structure.sparse and len(self.layout.factors) > 1
+            else (0, 0)
+        )
         return Rule(
             _objective(structure.kernel),
             0 if self._closed_form else sweep_address(family.density),

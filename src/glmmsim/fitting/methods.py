@@ -38,6 +38,10 @@ def parse_method(text: str) -> Method:
     if name in ("auto", "laplace", "benchmark", "reml"):
         return Method(Integration[name.upper()])
     quadrature = re.fullmatch(r"(gh|agq) *: *([0-9]{1,9})", name)
+    if name.startswith("lme4"):
+        raise GlmmsimError(
+            f"Method {text!r} is not one of glmmsim's own. A study can run R's lme4, as 'lme4:1'."
+        )
     if not quadrature:
         hint = suggestion(name, ("laplace", "gh:K", "agq:K", "benchmark", "auto", "reml"))
         count = " K is a number of nodes, as in 'agq:5'." if ":K" in hint else ""

@@ -1,14 +1,10 @@
-"""What crossed and Gaussian models need beyond packed data: sparsity patterns, and LAPACK."""
-
-from contextlib import AbstractContextManager
-from functools import cache
-from typing import Any
+"""The sparsity patterns that crossed and Gaussian models need beyond their packed data."""
 
 import numpy as np
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.packing import Packing
-from glmmsim.kernels import sparse, sparsity
+from glmmsim.kernels import sparsity
 from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.rows import FIRST_PATTERN, Packed
 
@@ -34,16 +30,3 @@ def with_patterns(packing: Packing) -> Packed:
             packed.sets[count:, FIRST_PATTERN] = packed.sets[0, FIRST_PATTERN]
             return packed
         length = 2 * used
-
-
-@cache
-def lapack() -> tuple[list[int], Any]:
-    """The addresses of dpotrf and dpotri, and the control of their threads."""
-    from threadpoolctl import ThreadpoolController
-
-    return sparse.lapack_addresses(), ThreadpoolController().select(user_api="blas")
-
-
-def one_thread() -> AbstractContextManager[Any]:
-    """Threads make small factorisations many times slower, and change the order of their sums."""
-    return lapack()[1].limit(limits=1)

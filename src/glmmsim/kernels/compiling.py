@@ -8,6 +8,7 @@ source of every kernel module that it can reach.
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
@@ -86,9 +87,18 @@ def caller(signature: Any) -> Any:
 
 def _cached(compiler: Any, function: Callable[..., Any], options: dict[str, Any]) -> Any:
     try:
-        return compiler(**_ARITHMETIC, **options, cache=True)(function)
-    except RuntimeError:  # Numba found no folder that it can write to.
+        kernel = compiler(**_ARITHMETIC, **options, cache=True)(function)
+    except (RuntimeError, OSError):  # There is no folder to write to, or no room for a callback.
         return compiler(**_ARITHMETIC, **options)(function)
+    save = kernel._cache.save_overload
+
+    # An entry point is saved at its first call, which a full disk must not fail.
+    def save_if_there_is_room(*arguments: Any) -> None:
+        with suppress(OSError):
+            save(*arguments)
+
+    kernel._cache.save_overload = save_if_there_is_room
+    return kernel
 
 
 def _variant(function: Callable[..., Any], parts: dict[str, Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Cholesky's method, and the matching entries of the inverse, on a pattern from `sparsity`."""
 
 import math
+from functools import cache
 
 from numba import types
 from numba.extending import get_cython_function_address
@@ -18,7 +19,9 @@ LAPACK_WORDS = 3
 """The integers of work space that `factorise` and `invert` need."""
 
 
+@cache
 def lapack_addresses() -> list[int]:
+    """Of dpotrf and dpotri."""
     module = "scipy.linalg.cython_lapack"
     return [get_cython_function_address(module, name) for name in ("dpotrf", "dpotri")]
 
