@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import oracle
-from scipy import optimize, special
+from scipy import linalg, optimize, special
 
 
 def one_sided_rows(data):
@@ -53,12 +53,22 @@ def is_separated(data):
 
 
 def variance_can_grow(data):
-    """Whether some effect leaves alone all rows that coefficients and effects cannot predict."""
+    """Whether some effects move only rows that they and the coefficients can predict exactly."""
     rows, signs, columns = one_sided_rows(data)
-    effects = oracle.side_by_side(data, [term.effects for term in data.terms])
-    held = rows[~escaping(signs, np.hstack([columns, effects[rows]]))]
-    loads = [term.effects / np.abs(term.effects).max(axis=0).clip(1e-300) for term in data.terms]
-    return not len(held) or any(np.linalg.matrix_rank(z[held], 1e-7) < z.shape[1] for z in loads)
+    loads = [
+        linalg.orth(t.effects / np.abs(t.effects).max(axis=0).clip(1e-300)) for t in data.terms
+    ]
+    while count := sum(z.shape[1] for z in loads):
+        effects = oracle.side_by_side(data, loads)
+        held = rows[~escaping(signs, np.hstack([columns, effects[rows]]))]
+        spectra = [np.linalg.eigh(z[held].T @ z[held]) for z in loads]
+        loads = [
+            z @ axes[:, sizes < 1e-14] for z, (sizes, axes) in zip(loads, spectra, strict=True)
+        ]
+        loads = [z * (np.abs(z) > 1e-9) for z in loads]
+        if sum(z.shape[1] for z in loads) == count:
+            return True
+    return False
 
 
 def variances_are_aliased(data, restricted=False):

@@ -10,6 +10,7 @@ from oracle_cases import FAMILIES, LINKS, STRUCTURES, make, methods_for
 
 import glmmsim
 from glmmsim.fitting.engine import Fitter
+from glmmsim.fitting.existence import free_directions
 from glmmsim.fitting.methods import FittingRule, parse_method
 
 METHODS = ["laplace", "gh:5", "agq:5", "benchmark"]
@@ -181,17 +182,23 @@ def test_too_few_iterations_are_reported(method):
     assert fit.status == "iteration_limit" and fit.params.isna().all()
 
 
-@pytest.mark.parametrize("structure", ["lone slope", "slope", "nested", "crossed", "mixed"])
+@pytest.mark.parametrize("structure", [name for name in MIXED if name != "intercept"])
 @pytest.mark.parametrize("family", ["logit", "ordinal"])
-def test_a_variance_is_unbounded_only_where_linear_programming_lets_it_grow(family, structure):
-    can_grow = set()
-    for seed in range(12):
-        case = make(family, structure, seed, clusters=8, rows=(2, 2 + seed // 2), sd=3.0, trials=1)
-        status = case.fit().status
-        if status not in ("separation", "not_identified"):
-            can_grow.add(existence.variance_can_grow(case.data))
-            assert status != "unbounded_variance" or existence.variance_can_grow(case.data), seed
-    assert True in can_grow
+def test_the_directions_in_which_a_variance_can_grow_agree_with_linear_programming(
+    family, structure
+):
+    seen = set()
+    for seed in range(16):
+        case = make(family, structure, seed, clusters=6, rows=(2, 3 + seed), sd=2.0, trials=1)
+        case = case.changed(x=np.round(case.columns["x"])) if seed % 2 else case
+        fit = case.fit()
+        if fit.status not in ("separation", "not_identified"):
+            can_grow = existence.variance_can_grow(case.data)
+            free = free_directions(fit.solved.solver.likelihood, np.array([0]))
+            assert (np.trace(free[0]) > 0.5) == can_grow, seed
+            assert can_grow or fit.status != "unbounded_variance", seed
+            seen.add(can_grow)
+    assert False in seen
 
 
 @pytest.mark.parametrize("method", ["laplace", "agq:5", "benchmark"])

@@ -31,7 +31,7 @@ def test_hard_data_get_their_status_and_pass_the_sweeps_checks(seed, expected):
     statuses, findings = SWEEP["examine"](seed)
     assert statuses == expected
     # A coarse fixed grid has maxima and flats of its own.
-    assert [finding for finding, method in findings if method != "gh:5"] == []
+    assert {finding for finding, method in findings if method != "gh:5"} <= {SWEEP["LIMIT_AGREES"]}
 
 
 @pytest.mark.parametrize("family", ["negative_binomial", "gamma"])

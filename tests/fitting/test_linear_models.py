@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmmsim
+from glmmsim.kernels.lanes import WIDTH
 
 
 def restricted_fit(x, y, covariance):
@@ -76,3 +77,61 @@ def test_a_response_far_from_zero_fits_as_a_centred_one_does():
     assert far.llf == pytest.approx(near.llf, abs=1e-5)
     assert far.params["Intercept"] - 1e9 == pytest.approx(near.params["Intercept"], abs=1e-5)
     assert_allclose(far.params[1:3], near.params[1:3], rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial"])
+@pytest.mark.parametrize("origin", [2015, 19_000])
+def test_a_random_slope_on_calendar_time_fits_as_one_on_time_from_zero(family, origin):
+    rng = np.random.default_rng(4)
+    g, t = np.repeat(np.arange(40), 10), np.tile(np.arange(10.0), 40)
+    eta = rng.normal(size=40)[g] + rng.normal(0, 0.2, 40)[g] * (t - 4)
+    y = {"gaussian": rng.normal(eta), "poisson": rng.poisson(np.exp(eta))}
+    y["binomial"] = rng.logistic(eta) > 0
+    near, far = (
+        glmmsim.fit(
+            "y ~ t + (1 + t | g)",
+            {"y": y[family], "t": t + shift, "g": g},
+            family,
+            method="laplace",
+        )
+        for shift in (0, origin)
+    )
+    assert far.converged and far.llf == pytest.approx(near.llf, abs=1e-7)
+    assert_allclose(far.params[["t", "sd(t|g)"]], near.params[["t", "sd(t|g)"]], rtol=1e-5)
+    assert_allclose(far.bse[["t", "sd(t|g)"]], near.bse[["t", "sd(t|g)"]], rtol=1e-3)
+
+
+@pytest.mark.parametrize("ratio", [100, 1000, 3000])
+def test_clusters_that_differ_far_more_than_their_rows_keep_the_balanced_answers(ratio):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        y = ratio * rng.normal(size=(30, 1)) + rng.normal(size=(30, 10))
+        data = {"y": y.ravel(), "g": np.repeat(np.arange(30), 10)}
+        fit = glmmsim.fit("y ~ 1 + (1 | g)", data, "gaussian", inference="t")
+        assert fit.df["Intercept"] == pytest.approx(29, rel=0.005)
+        assert fit.bse["Intercept"] == pytest.approx(stats.sem(y.mean(axis=1)), rel=0.001)
+
+
+def test_shuffled_rows_are_summed_into_about_as_few_cells_as_sorted_ones():
+    rng = np.random.default_rng(5)
+    a = rng.integers(150, size=20_000)
+    b = (a + rng.integers(3, size=len(a))) % 140
+    data = {"y": rng.normal(size=len(a)) + np.sin(a) + np.cos(b), "a": a, "b": b}
+    fit = glmmsim.fit("y ~ 1 + (1 | a) + (1 | b)", data, "gaussian")
+    assert fit.solved.solver.likelihood.packing.most_slots * WIDTH < 2 * 450
+
+
+def test_a_wide_study_equals_its_single_fits_to_the_bit():
+    names = [f"x{k}" for k in range(11)]
+    formula = f"y ~ {' + '.join(names)} + (1 | g)"
+    study = glmmsim.Study(
+        seed=1,
+        replicates=60,
+        methods=["reml"],
+        model={"formula": formula, "family": "gaussian"},
+        levels={"g": {"count": 12}, "visit": {"count": 5, "within": "g"}},
+        variables={name: {"per": "visit", "normal": {"mean": 1, "sd": 3}} for name in names},
+        truth=dict.fromkeys(["Intercept", *names, "sd(Intercept|g)", "sd(residual)"], 1.0),
+    )
+    singles = [glmmsim.fit(formula, study.dataset(r), "gaussian").llf for r in range(1, 61)]
+    assert study.run(jobs=1, progress=False).fits.llf.tolist() == singles

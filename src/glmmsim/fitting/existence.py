@@ -11,7 +11,7 @@ from glmmsim.fitting.identification import is_flat, may_fit_exactly
 from glmmsim.fitting.likelihood import Approximation, Likelihood
 from glmmsim.fitting.maxima import take_maxima
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.scales import estimates_at, latent_sd
+from glmmsim.fitting.scales import latent_sd
 from glmmsim.fitting.structures import ONE_INTERCEPT
 from glmmsim.kernels import orderable, ordering
 from glmmsim.kernels.optimiser import CONVERGED, Maxima
@@ -35,6 +35,16 @@ _PROBED_RUNGS = 6
 _UNKNOWN = -1
 
 
+def free_directions(likelihood: Likelihood, numbers: Ints) -> Floats:
+    """For each data set, the projection on the directions in which Λ might grow for ever."""
+    layout, packing = likelihood.layout, likelihood.packing
+    found = np.tile(np.eye(layout.effects), (len(numbers), 1, 1))
+    sizes = packing.most_slots, packing.most_clusters, layout.coefficients, layout.effects
+    memory = np.empty(orderable.memory_for(*sizes))
+    orderable.find_free_directions(packing.packed, numbers, found, memory)
+    return found
+
+
 class Existence:
     """Cheap tests clear ordinary data. Only the data sets that they leave in doubt are fitted."""
 
@@ -45,7 +55,6 @@ class Existence:
         self._link_sd = math.sqrt(layout.model.family.latent_variance or 0.0)
         self._has_grid = bool(self._link_sd and likelihood.structure.dimensions)
         self._probed = np.full(len(start), _UNKNOWN)
-        # For each data set, the projection on the directions in which Λ might grow for ever.
         self._free = np.zeros((len(start), layout.effects, layout.effects))
 
     def status(self, numbers: Ints) -> Ints:
@@ -64,7 +73,7 @@ class Existence:
                 )
             return status
         else:
-            self._free[numbers] = self._free_directions(numbers)
+            self._free[numbers] = free_directions(likelihood, numbers)
             doubtful = np.trace(self._free[numbers], axis1=1, axis2=2) > 0.5
             if doubtful.any():
                 status[doubtful] = self._status_if_pure(numbers[doubtful])
@@ -131,7 +140,7 @@ class Existence:
         rule = _ROUGH_PROBE if self._has_grid else _PROBE
         best = climb_ladder(likelihood, rule, numbers, start, rungs, seen_enough)
         maxima = best.maxima
-        flat = is_flat(likelihood, numbers, maxima, estimates_at(likelihood, numbers, maxima))
+        flat = is_flat(likelihood, numbers, maxima)
         # Far out, a flat approximation says nothing about the likelihood itself.
         far = latent_sd(layout, maxima.theta) > _RUNAWAY_SD * (link_sd or math.inf)
         status = np.where(flat & ~far, Status.NOT_IDENTIFIED, Status.CONVERGED)
@@ -154,16 +163,8 @@ class Existence:
         outward = first.theta[:, block] / np.maximum(below, 1e-100)[:, None]
         variance = np.einsum("na,nab,nb->n", outward, first.covariance[:, block, block], outward)
         farthest = above + 3 * np.abs(above - below) + 5 * np.sqrt(np.abs(variance))
-        flat = is_flat(likelihood, numbers, first, estimates_at(likelihood, numbers, first))
+        flat = is_flat(likelihood, numbers, first)
         return (first.outcome == CONVERGED) & (farthest < 2 * _MODEST_SD * self._link_sd) & ~flat
-
-    def _free_directions(self, numbers: Ints) -> Floats:
-        layout, packing = self._likelihood.layout, self._likelihood.packing
-        found = np.tile(np.eye(layout.effects), (len(numbers), 1, 1))
-        sizes = packing.most_slots, packing.most_clusters, layout.coefficients, layout.effects
-        memory = np.empty(orderable.memory_for(*sizes))
-        orderable.find_free_directions(packing.packed, numbers, found, memory)
-        return found
 
     def _orderings(self, factor: int) -> Ints:
         verdicts = np.empty(len(self._start), dtype=np.int64)

@@ -8,7 +8,6 @@ from glmmsim.arrays import Flags, Ints
 from glmmsim.fitting.designs import Designs, variances_show
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.likelihood import Likelihood
-from glmmsim.fitting.scales import Estimates
 from glmmsim.kernels import standardise as standard
 from glmmsim.kernels.optimiser import CONVERGED, Maxima
 from glmmsim.kernels.rows import FIRST_LEVELS
@@ -59,14 +58,17 @@ def may_fit_exactly(likelihood: Likelihood, numbers: Ints) -> Flags:
     return (unknowns >= packing.totals[numbers, standard.TOTAL_COUNT]) & continuous
 
 
-def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima, found: Estimates) -> Flags:
+@np.errstate(all="ignore")
+def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
     """Whether a search ended on a ridge, or with the effects fitting every row exactly."""
-    layout, packing = likelihood.layout, likelihood.packing
-    support, size = layout.model.family.support, layout.coefficients
-    converged, se = maxima.outcome == CONVERGED, np.empty(maxima.theta.shape)
-    se[:, layout.order] = found.se
-    scales = packing.summary[numbers, size:, standard.SCALE] / packing.unit[numbers, None]
-    flat = converged & (se[:, size : size + layout.effects] * scales > _FLAT).any(axis=1)
+    layout, converged = likelihood.layout, maxima.outcome == CONVERGED
+    support, block = layout.model.family.support, layout.covariances
+    # Each standardised effect's SD, whose SE does not depend on where a covariate has its 0.
+    rows = maxima.theta[:, None, block] * (
+        layout.entries[:, 0] == np.arange(layout.effects)[:, None]
+    )
+    spread = (rows @ maxima.covariance[:, block, block] * rows).sum(axis=2)
+    flat = converged & (np.abs(spread) > _FLAT**2 * (rows * rows).sum(axis=2)).any(axis=1)
     if support in (Support.REAL, Support.POSITIVE):
         log_noise = maxima.theta[:, -1] * (1.0 if support is Support.REAL else -0.5)
         vague = maxima.covariance[:, -1, -1] > _VAGUE**2

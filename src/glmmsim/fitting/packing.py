@@ -190,7 +190,7 @@ def _added_up(layout: Layout, designs: Designs) -> Packing:
     sums.add_up(data, longest, runs, packed, basis, summary, memory)
     totals, own = np.zeros((count, 2)), np.flatnonzero(np.arange(columns) != size)
     totals[:, standard.TOTAL_COUNT] = designs.rows
-    packing = _packing(packed, basis[:, own[:, None], own], summary[:, own], totals)
+    packing = _packing(packed, basis.take(own, 1).take(own, 2), summary.take(own, 1), totals)
     unit = summary[:, size, standard.SCALE]
     origin = basis[:, size, :size] * unit[:, None]
     return replace(packing, unit=unit, origin=origin, same_rows=designs.same_groups)

@@ -89,7 +89,7 @@ class Solver:
         if method.integration is Integration.REML:
             _use_generalised_least_squares(maxima, layout.coefficients)
         found = estimates_at(likelihood, numbers, maxima)
-        status[tried] = self._judge(method, numbers, solution, found)
+        status[tried] = self._judge(method, numbers, solution)
 
         good, converged = status[tried] == Status.CONVERGED, status == Status.CONVERGED
         llf = maxima.value
@@ -116,9 +116,7 @@ class Solver:
         if len(rows):
             own = numbers[rows]
             other = self._maximise(method, own, start)
-            flat = is_flat(
-                likelihood, own, other.maxima, estimates_at(likelihood, own, other.maxima)
-            )
+            flat = is_flat(likelihood, own, other.maxima)
             sound = (other.maxima.outcome == optimiser.CONVERGED) & ~flat
             better = sound & (other.maxima.value > maxima.value[rows] + _CLEAR_GAIN)
             put_maxima(maxima, rows[better], take_maxima(other.maxima, better))
@@ -135,12 +133,12 @@ class Solver:
         snap_to_boundary(likelihood.layout, maxima, self.rule.tolerance)
         return Solution(maxima, np.full(len(numbers), nodes), np.full(len(numbers), np.nan))
 
-    def _judge(self, method: Method, numbers: Ints, solution: Solution, found: Estimates) -> Ints:
+    def _judge(self, method: Method, numbers: Ints, solution: Solution) -> Ints:
         maxima = solution.maxima
         status = _STATUS_OF_OUTCOME[maxima.outcome]
         missed = solution.change >= self.rule.benchmark_tolerance
         status[(status == Status.CONVERGED) & missed] = Status.UNVERIFIED
-        flat = is_flat(self.likelihood, numbers, maxima, found)
+        flat = is_flat(self.likelihood, numbers, maxima)
         # A fixed grid cannot follow a Gamma's noise as it vanishes.
         gamma = self.likelihood.layout.model.family.dispersion == "shape"
         doubtful = flat | (gamma and method.integration is Integration.GH)

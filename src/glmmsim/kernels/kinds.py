@@ -27,7 +27,7 @@ _A, _CLUSTERS = range(2)
 # A narrower U is quicker to take cluster by cluster.
 _WIDE = 12
 # The matrices M may take this many times the memory of the clusters' B.
-_MOST_GROWTH = 20
+_MOST_GROWTH = 8
 
 
 class Kinds(NamedTuple):

@@ -91,8 +91,9 @@ def _evaluate(problem: Problem, request: int, theta: View, gradient: View, work:
     size, hessian = problem.size, work.hessian
     clear(hessian, size * size)
     arguments = problem, request, theta, gradient, hessian, work.space
+    gradient[size] = problem.magnitude
     value = call_objective(problem.objective, arguments)
-    work.rounding[0] = _ROUNDING * max(abs(value), problem.magnitude)
+    work.rounding[0] = _ROUNDING * max(abs(value), gradient[size])
     if problem.constant:
         tally = problem.tally, problem.tallies, theta, size, gradient, hessian
         value += call_constant(problem.constant, tally)

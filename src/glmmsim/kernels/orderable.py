@@ -2,7 +2,8 @@
 
 As Λ grows, each row that it moves becomes certain, so coefficients and effects must predict all of
 those exactly. By Gordan's theorem they cannot when 0 is an average of some signed rows of [X, Z].
-Λ can then grow only where it moves none of these contradicting rows.
+Λ can then grow only where it moves none of these contradicting rows. Rows that it does not move
+need not be predicted, but the coefficients must not send them the wrong way.
 """
 
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from glmmsim.kernels.views import View, cell, clear, part, reshaped, take_floats
 
 # The search for a contradiction gives up at this many random effects, or rows.
 _MOST_EFFECTS, _MOST_ROWS = 120, 2000
+# It heeds no more rows than this that do not move.
+_MOST_UNMOVED = 500
 # A standardised load whose square is below this is 0, and so is a share of a contradiction.
 _UNMOVED, _NO_SHARE = 1e-14, 1e-8
 
@@ -125,6 +128,20 @@ def _set_edge(search: _Search, row: int, count: int, size: int) -> int:
 
 
 @inner
+def _set_bounds(search: _Search, row: int, count: int) -> int:
+    """Write an edge that may be met exactly for each outcome of an unmoved row, and count them."""
+    y, n, written = cell(search.rows, row, RESPONSE), cell(search.rows, row, COUNT), 0
+    for sign in range(-1 if y < n else 1, 2 if y > 0.0 else 0, 2):
+        edge = part(search.edges, count + written, 0)
+        clear(edge, search.widest)
+        for c in range(search.fixed):
+            edge[1 + c] = sign * cell(search.rows, row, FIRST_FIXED + c)
+        normalise(edge, 1 + search.fixed)
+        search.sources[count + written], written = row, written + 1
+    return written
+
+
+@inner
 def _hold_contradiction(search: _Search) -> int:
     """Look for one among the rows that still move. Returns how many directions it took away.
 
@@ -134,12 +151,14 @@ def _hold_contradiction(search: _Search) -> int:
     room = search.widest - search.bounds[search.factors]
     count, size, added, due = 0, 1 + search.fixed, 0, 1
     for cluster in range(search.clusters):
-        link = 0 if _orders_itself(search, cluster, count) else search.latest[cluster]
-        added += link > 0
-        while link and count < _MOST_ROWS and size <= room:
-            if _load(search, link - 1):
-                size, count = _set_edge(search, link - 1, count, size), count + 1
-            link = search.earlier[link - 1]
+        alone, link, before = _orders_itself(search, cluster, count), search.latest[cluster], count
+        while link and count < _MOST_ROWS - 1 and size <= room:
+            row, link = link - 1, search.earlier[link - 1]
+            if not _load(search, row):
+                count += _set_bounds(search, row, count) if count < _MOST_UNMOVED else 0
+            elif not alone:
+                size, count = _set_edge(search, row, count, size), count + 1
+        added += count > before
         if added == due or link or cluster == search.clusters - 1:
             due = 2 * due + 1
             if not _can_order(search, 0, count, size):
@@ -183,7 +202,7 @@ def find_free_directions(packed: Packed, numbers: Ints, free: Floats, memory: Fl
             y, n = cell(rows, i, RESPONSE), cell(rows, i, COUNT)
             if 0.0 < y < n:  # A row with both outcomes contradicts itself.
                 left -= _hold(search, i) if left else 0
-            elif n > 0.0:
+            if n > 0.0:
                 cluster = int(cell(rows, i, FIRST_FIXED + packed.fixed + effects + finest))
                 earlier[i], latest[cluster] = latest[cluster], i + 1
         taken = 1

@@ -112,7 +112,7 @@ OBJECTIVE = types.float64(_PROBLEM, types.int64, floats_view, floats_view, float
 """objective(problem, request, θ, gradient, hessian, work space) returns the log likelihood.
 
 It fills all of the gradient. Asked for the HESSIAN, it also fills the leading block that it knows
-exactly; the rest arrives as zeros.
+exactly; the rest arrives as zeros. After the gradient comes `magnitude`, which it may raise.
 """
 call_objective = caller(OBJECTIVE)
 

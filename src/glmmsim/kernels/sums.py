@@ -46,6 +46,7 @@ from glmmsim.kernels.views import (
 _FEW, _TOO_MANY = 24, 2000
 # In between they are if the leading clusters meet at least one in this many of them.
 _SPARSEST = 8
+_SCATTER = 0x9E3779B97F4A7C1
 
 
 class Columns(NamedTuple):
@@ -66,7 +67,7 @@ class Columns(NamedTuple):
 
 
 def memory_for(rows: int, columns: int, factors: int, codes: int) -> int:
-    own = (rows + WIDTH) * (columns + factors + 3) + codes + 10 * WIDTH
+    own = (rows + WIDTH) * (columns + factors + 5) + codes + 10 * WIDTH
     return own + memory_to_standardise(columns)
 
 
@@ -109,10 +110,10 @@ def _number(
 ) -> int:  # fmt: skip
     """Fill `clusters` with a row for each factor, one of cells, and each cell's first row.
 
-    A row joins the latest cell of its finest cluster, if it can. So a cell may come in parts,
-    though never under nesting. Returns the number of cells.
+    A row joins the latest cell with its hash, if it can. So with several factors a few cells come
+    in parts, which changes no sum. Returns the number of cells.
     """
-    finest = cells = 0
+    cells, mask = 0, 0
     for f in range(factors):
         clear(number, codes)
         found = 0
@@ -123,16 +124,21 @@ def _number(
                 number[code] = found
             clusters[f, i] = number[code] - 1
         clear(part(clusters, f, rows), WIDTH)
-        levels[f], finest = found, f if found > levels[finest] else finest
-    clear(number, codes)
+        levels[f] = found
+    while mask < rows:
+        mask = 2 * mask + 1
+    clear(number, mask + 1)
     for i in range(rows if factors else 0):
-        latest = number[clusters[finest, i]] - 1
+        place = clusters[0, i]
+        for f in range(1, factors):
+            place = ((place * _SCATTER >> 16) + clusters[f, i]) & mask
+        latest = number[place] - 1
         joins = latest >= 0
         for f in range(factors if joins else 0):
             joins &= clusters[f, i] == clusters[f, clusters[factors + 1, latest]]
         if not joins:
             latest, cells = cells, cells + 1
-            number[clusters[finest, i]], clusters[factors + 1, latest] = cells, i
+            number[place], clusters[factors + 1, latest] = cells, i
         clusters[factors, i] = latest
     clear(part(clusters, factors, rows), WIDTH)
     return cells
@@ -179,7 +185,7 @@ def add_up(
     width, columns, pairs = packed.fixed + 1, basis.shape[1], packed.rows.shape[1] - factors
     table, space = take_lanes(view_of(memory), longest // WIDTH + 1, columns + 1)
     clusters, space = take_ints(space, factors + 2, longest + WIDTH)
-    number, space = take_ints(space, 1, data.codes)
+    number, space = take_ints(space, 1, max(data.codes, 2 * longest + 2))
     heads, space = take_lanes(space, 1, FIRST_FIXED)
     clear(heads, FIRST_FIXED)
     heads[COUNT] = heads[WEIGHT] = 1.0
