@@ -4,7 +4,8 @@
 
 For a study, glmmsim is charged for all of `study.run(jobs=1)` and its three tables, and glmm for
 its fits alone, at its fastest settings, on the same data sets. Times are the processor's, after a
-warm-up, and the best of three rounds.
+warm-up, and the best of three rounds. A fit that fails is quick, so the share that converged is
+shown too.
 """
 
 import argparse
@@ -42,6 +43,7 @@ class Case:
     size: object = 10
     sites: int = 0
     dropout: float = 0.0
+    inference: str = "wald"
     variables: dict = field(default_factory=lambda: {"x": NORMAL})
     truth: dict = field(default_factory=dict)
 
@@ -55,6 +57,7 @@ class Case:
             seed=1,
             replicates=replicates,
             methods=list(self.methods),
+            inference=self.inference,
             model={"formula": self.formula, "family": self.family}
             | ({"link": self.link} if self.link else {}),
             levels=levels,
@@ -68,6 +71,23 @@ EXAMPLE = {"Intercept": -1.0, "x": 0.8, "sd(Intercept|cluster)": 0.9}
 SLOPES = {"sd(x|cluster)": 0.5, "cor(Intercept,x|cluster)": 0.3}
 NOISE, ITEMS = {"sd(residual)": 1.0}, {"sd(Intercept|visit)": 0.5}
 SITES = {"sd(Intercept|site)": 0.5}
+BOTH_SLOPES = "y ~ x + (1 + x | cluster) + (1 + x | visit)"
+
+
+def gaussian(name, covariates=1, formula=INTERCEPT, truth=None, **design):
+    """A REML study, with more covariates beside x if asked."""
+    more = [f"x{number}" for number in range(1, covariates)]
+    return Case(
+        f"Gaussian {name}",
+        ("reml",),
+        "gaussian",
+        formula=formula.replace("~ x", " + ".join(["~ x", *more])),
+        variables=dict.fromkeys(["x", *more], NORMAL),
+        truth=dict.fromkeys(more, 0.1) | NOISE | (truth or {}),
+        **design,
+    )
+
+
 STUDIES = [
     Case("example", THREE_RULES, size=4, variables={"x": {"cycle": [0, 1]}}, truth=EXAMPLE),
     Case("continuous binary", THREE_RULES),
@@ -97,52 +117,56 @@ STUDIES = [
     Case("NB2, agq:7", ("agq:7",), "negative_binomial", truth={"size": 2.0}),
     Case("Gamma, Laplace", ("laplace",), "gamma", truth={"shape": 3.0}),
     Case("Gaussian, ML", ("laplace",), "gaussian", truth=NOISE),
-    Case("Gaussian, REML", ("reml",), "gaussian", truth=NOISE),
-    Case("Gaussian slope, REML", ("reml",), "gaussian", formula=SLOPE, truth=SLOPES | NOISE),
-    Case(
-        "Gaussian, 10 clusters of 5, REML", ("reml",), "gaussian", clusters=10, size=5, truth=NOISE
+    gaussian("intercept"),
+    gaussian("10 clusters of 5", clusters=10, size=5),
+    gaussian("20 clusters of 500", clusters=20, size=500),
+    gaussian("100 clusters of 1,000", size=1000),
+    gaussian("40 covariates", 40),
+    gaussian("slope", formula=SLOPE, truth=SLOPES),
+    gaussian("slope, Satterthwaite", formula=SLOPE, truth=SLOPES, inference="t"),
+    gaussian("slope, 16 covariates", 16, SLOPE, SLOPES),
+    gaussian("nested 25 x 8 x 5", 1, NESTED, SITES, sites=25, clusters=8, size=5),
+    gaussian("nested, 16 covariates", 16, NESTED, SITES, sites=20, clusters=15, size=5),
+    gaussian("crossed 80 x 24", 1, CROSSED, ITEMS, clusters=80, size=24),
+    gaussian("crossed 200 x 100", 1, CROSSED, ITEMS, clusters=200, size=100),
+    gaussian(
+        "crossed 200 x 100, a fifth missing", 1, CROSSED, ITEMS, clusters=200, size=100, dropout=0.2
     ),
-    Case(
-        "Gaussian, 20 clusters of 500, REML",
-        ("reml",),
-        "gaussian",
-        clusters=20,
-        size=500,
-        truth=NOISE,
+    gaussian(
+        "crossed 60 x 40, both slopes",
+        1,
+        BOTH_SLOPES,
+        ITEMS | SLOPES | {"sd(x|visit)": 0.3},
+        clusters=60,
+        size=40,
     ),
     Case(
         "nested 25 x 8 x 5", ("laplace",), formula=NESTED, sites=25, clusters=8, size=5, truth=SITES
     ),
-    Case(
-        "Gaussian nested 25 x 8 x 5, REML",
-        ("reml",),
-        "gaussian",
-        formula=NESTED,
-        sites=25,
-        clusters=8,
-        size=5,
-        truth=SITES | NOISE,
-    ),
     Case("crossed 80 x 24", ("laplace",), formula=CROSSED, clusters=80, size=24, truth=ITEMS),
     Case(
-        "Gaussian crossed 80 x 24, REML",
-        ("reml",),
-        "gaussian",
-        formula=CROSSED,
-        clusters=80,
-        size=24,
-        truth=ITEMS | NOISE,
+        "rare events, 20 clusters of 3",
+        ("laplace",),
+        clusters=20,
+        size=3,
+        truth={"Intercept": -3.0},
     ),
     Case(
-        "Gaussian crossed 200 x 100, REML",
-        ("reml",),
-        "gaussian",
-        formula=CROSSED,
-        clusters=200,
-        size=100,
-        truth=ITEMS | NOISE,
+        "slope, clusters of 6, SD 4",
+        ("laplace",),
+        formula=SLOPE,
+        size=6,
+        truth=SLOPES | {"sd(Intercept|cluster)": 4.0},
     ),
-    Case("slope, 100 clusters of 2, Laplace", ("laplace",), formula=SLOPE, size=2, truth=SLOPES),
+    Case("slope, 100 clusters of 2", ("laplace",), formula=SLOPE, size=2, truth=SLOPES),
+    Case("slope, 30 clusters of 2", ("laplace",), formula=SLOPE, clusters=30, size=2, truth=SLOPES),
+    Case(
+        "15 clusters of 2, SD 6",
+        ("laplace",),
+        clusters=15,
+        size=2,
+        truth={"sd(Intercept|cluster)": 6.0},
+    ),
 ]
 
 
@@ -159,7 +183,7 @@ def best(action):
     return min(seconds(lambda: [action() for _ in range(calls)]) for _ in range(ROUNDS)) / calls
 
 
-def peer_fit(columns, formula, family, link, method):
+def peer_fit(columns, formula, family, link, method, inference="wald"):
     return glmm.fit(
         columns,
         formula,
@@ -168,7 +192,7 @@ def peer_fit(columns, formula, family, link, method):
         nagq=int(method.partition(":")[2] or 1),
         anova_test="Wald",
         reml=method == "reml",
-        satterthwaite=False,
+        satterthwaite=inference == "t",
     )
 
 
@@ -198,15 +222,16 @@ def time_study(case):
     def fit_all():
         for columns in datasets:
             for method in case.methods:
-                peer_fit(columns, case.formula, case.family, case.link, method)
+                peer_fit(columns, case.formula, case.family, case.link, method, case.inference)
 
-    return ours, best(fit_all) / len(datasets)
+    return ours, best(fit_all) / len(datasets), run_with_tables(study)[2].rate.min()
 
 
 def time_fit(frame, formula, groups, method="laplace"):
     columns = as_arrays(frame, groups)
     ours = best(lambda: glmmsim.fit(formula, frame, "binomial", method=method).params)
-    return ours, best(lambda: peer_fit(columns, formula, "binomial", None, method))
+    converged = glmmsim.fit(formula, frame, "binomial", method=method).converged
+    return ours, best(lambda: peer_fit(columns, formula, "binomial", None, method)), converged
 
 
 def clustered(rows):
@@ -258,11 +283,12 @@ def main():
     for name in filter(wanted, LARGE):
         with get_context("spawn").Pool(1) as pool:
             print("{}: {:.2f} s, peak {:.0f} MB".format(name, *pool.apply(time_large, [name])))
-    print("| Case | glmmsim, ms | glmm, ms | Ratio |\n|---|--:|--:|--:|")
+    print("| Case | glmmsim, ms | glmm, ms | Ratio | Converged |\n|---|--:|--:|--:|--:|")
     timers = {case.name: lambda case=case: time_study(case) for case in STUDIES} | FITS
     for name in filter(wanted, timers):
-        ours, theirs = timers[name]()
-        print(f"| {name} | {ours * 1e3:.3f} | {theirs * 1e3:.2f} | {theirs / ours:.1f} |")
+        ours, theirs, rate = timers[name]()
+        times = f"{ours * 1e3:.3f} | {theirs * 1e3:.2f} | {theirs / ours:.1f}"
+        print(f"| {name} | {times} | {rate:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

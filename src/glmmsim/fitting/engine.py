@@ -88,8 +88,11 @@ class Fitter:
 
 def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, Layout, Structure]]:
     """The data sets of each structure. Nesting is found in the data, so they can differ."""
+    if not may_nest(layout := lay_out(model)):
+        yield np.arange(len(designs.batch)), layout, structure_of(layout)
+        return
     remaining = np.ones(len(designs.batch), dtype=bool)
-    for reverse in (False, True) if may_nest(lay_out(model)) else ():
+    for reverse in (False, True):
         layout = lay_out(model, reverse)
         outer, inner = layout.factors
         if remaining.any() and (nested := remaining & designs.nests(inner, outer)).any():

@@ -91,8 +91,8 @@ class Solver:
         found = estimates_at(likelihood, numbers, maxima)
         status[tried] = self._judge(method, numbers, solution)
 
-        good, converged = status[tried] == Status.CONVERGED, status == Status.CONVERGED
-        llf = maxima.value
+        converged, llf = status == Status.CONVERGED, maxima.value
+        good = converged[tried]
         effort: list[np.ndarray] = [solution.nodes, solution.change, maxima.iterations]
         if not converged.all():
             llf, maxima = _spread(llf[good], converged, len(given)), take_maxima(maxima, good)
@@ -109,6 +109,8 @@ class Solver:
     def search(self, method: Method, numbers: Ints, start: Floats) -> Solution:
         """Where the method's search ends. If an SD of 0 is in doubt, the better of two searches."""
         likelihood, solution = self.likelihood, self._maximise(method, numbers, start)
+        if solution.maxima.theta[:, likelihood.layout.covariances].all():
+            return solution
         maxima, sizes = solution.maxima, self.designs.rows[numbers % len(self.designs)]
         rows, start = second_start(
             likelihood, numbers, maxima.theta, self._scattered[numbers], sizes
@@ -137,7 +139,7 @@ class Solver:
         maxima = solution.maxima
         status = _STATUS_OF_OUTCOME[maxima.outcome]
         missed = solution.change >= self.rule.benchmark_tolerance
-        status[(status == Status.CONVERGED) & missed] = Status.UNVERIFIED
+        status[(maxima.outcome == optimiser.CONVERGED) & missed] = Status.UNVERIFIED
         flat = is_flat(self.likelihood, numbers, maxima)
         # A fixed grid cannot follow a Gamma's noise as it vanishes.
         gamma = self.likelihood.layout.model.family.dispersion == "shape"

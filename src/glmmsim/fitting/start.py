@@ -85,10 +85,7 @@ def second_start(
 ) -> tuple[Ints, Floats]:
     """Which of these maxima are at an SD of 0 that may hide a higher one, and where to look."""
     layout, family = likelihood.layout, likelihood.layout.model.family
-    root = theta[:, layout.covariances]
-    singular = (root[:, layout.on_diagonal] == 0).any(axis=1)
-    if not singular.any():
-        return np.flatnonzero(singular), theta[:0]
+    singular = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
     zero = np.abs(layout.root(theta)).sum(axis=2) == 0
     hiding = (zero & (scattered | (rows[:, None] <= _FEW_ROWS))).any(axis=1)
     start = theta.copy()
