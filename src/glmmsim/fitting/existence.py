@@ -6,6 +6,7 @@ import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.benchmark import climb_ladder
+from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.identification import is_flat, may_fit_exactly
 from glmmsim.fitting.likelihood import Approximation, Likelihood
@@ -48,8 +49,8 @@ def free_directions(likelihood: Likelihood, numbers: Ints) -> Floats:
 class Existence:
     """Cheap tests clear ordinary data. Only the data sets that they leave in doubt are fitted."""
 
-    def __init__(self, likelihood: Likelihood, start: Floats) -> None:
-        self._likelihood, self._start = likelihood, start
+    def __init__(self, likelihood: Likelihood, designs: Designs, start: Floats) -> None:
+        self._likelihood, self._designs, self._start = likelihood, designs, start
         layout = likelihood.layout
         # 0 for a family whose variances cannot be unbounded.
         self._link_sd = math.sqrt(layout.model.family.latent_variance or 0.0)
@@ -66,11 +67,9 @@ class Existence:
         if not self._link_sd:
             doubtful = may_fit_exactly(likelihood, numbers)
         elif likelihood.structure == ONE_INTERCEPT:
-            ordered = np.flatnonzero(self._orderings(0)[numbers] != ordering.UNORDERED)
-            if len(ordered):
-                status[ordered[self._limit_is_highest(numbers[ordered])]] = (
-                    Status.UNBOUNDED_VARIANCE
-                )
+            ordered = self._orderings(0)[numbers] != ordering.UNORDERED
+            if ordered.any():
+                status[ordered] = self._status_if_ordered(numbers[ordered])
             return status
         else:
             self._free[numbers] = free_directions(likelihood, numbers)
@@ -117,9 +116,8 @@ class Existence:
         layout, (rows, columns) = self._likelihood.layout, self._likelihood.layout.entries.T
         tethers = np.zeros((len(numbers), 1 + 3 * layout.size, layout.size + 1))
         form = tethers[:, 1 : 1 + layout.size, :-1]
-        form[:, layout.covariances, layout.covariances] = self._free[numbers][
-            :, rows[:, None], rows
-        ] * (columns[:, None] == columns)
+        block, same_column = layout.covariances, columns[:, None] == columns
+        form[:, block, block] = self._free[numbers][:, rows[:, None], rows] * same_column
         theta = _FURTHER * maxima.theta
         square = np.einsum("na,nab,nb->n", theta, form, theta)
         tethers[:, 0, 0], tethers[:, 1, -1], tethers[:, 2, -1] = QUADRATIC, square, 100 / square**2
@@ -184,6 +182,15 @@ class Existence:
                 if len(pure):
                     wins = self._limit_reaches(number, numbers[pure], np.full(len(pure), -1e300))
                     status[pure[wins]] = Status.UNBOUNDED_VARIANCE
+        return status
+
+    def _status_if_ordered(self, numbers: Ints) -> Ints:
+        """Clusters of one outcome need no quadrature, unless an offset gives the SD a scale."""
+        designs = self._designs
+        plain = designs.by_design(designs.batch.offset != 0)[numbers % len(designs)] == 0
+        status = np.where(plain, self._status_if_pure(numbers), Status.CONVERGED)
+        left = np.flatnonzero(status == Status.CONVERGED)
+        status[left[self._limit_is_highest(numbers[left])]] = Status.UNBOUNDED_VARIANCE
         return status
 
     def _limit_is_highest(self, numbers: Ints) -> Flags:

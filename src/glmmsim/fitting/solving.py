@@ -73,7 +73,7 @@ class Solver:
         self._status = status_of_data(self.likelihood, designs, assess)
         hopeful = np.flatnonzero(self._status == Status.CONVERGED)
         self.start, self._scattered = starting_values(self.likelihood, hopeful)
-        self._existence = Existence(self.likelihood, self.start)
+        self._existence = Existence(self.likelihood, designs, self.start)
         self._status[hopeful] = self._existence.status(hopeful)
 
     def solve(self, method: Method, given: Ints, start: Floats | None = None) -> Solved:
