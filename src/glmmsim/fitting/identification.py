@@ -12,13 +12,14 @@ from glmmsim.kernels import standardise as standard
 from glmmsim.kernels.optimiser import CONVERGED, Maxima
 from glmmsim.kernels.rows import FIRST_LEVELS
 from glmmsim.model.families import Support
+from glmmsim.model.parameters import INTERCEPT
 
 # The likelihood is flat in an SD whose standard error, in the linear predictor, is above this.
 _FLAT = 100.0
 # Likewise in the log of a Gaussian or Gamma dispersion.
 _VAGUE = 10.0
 # Gaussian or Gamma noise is gone if a search stalls below the first, or ends below the last. Below
-# the second, rounding can pass for a maximum where a Gamma's effects may fit every row.
+# the second, rounding can pass for a maximum where the effects may fit every row.
 _VANISHING, _ROUNDED, _VANISHED = 2e-3, 5e-4, 1e-5
 
 
@@ -54,6 +55,9 @@ def may_fit_exactly(likelihood: Likelihood, numbers: Ints) -> Flags:
     layout, packing = likelihood.layout, likelihood.packing
     clusters = packing.packed.sets[numbers, FIRST_LEVELS:]
     unknowns = clusters @ np.diff(layout.factor_starts) + layout.coefficients
+    # All intercepts span the same constant.
+    sets = [layout.model.fixed, *(factor.effects for factor in layout.factors)]
+    unknowns -= max(sum(INTERCEPT in names for names in sets) - 1, 0)
     continuous = layout.model.family.support in (Support.REAL, Support.POSITIVE)
     return (unknowns >= packing.totals[numbers, standard.TOTAL_COUNT]) & continuous
 
@@ -72,7 +76,7 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
     if support in (Support.REAL, Support.POSITIVE):
         log_noise = maxima.theta[:, -1] * (1.0 if support is Support.REAL else -0.5)
         vague = maxima.covariance[:, -1, -1] > _VAGUE**2
-        rounds = (support is Support.POSITIVE) & may_fit_exactly(likelihood, numbers)
+        rounds = may_fit_exactly(likelihood, numbers)
         least = np.where(converged, np.where(rounds, _ROUNDED, _VANISHED), _VANISHING)
         flat |= (converged & vague) | (log_noise < np.log(least))
     return flat
