@@ -100,7 +100,7 @@ def test_workers_start_only_for_enough_work(monkeypatch):
     monkeypatch.setattr(tasks, "_SAFE_ROW_NODES", 0)
     monkeypatch.setattr(tasks, "perf_counter", lambda: next(ticks))
     monkeypatch.setattr(workers, "LocalWorkers", Recorded)
-    monkeypatch.setattr("joblib.cpu_count", lambda: 3)
+    monkeypatch.setattr("loky.cpu_count", lambda: 3)
     study(replicates=20).run()
     assert not started
     with pytest.raises(InterruptedError):

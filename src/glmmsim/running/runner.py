@@ -105,7 +105,7 @@ class Runner:
         while agenda.waiting:
             foreseen = self._seconds_before + agenda.seconds_left(_TASK_SECONDS)
             if self._jobs is None and foreseen > _SECONDS_WORTH_WORKERS:
-                from joblib import cpu_count
+                from loky import cpu_count
 
                 self._jobs = cpu_count()
             if self._jobs is not None and self._jobs > 1:

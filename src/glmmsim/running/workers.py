@@ -1,6 +1,6 @@
 """Worker processes on this machine.
 
-Each of joblib's processes gets a pipe of its own. In joblib's pool they share one, so a worker
+Each of loky's processes gets a pipe of its own. In loky's pool they share one, so a worker
 that is killed while it sends a large result leaves the parent waiting for ever.
 """
 
@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
-from joblib.externals.loky.backend import get_context
+from loky.backend import get_context
 
 from glmmsim.errors import GlmmsimError
 
