@@ -7,6 +7,11 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+"""The environment of a new process. Apple's Accelerate can be limited in no other way."""
+
 
 def one_thread() -> AbstractContextManager[Any]:
     """Limit the libraries loaded so far: from this call to the end of its `with`, if it has one."""

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from oracle_cases import make
 
-from glmmsim.kernels import compiling, watching
+from glmmsim import notices, waiting
+from glmmsim.kernels import caching, compiling, watching
 
 KERNELS = {
     "leaf": """
@@ -78,8 +79,10 @@ def kernels(tmp_path):
     (folder.parent / "__init__.py").touch()
     for name, source in (KERNELS | {"__init__": ""}).items():
         (folder / f"{name}.py").write_text(source)
-    for module in (compiling, watching):
+    for module in (caching, compiling, watching):
         shutil.copy(module.__file__, folder)
+    for module in (notices, waiting):
+        shutil.copy(module.__file__, folder.parent)
     return folder
 
 
@@ -98,6 +101,39 @@ def test_cache_keeps_variants_apart_and_follows_an_edited_callee(kernels):
     assert run_variants(kernels, "up", "down") == ["12", "8", "cached"]
     (kernels / "leaf.py").write_text(KERNELS["leaf"].replace("return 1", "return 3"))
     assert run_variants(kernels, "up") == ["16", "compiled"]
+
+
+def _zero_the_middle(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes(512) + content[middle + 512 :]
+
+
+def test_a_damaged_cache_heals_itself(kernels):
+    run_variants(kernels, "up", "down")
+    (entry,), (down, up) = (sorted(kernels.rglob(f"top.{name}*.nbi")) for name in ("run", "twice"))
+    entry.write_bytes(b"")
+    down.write_bytes(down.read_bytes()[:-20])
+    data = up.with_suffix(".1.nbc")
+    data.write_bytes(data.read_bytes()[:-20])
+    assert run_variants(kernels, "up", "down") == ["12", "8", "compiled"]
+
+    entry.with_suffix(".1.nbc").write_bytes(b"")
+    data.write_bytes(_zero_the_middle(data.read_bytes()))
+    assert run_variants(kernels, "up", "down") == ["12", "8", "compiled"]
+    assert run_variants(kernels, "up", "down") == ["12", "8", "cached"]
+
+
+def test_two_processors_share_no_file_and_load_none_of_the_others(kernels):
+    run_variants(kernels, "up")
+    ours = {path: path.read_bytes() for path in kernels.rglob("*.nb?")}
+    assert run_variants(kernels, "up", NUMBA_CPU_NAME="generic") == ["12", "compiled"]
+    theirs = set(kernels.rglob("*.nb?")) - ours.keys()
+    assert len(theirs) == len(ours)
+    assert all(path.read_bytes() == content for path, content in ours.items())
+
+    own, other = (next(p for p in paths if p.match("top.run*.nbc")) for paths in (ours, theirs))
+    shutil.copy(other, own)
+    assert run_variants(kernels, "up") == ["12", "compiled"]
 
 
 def test_kernels_compile_in_memory_when_no_folder_can_be_written(kernels):

@@ -14,6 +14,7 @@ from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, Integrat
 from glmmsim.fitting.profiles import why_missing
 from glmmsim.fitting.single import SingleFit
 from glmmsim.model.families import find_family
+from glmmsim.notices import doing
 from glmmsim.reading.observed import prepare_data
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from glmmsim.fitting.modes import Modes
 
 
+@doing("Fitting")
 def fit(
     formula: str,
     data: Any,

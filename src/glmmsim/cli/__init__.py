@@ -3,6 +3,7 @@
 Each command is one module, which imports the library inside its function so that `--help` is quick.
 """
 
+import os
 import sys
 from typing import Annotated
 
@@ -10,6 +11,8 @@ import typer
 
 from glmmsim import __version__
 from glmmsim.cli import check, dataset, fit, init, power, report, run, summarize
+from glmmsim.cli.output import ready_streams
+from glmmsim.cli.stopping import stoppable
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import tell
 
@@ -49,8 +52,12 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Apple's Accelerate reads this when it loads, and `threads.one_thread` cannot reach it.
+    os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
     try:
-        app(arguments, prog_name="glmmsim")
+        with stoppable(), ready_streams():
+            # No argument is a list of files, and `*` is a common mark of a missing value.
+            app(arguments, prog_name="glmmsim", windows_expand_args=False)
     except GlmmsimError as error:
         tell(f"Error: {error}")
         sys.exit(_BAD_INPUT)

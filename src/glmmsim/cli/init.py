@@ -1,7 +1,9 @@
 """`glmmsim init`: a commented study file to start from."""
 
+import os
 import shlex
 from pathlib import Path
+from subprocess import list2cmdline
 from typing import Annotated
 
 import typer
@@ -31,4 +33,5 @@ def init(
         raise GlmmsimError(f"{str(path)!r} exists already. Name another with --out.") from None
     except OSError as error:
         raise GlmmsimError(f"Cannot write {str(path)!r}. {error.strerror}.") from None
-    print(f"Wrote {path}. Edit it, then: glmmsim run {shlex.quote(str(path))} --out {template}")
+    typed = list2cmdline([path]) if os.name == "nt" else shlex.quote(str(path))
+    print(f"Wrote {path}. Edit it, then: glmmsim run {typed} --out {template}")

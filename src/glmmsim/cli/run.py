@@ -1,6 +1,5 @@
 """`glmmsim run`: run a study, or resume it."""
 
-import signal
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +11,11 @@ import typer
 from glmmsim.cli import options as given
 from glmmsim.notices import tell
 from glmmsim.running.progress import TerminalProgress
+from glmmsim.running.store.files import resumable
 
 if TYPE_CHECKING:
     from glmmsim.records import ScenarioInfo
 
-_INTERRUPTED = 130
 _MOST_SCENARIOS_DESCRIBED = 12
 
 
@@ -30,9 +29,7 @@ def run(
     scheduler: given.Scheduler = None,
 ) -> None:
     """Run a study, or resume it, and print its summary."""
-    # A queueing system sends SIGTERM when a job's time is up.
-    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with resumable(out):
         from glmmsim.api.study import Study
         from glmmsim.kernels.watching import on_compilation
 
@@ -43,11 +40,6 @@ def run(
             study = study.changed({"replicates": replicates})
         _describe([scenario.info for scenario in study.plan.scenarios])
         study.run(out, jobs, scheduler, progress).print()
-    except KeyboardInterrupt:
-        tell(f"Stopped. What was done is saved in {out}. Run the same command again to resume.")
-        raise typer.Exit(_INTERRUPTED) from None
-    finally:
-        signal.signal(signal.SIGTERM, earlier_handler)
     tell(f"The report is {out / 'report.html'}")
 
 

@@ -15,6 +15,7 @@ from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.packing import Packing, aligned
 from glmmsim.fitting.patterns import with_patterns
 from glmmsim.fitting.pivoting import climb_with_pivoting
+from glmmsim.fitting.searching import maximise
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import constants, densities, optimiser, sparse, sweep
 from glmmsim.kernels.compiling import callback
@@ -59,7 +60,7 @@ class Likelihood:
         if structure.sparse:
             packing = replace(packing, packed=with_patterns(packing))
         self.packing = packing
-        self._memory = aligned(4096)
+        self._memory: Floats | None = None
         self._shift = np.zeros(len(packing.totals))
         self._closed_form = family.support is Support.REAL
         self._constant_varies = not self._closed_form and bool(
@@ -158,6 +159,7 @@ class Likelihood:
             information is not None,
             float(limits[0]),
             int(limits[1]),
+            np.zeros(2, dtype=np.int64),
         )
         maxima = Maxima(
             np.array(start, order="C"),
@@ -168,7 +170,11 @@ class Likelihood:
             np.empty(count, dtype=np.int64),
             np.empty(count, dtype=np.int64),
         )
+        # An interrupted search runs on for a while, and must not share its memory with the next.
+        memory, self._memory = self._memory, None
+        memory, dimensions = aligned(4096) if memory is None else memory, self.structure.dimensions
         with one_thread() if rule.potrf else nullcontext():
-            while needed := optimiser.maximise(packed, rule, search, numbers, maxima, self._memory):
-                self._memory = aligned(needed)
+            while needed := maximise(packed, rule, search, numbers, maxima, memory, dimensions):
+                memory = aligned(needed)
+        self._memory = memory
         return maxima

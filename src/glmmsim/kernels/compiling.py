@@ -2,21 +2,27 @@
 
 Numba's cache watches only the file that defines a function, and two closures from one factory
 can share a symbol. So the name of each cached function carries its variant and a digest of the
-source of every kernel module that it can reach.
+source of every kernel module that it can reach. The digest covers the processor too, so machines
+that share a folder share no file.
 """
 
 import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
+from numba.core.ccallback import CFunc
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
+
+from glmmsim.kernels.caching import KernelCache
+from glmmsim.waiting import interruptibly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -53,7 +59,10 @@ def entry(function: Function, allocates: bool = False, **parts: Any) -> Function
     that `allocates` can create arrays; it takes longer to compile.
     """
     options = {"_nrt": allocates, "nogil": True, "no_cfunc_wrapper": True}
-    return _cached(numba.njit, _variant(function, parts), options)
+    variant = _variant(function, parts)
+    kernel = _cached(numba.njit(**_ARITHMETIC, **options)(variant), variant)
+    kernel._compile_for_args = partial(_compile, kernel._compile_for_args)
+    return kernel
 
 
 @cache
@@ -62,8 +71,10 @@ def callback(function: Callable[..., Any], signature: Any, **parts: Any) -> Any:
 
     Its callers are compiled without it, so m structures and n families cost m + n compilations.
     """
-    options = {"sig": signature, "_nrt": False}
-    return _cached(numba.cfunc, _variant(function, parts), options)
+    variant, types = _variant(function, parts), (signature.args, signature.return_type)
+    kernel = _cached(CFunc(variant, types, {}, _ARITHMETIC | {"_nrt": False}), variant)
+    _compile(kernel.compile)
+    return kernel
 
 
 def caller(signature: Any) -> Any:
@@ -85,20 +96,15 @@ def caller(signature: Any) -> Any:
     return call
 
 
-def _cached(compiler: Any, function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    try:
-        kernel = compiler(**_ARITHMETIC, **options, cache=True)(function)
-    except (RuntimeError, OSError):  # There is no folder to write to, or no room for a callback.
-        return compiler(**_ARITHMETIC, **options)(function)
-    save = kernel._cache.save_overload
-
-    # An entry point is saved at its first call, which a full disk must not fail.
-    def save_if_there_is_room(*arguments: Any) -> None:
-        with suppress(OSError):
-            save(*arguments)
-
-    kernel._cache.save_overload = save_if_there_is_room
+def _cached(kernel: Any, function: Callable[..., Any]) -> Any:
+    with suppress(RuntimeError, OSError):  # There is no folder to write to.
+        kernel._cache = KernelCache(function)
     return kernel
+
+
+def _compile(compiler: Callable[..., Any], *arguments: Any) -> Any:
+    """One step of LLVM can take seconds, and Ctrl-C in one of its callbacks would be lost."""
+    return interruptibly(partial(compiler, *arguments), lambda: "compiling")
 
 
 def _variant(function: Callable[..., Any], parts: dict[str, Any]) -> Callable[..., Any]:
@@ -121,5 +127,6 @@ def _digest(modules: frozenset[str]) -> str:
         if name not in reached:
             reached[name] = Path(__file__).with_name(f"{name}.py").read_text("utf-8")
             waiting += re.findall(r"from glmmsim\.kernels\.(\w+) import", reached[name])
-    sources = [str(CHECKS_BOUNDS), *(reached[name] for name in sorted(reached))]
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    sources = [str((CHECKS_BOUNDS, processor)), *(reached[name] for name in sorted(reached))]
     return hashlib.sha256("".join(sources).encode()).hexdigest()[:12]

@@ -36,6 +36,7 @@ from glmmsim.kernels.views import (
 )
 
 CONVERGED, ITERATION_LIMIT, STUCK = range(3)
+EVALUATIONS, ABANDONED = range(2)
 
 # In standard errors: the step of a difference, and how far from where it was measured an
 # information matrix still serves.
@@ -57,6 +58,8 @@ class Search(NamedTuple):
     """Whether `information` arrives with a guess."""
     tolerance: float
     max_iterations: int
+    watch: Ints
+    """Another thread may read the count of EVALUATIONS here, and set ABANDONED to end them."""
 
 
 class Maxima(NamedTuple):
@@ -82,12 +85,16 @@ class _Work(NamedTuple):
     trial_gradient: View
     spare: View
     rounding: View  # of the last log likelihood, from the size of the terms that it summed
+    watch: View
     space: View
 
 
 @inner
 def _evaluate(problem: Problem, request: int, theta: View, gradient: View, work: _Work) -> float:
     """The log likelihood, or NaN if it or its gradient is not finite."""
+    if work.watch[ABANDONED]:
+        return math.nan
+    work.watch[EVALUATIONS] += 1
     size, hessian = problem.size, work.hessian
     clear(hessian, size * size)
     arguments = problem, request, theta, gradient, hessian, work.space
@@ -285,6 +292,7 @@ def maximise(
                 part(vectors, 3, 0),
                 part(vectors, 4, 0),
                 part(vectors, 5, 0),
+                view_of(search.watch),
                 rest,
             )
             value, outcome, iterations = _climb(problem, search, theta, work)

@@ -1,19 +1,8 @@
 """What a run says on standard error while it works."""
 
-import sys
 from time import monotonic
 
-from glmmsim.notices import tell
-
-_BAR_WIDTH = 20
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 10:
-        return f"{seconds:.2g} s"
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+from glmmsim.notices import current_activity, duration, tell
 
 
 class Progress:
@@ -29,7 +18,7 @@ class Progress:
         """`done` of the `total` replicates that were missing have been fitted."""
 
     def close(self) -> None:
-        """The run has ended, finished or not."""
+        """The run has finished. One that is stopped, or fails, is not closed."""
 
 
 class TerminalProgress(Progress):
@@ -39,17 +28,13 @@ class TerminalProgress(Progress):
     """
 
     def __init__(self, always: bool = False) -> None:
-        self._redraws = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._always = always
         self._started = monotonic()
-        self._next_showing = self._started + (0.3 if self._redraws and always else 1.0)
-        self._shown = always
         self._has_compiled = False
-        self._width = 0
         self._done = self._total = 0
         self._first_result: float | None = None
 
     def note(self, message: str) -> None:
-        self._draw("")
         tell(message)
 
     def compiling(self) -> None:
@@ -58,37 +43,22 @@ class TerminalProgress(Progress):
         self._has_compiled = True
 
     def advance(self, done: int, total: int) -> None:
-        now = monotonic()
         self._done, self._total = done, total
-        if not done:
-            return
-        # Time before the first result went on compiling, and says nothing of what is to come.
-        self._first_result = self._first_result or now
-        working = now - self._first_result
-        if now < self._next_showing or working < 0.3:
-            return
-        self._shown = True
         line = f"{done:,} of {total:,} replicates"
-        if working > 2:
-            line += f", about {_duration(max(1, round(working * (total - done) / done)))} left"
-        if self._redraws:
-            filled = _BAR_WIDTH * done // total
-            self._draw(f"[{'#' * filled:<{_BAR_WIDTH}}] {line}")
-        else:
-            tell(line)
-        self._next_showing = now + (0.2 if self._redraws else max(5.0, working / 10))
+        if done:
+            # Time before the first result went on compiling, and says nothing of what is to come.
+            self._first_result = self._first_result or monotonic()
+            working = monotonic() - self._first_result
+            if working > 2 and done < total:
+                line += f", about {duration(max(1, round(working * (total - done) / done)))} left"
+        activity = current_activity()
+        activity.text, activity.share, activity.logged = line, done / max(1, total), True
+        activity.show()
 
     def close(self) -> None:
-        self._draw("")
-        if self._shown and self._done:
-            taken = _duration(monotonic() - self._started)
-            tell(f"Fitted {self._done:,} of {self._total:,} replicates in {taken}.")
-
-    def _draw(self, line: str) -> None:
-        if line or self._width:
-            sys.stderr.write(f"\r{line:<{self._width}}" + ("" if line else "\r"))
-            sys.stderr.flush()
-            self._width = len(line)
+        taken = monotonic() - self._started
+        if self._done and (self._always or taken > 1):
+            tell(f"Fitted {self._done:,} of {self._total:,} replicates in {duration(taken)}.")
 
 
 def listener_for(progress: bool | Progress) -> Progress:

@@ -12,6 +12,7 @@ from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule, Method
 from glmmsim.kernels.watching import on_compilation
+from glmmsim.notices import current_activity, doing
 from glmmsim.records import RecordSource, ScenarioRecords
 from glmmsim.running.loop import run_chunk
 from glmmsim.running.memory import MemoryKeeper
@@ -21,6 +22,7 @@ from glmmsim.running.progress import Progress
 from glmmsim.running.tasks import Agenda, Outcome, Task, run_task
 from glmmsim.running.versions import library_versions
 from glmmsim.study.plan import Plan
+from glmmsim.waiting import SECONDS_BETWEEN_LOOKS, check_not_stopped
 
 _MOST_JOBS = 1024
 _TASK_SECONDS = 0.25
@@ -63,12 +65,15 @@ class Runner:
         self._replicates_before, self._seconds_before = 0, 0.0
 
     def __enter__(self) -> Self:
-        self._open.enter_context(closing(self._progress))
+        # Whatever `progress` shows ends with this block.
+        self._open.enter_context(doing(current_activity().text))
         self._open.enter_context(on_compilation(self._progress.compiling))
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        with self._open:
+            if error is None:
+                self._progress.close()
 
     def run(self, plan: Plan, out: str | PathLike[str] | None = None) -> RecordSource:
         """Compute all that the store `out` lacks, or everything in memory."""
@@ -92,6 +97,7 @@ class Runner:
         agenda, before = Agenda(keeper.missing()), self._replicates_before
         self._progress.advance(before, before + agenda.total)
         for task, outcome in self._outcomes(agenda, rule):
+            check_not_stopped()
             keeper.add(task, outcome.chunks)
             agenda.finish(task, outcome)
             self._progress.advance(before + agenda.done, before + agenda.total)
@@ -176,6 +182,7 @@ def _run_on(workers: Workers, agenda: Agenda, rule: FittingRule) -> Iterator[tup
         while agenda.waiting and len(running) < 2 * max(1, workers.size()):
             task = agenda.take(workers.task_seconds)
             running[workers.submit(run_task, task, rule)] = task
-        finished, _ = wait(running, timeout=1.0, return_when=FIRST_COMPLETED)
+        finished, _ = wait(running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED)
+        current_activity().show()
         for future in finished:
             yield running.pop(future), future.result()

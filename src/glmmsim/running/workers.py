@@ -4,25 +4,29 @@ Each of loky's processes gets a pipe of its own. In loky's pool they share one, 
 that is killed while it sends a large result leaves the parent waiting for ever.
 """
 
+import multiprocessing.resource_tracker
 import os
 import pickle
 import signal
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
-from loky.backend import get_context
+from loky.backend import get_context, resource_tracker
 
 from glmmsim.errors import GlmmsimError
+from glmmsim.threads import ONE_THREAD
+from glmmsim.waiting import end_descendants
 
 _ATTEMPTS = 4
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# A signal to a whole job kills the workers just before the run learns that it is to stop.
+_SECONDS_BEFORE_REPLACING = 0.2
 
 
 class LocalWorkers:
@@ -35,7 +39,9 @@ class LocalWorkers:
         self._threads = ThreadPoolExecutor(size)
         self._workers: dict[int, tuple[Any, Connection]] = {}
         self._starting = threading.Lock()
-        self._closed = False
+        self._closed = threading.Event()
+        # Nothing is ever sent. The system closes our end when this process dies, however it does.
+        self._lifeline, self._held = Pipe(duplex=False)
 
     def size(self) -> int:
         return self._size
@@ -45,9 +51,13 @@ class LocalWorkers:
 
     def close(self) -> None:
         with self._starting:
-            self._closed = True
+            self._closed.set()
             for process, _ in self._workers.values():
-                process.terminate()
+                if process.is_alive():
+                    end_descendants(process.pid)
+                    process.terminate()
+        self._lifeline.close()
+        self._held.close()
         self._threads.shutdown(cancel_futures=True)
         for process, pipe in self._workers.values():
             pipe.close()
@@ -62,6 +72,7 @@ class LocalWorkers:
             except (EOFError, OSError):
                 pipe.close()
                 process.join()
+                self._closed.wait(_SECONDS_BEFORE_REPLACING)
                 continue
             if error is not None:
                 raise error
@@ -74,18 +85,28 @@ class LocalWorkers:
     def _own_worker(self, replace: bool) -> tuple[Any, Connection]:
         thread = threading.get_ident()
         with self._starting:
-            if self._closed:
+            if self._closed.is_set():
                 raise RuntimeError("The workers have been stopped.")
             if replace:
                 self._note("A worker process died. Its replicates go to a new one.")
             if replace or thread not in self._workers:
                 ours, theirs = Pipe()
-                arguments = (theirs, os.getpid())
-                process = get_context("loky").Process(None, _serve, args=arguments, env=_ONE_THREAD)
-                process.start()
+                arguments = (theirs, self._lifeline)
+                process = get_context("loky").Process(None, _serve, args=arguments, env=ONE_THREAD)
+                _start(process)
                 theirs.close()
                 self._workers[thread] = process, ours
             return self._workers[thread]
+
+
+def _start(process: Any) -> None:
+    """Deaf to Ctrl-C where the system allows, until it has imported enough to ignore it."""
+    if hasattr(signal, "pthread_sigmask"):
+        # Starting these helpers, as the first worker would, lifts the mask.
+        resource_tracker.ensure_running()
+        multiprocessing.resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    process.start()
 
 
 def pack(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
@@ -106,10 +127,10 @@ def unpack_and_call(request: bytes) -> Any:
     return function(*arguments)
 
 
-def _serve(pipe: Connection, parent: int) -> None:
+def _serve(pipe: Connection, lifeline: Connection) -> None:
     # Ctrl-C reaches every process of the terminal's job. The parent decides what happens next.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_if_orphaned, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_if_orphaned, args=(lifeline,), daemon=True).start()
     try:
         while True:
             pipe.send(_answer(pipe.recv_bytes()))
@@ -126,7 +147,8 @@ def _answer(request: bytes) -> tuple[Any, Exception | None]:
         return None, RuntimeError(f"A worker failed:\n{traceback.format_exc()}")
 
 
-def _exit_if_orphaned(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
+def _exit_if_orphaned(lifeline: Connection) -> None:
+    with suppress(EOFError, OSError):
+        lifeline.recv_bytes()
+    end_descendants(os.getpid())
     os._exit(1)

@@ -8,6 +8,7 @@ from typing import Any
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule
+from glmmsim.notices import current_activity, doing
 from glmmsim.study.grid import SCENARIO_KEYS, STUDY_KEYS, Point, points_of, with_key_throughout
 from glmmsim.study.keys import Faults, Table
 from glmmsim.study.limits import MOST_FAULTS_SHOWN, MOST_REPLICATES
@@ -71,6 +72,7 @@ def plan_from_keys(keys: Mapping[str, Any], base: Path | None = None) -> Plan:
     return _plan(plain(keys), base, "The study")
 
 
+@doing("Reading the study")
 def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
     faults = Faults()
     study = Table(keys, "", faults, (*STUDY_KEYS, *SCENARIO_KEYS))
@@ -82,7 +84,10 @@ def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
     pilots = PilotReader(base)
     scenarios: list[Scenario] = []
     where: dict[str, list[int]] = {}
+    activity = current_activity()
     for number, point in enumerate(points, 1):
+        activity.text = f"Planning scenario {number:,} of {len(points):,}"
+        activity.show()
         own = Faults()
         if scenario := read_scenario(point, number, seed, pilots, own):
             scenarios.append(scenario)

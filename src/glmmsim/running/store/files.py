@@ -35,6 +35,19 @@ def claimed(directory: Path) -> Iterator[None]:
         lock.release()
 
 
+@contextmanager
+def resumable(directory: Path) -> Iterator[None]:
+    """An interruption of this block says how to go on."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        if not hasattr(stop, "__notes__"):
+            stop.add_note(
+                f"What was done is saved in {directory}. Run the same command again to resume."
+            )
+        raise
+
+
 def _refuse_foreign_files(directory: Path) -> None:
     names = sorted(path.name for path in directory.iterdir()) if directory.exists() else []
     foreign = [name for name in names if not name.startswith((_LOCK, _PARTIAL))]

@@ -14,7 +14,7 @@ from glmmsim.running.store.chunks import (
     write_chunk,
 )
 from glmmsim.running.store.extending import extended_manifest
-from glmmsim.running.store.files import MANIFEST, cannot_write, claimed
+from glmmsim.running.store.files import MANIFEST, cannot_write, claimed, resumable
 from glmmsim.running.store.manifest import read_manifest, write_manifest
 from glmmsim.running.store.reading import Holdings, StoredRecords, damage_notice
 from glmmsim.running.tasks import Task
@@ -23,7 +23,8 @@ from glmmsim.study.plan import Plan
 # A kill loses at most a tenth of the time spent, within these limits. Saving more often would
 # leave a long run with a great many files.
 _SECONDS_BETWEEN_SAVES = (0.5, 30.0)
-_MOST_UNSAVED_ESTIMATES = 500_000
+# A run that is stopped has about a second in which to save.
+_MOST_UNSAVED_ESTIMATES, _MOST_UNSAVED_CHUNKS = 500_000, 50
 
 
 class StoreKeeper:
@@ -56,18 +57,20 @@ class StoreKeeper:
         if (
             monotonic() > self._saved + interval
             or self._unsaved_estimates > _MOST_UNSAVED_ESTIMATES
+            or len(self._unsaved) > _MOST_UNSAVED_CHUNKS
         ):
             self.save()
 
     def save(self) -> None:
         manifest = self._holdings.manifest
-        while self._unsaved:
-            task, records = self._unsaved.pop(next(iter(self._unsaved)))
+        for kind, (task, records) in list(self._unsaved.items()):
             stored = manifest.scenarios[task.scenario.info.number - 1]
             for tables, due in ((FEATURE_TABLES, task.keeps_features), (FIT_TABLES, task.analyses)):
                 if due:
                     chunk = write_chunk(self._directory, manifest.store, stored.id, records, tables)
                     self._holdings.chunks[stored.id].append(chunk)
+            # An interrupted write is made again, and gives the same files.
+            del self._unsaved[kind]
         self._unsaved_estimates, self._saved = 0, monotonic()
 
     def records(self) -> StoredRecords:
@@ -83,7 +86,7 @@ def open_store(
     directory: Path, plan: Plan, versions: dict[str, str], note: Callable[[str], None]
 ) -> Iterator[StoreKeeper]:
     """Nothing in the folder is changed until the plan is known to fit what it holds."""
-    with claimed(directory):
+    with resumable(directory), claimed(directory):
         earlier = read_manifest(directory) if (directory / MANIFEST).exists() else None
         contents = check_files(directory, earlier.store if earlier else "", list_files(directory))
         manifest = extended_manifest(earlier, contents.chunks, plan, versions, directory)

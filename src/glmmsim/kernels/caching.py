@@ -1,0 +1,45 @@
+"""Numba's cache on disk, made safe against power cuts, full disks and processes that race.
+
+Numba numbers its data files without a lock, so an index can point to what another process saved.
+Here each file says which entry it holds, and has a checksum. Any other file is a miss.
+"""
+
+import pickle
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    def save(self, key: Any, data: Any) -> None:
+        content = self._dump((key, data))
+        super().save(key, (zlib.crc32(content), content))
+
+    def load(self, key: Any) -> Any:
+        # Unpickling damaged bytes can raise an exception of any kind.
+        with suppress(Exception):
+            checksum, content = super().load(key)
+            if zlib.crc32(content) == checksum:
+                saved_key, data = pickle.loads(content)
+                return data if saved_key == key else None
+        return None
+
+    def _load_index(self) -> Any:
+        try:
+            return super()._load_index()
+        except Exception:
+            return {}
+
+
+class KernelCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with suppress(OSError):  # A full disk must not fail the fit.
+            super().save_overload(signature, data)
