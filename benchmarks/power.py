@@ -40,7 +40,7 @@ def ours(clusters, size, replicates):
         model={"formula": FORMULA, "family": "binomial"},
         levels={"cluster": {"count": clusters}, "person": {"count": size, "within": "cluster"}},
         variables={"arm": {"per": "cluster", "allocate": [0, 1]}},
-        truth={"baseline_risk": BASELINE_RISK, "arm": EFFECT, "icc(cluster)": ICC},
+        truth={"baseline_risk": BASELINE_RISK, "arm": EFFECT, "icc_latent(cluster)": ICC},
     )
     counter = Counter()
     return glmmsim.power(study, "arm", jobs=1, progress=counter)["power"][0], counter.fitted

@@ -17,7 +17,7 @@ def gaussian_trial(clusters=20, size=10, effect=0.5, **keys):
 
 
 def binary_trial(clusters=10, size=50, effect=0.0, intercept=0.0, **keys):
-    truth = {"Intercept": intercept, "arm": effect, "icc(cluster)": 0.1}
+    truth = {"Intercept": intercept, "arm": effect, "icc_latent(cluster)": 0.1}
     usual = {"methods": ["laplace"], "truth": truth}
     return Study(**_trial("binomial", clusters, size) | usual | keys)
 

@@ -13,7 +13,7 @@ CLUSTERS = "levels.cluster.count"
 
 
 def test_the_protocol_states_design_assumptions_test_replicates_and_result():
-    truth = {"baseline_risk": 0.3, "odds_ratio(arm)": 0.4, "icc(cluster)": 0.05}
+    truth = {"baseline_risk": 0.3, "odds_ratio(arm)": 0.4, "icc_latent(cluster)": 0.05}
     table = power(binary_trial(size=20, truth=truth, replicates=200), "arm", solve=CLUSTERS)
     row, text = table.iloc[0], table.protocol()
     for phrase in (

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from made_studies import SD, clusters, example, faults_of, frame_of, scenario_of
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 from glmmsim.model.families import find_family
 from glmmsim.reading.observed import prepare_data
@@ -100,7 +100,7 @@ def test_numbered_categories_are_numbers_in_the_data_set():
 
 
 def test_latent_iccs_are_shares_of_the_variance():
-    truth = {"Intercept": 0, "icc(cluster)": 0.1, "icc(visit)": 0.3}
+    truth = {"Intercept": 0, "icc_latent(cluster)": 0.1, "icc_latent(visit)": 0.3}
     keys = study("binomial", truth, "y ~ (1 | cluster) + (1 | visit)", 10)
     values = scenario_of(keys).generator.outcome.truth
     variances = np.array([values[SD], values["sd(Intercept|visit)"]]) ** 2
@@ -136,7 +136,7 @@ def test_two_observed_iccs_at_once():
 
 
 def test_ratios_and_the_description_against_direct_integration():
-    truth = {"baseline_risk": 0.02, "marginal_odds_ratio(x)": 0.5, "icc(cluster)": 0.3}
+    truth = {"baseline_risk": 0.02, "marginal_odds_ratio(x)": 0.5, "icc_latent(cluster)": 0.3}
     scenario = scenario_of(example(truth=truth))
     intercept, slope, sd = scenario.info.methods[0].truth
 
@@ -150,17 +150,56 @@ def test_ratios_and_the_description_against_direct_integration():
     assert special.logit(treated) - special.logit(control) == pytest.approx(np.log(0.5))
     observed = (moment(intercept, 2) - control**2) / (control * (1 - control))
     said = scenario.info.description
-    assert f"0.3 on the latent scale (icc); {observed:.3g} on the outcome's" in said["ICC"]
+    assert f"0.3 on the latent scale (icc_latent); {observed:.3g} on the outcome's" in said["ICC"]
     for rate in (control, treated, (control + treated) / 2):
         assert f"{100 * rate:.3g}%" in said["Marginal means"]
     assert "cluster-specific" in said["Truth"]
 
 
+def test_a_bare_icc_is_refused_with_what_each_scale_would_give():
+    def observed(sd):
+        first, second = (
+            stats.norm.expect(lambda u, k=k: special.expit(special.logit(0.1) + sd * u) ** k)
+            for k in (1, 2)
+        )
+        return (second - first**2) / (first * (1 - first))
+
+    said = faults_of(study("binomial", {"baseline_risk": 0.1, "icc(cluster)": 0.04}, count=10))
+    as_observed, as_latent = said.splitlines()[-2:]
+    sd = np.sqrt(0.04 / 0.96 * np.pi**2 / 3)
+    assert '"icc_latent(cluster)" = 0.04' in as_latent
+    assert f"{SD} = {sd:.3g}, an observed ICC of {observed(sd):.3g}" in as_latent
+    sd = optimize.brentq(lambda sd: observed(sd) - 0.04, 0.1, 2)
+    assert '"icc_observed(cluster)" = 0.04' in as_observed
+    assert f"{SD} = {sd:.3g}, a latent ICC of {sd**2 / (sd**2 + np.pi**2 / 3):.3g}" in as_observed
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"vary": {"truth.icc(cluster)": [0.1, 0.2]}},
+        {"scenarios": [{"name": "one", "truth.icc(cluster)": 0.1}]},
+        {"truth": {"icc(cluster)": 0.1}},
+        {"generator": {"family": "poisson"}, "vary": {"truth.icc(cluster)": [0.1]}},
+    ],
+)
+def test_a_bare_icc_is_refused_wherever_it_is_written(keys):
+    assert "Say which scale" in faults_of(example(**keys))
+
+
+def test_a_gaussian_icc_has_one_scale():
+    frames = [
+        frame_of(study("gaussian", {"Intercept": 0, "sd(residual)": 1, key: 0.2}, count=10))
+        for key in ("icc(cluster)", "icc_latent(cluster)")
+    ]
+    assert frames[0].equals(frames[1])
+
+
 @pytest.mark.parametrize(
     ("family", "truth", "cause"),
     [
-        ("poisson", {"Intercept": 0, "icc(cluster)": 0.1}, "Give icc_observed"),
-        ("binomial", {"Intercept": 0, "icc(cluster)": 1}, "below 1"),
+        ("poisson", {"Intercept": 0, "icc_latent(cluster)": 0.1}, "Give icc_observed"),
+        ("binomial", {"Intercept": 0, "icc_latent(cluster)": 1}, "below 1"),
         ("binomial", {"Intercept": 0, "baseline_risk": 0.2, SD: 1}, "same parameter"),
         ("binomial", {"Intercept": 0, SD: -1}, "at least 0"),
         ("negative_binomial", {"Intercept": 0, "size": 1, "icc_observed(cluster)": 0.7}, "no SD"),

@@ -41,7 +41,9 @@ def test_a_scenarios_table_replaces_the_studys():
 
 
 def test_a_varied_truth_displaces_the_same_parameter_in_other_units():
-    plan = plan_from_keys(example(vary={"truth.icc(cluster)": [0], "truth.odds_ratio(x)": [1]}))
+    plan = plan_from_keys(
+        example(vary={"truth.icc_latent(cluster)": [0], "truth.odds_ratio(x)": [1]})
+    )
     assert plan.scenarios[0].info.methods[0].truth == (-1, 0, 0)
 
 

@@ -17,15 +17,16 @@ _BASELINES = {
 }
 _RATIOS = {family.ratio.replace(" ", "_") for family in FAMILIES if family.ratio}
 _MARGINAL = "marginal_"
+ICC_UNITS = ("icc", "icc_latent", "icc_observed")
 _LARGEST = 1e100
 
 
 def parameter_of(name: str) -> str:
-    """The parameter that a key of `[truth]` sets: `sd(Intercept|g)` for `icc(g)`."""
+    """The parameter that a key of `[truth]` sets: `sd(Intercept|g)` for `icc_latent(g)`."""
     unit, _, inside = name.removeprefix(_MARGINAL).partition("(")
     if name.removeprefix(_MARGINAL) in _BASELINES.values():
         return INTERCEPT
-    if unit in ("icc", "icc_observed") and inside.endswith(")"):
+    if unit in ICC_UNITS and inside.endswith(")"):
         return f"sd({INTERCEPT}|{inside}"
     return inside[:-1] if unit in _RATIOS and inside.endswith(")") else name
 
@@ -42,7 +43,7 @@ def spellings_of(model: Model) -> dict[str, str]:
             keys += [f"{prefix}{_ratio_of(family)}({name})" for prefix in prefixes]
     for term in model.terms:
         if INTERCEPT in term.effects:
-            keys += [f"icc({term.group})", f"icc_observed({term.group})"]
+            keys += [f"{unit}({term.group})" for unit in ICC_UNITS]
     return {key: parameter_of(key) for key in keys} | {name: name for name in model.parameters}
 
 
@@ -80,7 +81,7 @@ class Converter:
             self._follow_sds()
             self._solve_marginal_ratios()
         except Unavailable as reason:
-            other = " Give icc_observed or an SD." * self.working_on.startswith("icc(")
+            other = " Give icc_observed or an SD." * self.working_on.startswith("icc_latent(")
             raise GlmmsimError(f"{self.working_on!r} cannot be used: {reason}.{other}") from None
         return self.values
 
@@ -94,7 +95,7 @@ class Converter:
     def _follow_sds(self) -> None:
         """Set what follows from the other SDs: those given as a latent ICC, then the intercept."""
         real = self.model.family.support is Support.REAL
-        if latent := self._keys("icc" if real else "icc("):
+        if latent := self._keys("icc" if real else "icc_latent("):
             self.working_on = latent[0]
             self.values.update(dict.fromkeys(map(parameter_of, latent), 0.0))
             share = 1 - sum(self.other[key] for key in latent)

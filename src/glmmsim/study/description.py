@@ -124,11 +124,14 @@ def _iccs(population: Population) -> Iterator[str]:
             yield f"{group}: {population.icc(group):.3g}."
             continue
         scales = []
-        for icc, scale in ((population.icc, "latent"), (population.icc_observed, "outcome's")):
+        for icc, scale, key in (
+            (population.icc, "latent", "icc_latent"),
+            (population.icc_observed, "outcome's", "icc_observed"),
+        ):
             try:
-                scales.append(f"{round(icc(group), 12):.3g} on the {scale} scale ({icc.__name__})")
+                scales.append(f"{round(icc(group), 12):.3g} on the {scale} scale ({key})")
             except Unavailable as reason:
-                scales.append(f"no {icc.__name__}, since {reason}")
+                scales.append(f"no {key}, since {reason}")
         yield f"{group}: {'; '.join(scales)}."
     if population.intercept_sds and set(model.fixed) - {INTERCEPT}:
         slopes = any(term.effects != (INTERCEPT,) for term in model.terms)
@@ -142,8 +145,7 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
     show = _percent if family.support is Support.EVENTS else "{:.3g}".format
     try:
         if family.support is Support.CATEGORIES:
-            cuts = [outcome.truth[name] for name in outcome.model.thresholds]
-            shares = -np.diff([1, *(population.mean(-cut, sds) for cut in cuts), 0])
+            shares = population.shares(0.0, sds)
             yield f"At baseline the categories hold {_few(list(map(_percent, shares)))}."
         elif family.support is not Support.REAL:
             noun = "event rate" if family.support is Support.EVENTS else "mean"

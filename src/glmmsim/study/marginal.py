@@ -42,6 +42,13 @@ class Population:
     def baseline(self) -> float:
         return self.truth.get(INTERCEPT, 0.0)
 
+    @property
+    def noun(self) -> str:
+        """What the outcome's mean is called."""
+        return {Support.EVENTS: "risk", Support.COUNTS: "rate"}.get(
+            self.model.family.support, "mean"
+        )
+
     def latent_variance(self) -> float:
         """The residual variance on the scale of the linear predictor."""
         family = self.model.family
@@ -68,27 +75,41 @@ class Population:
         if support is Support.CATEGORIES:
             raise Unavailable("ordered categories have no scale of their own")
         others = self.intercept_sds
-        self._check_shape(list(others.values()), moment=2)
-        own, own_weights = self._rule([others.pop(group)])
-        rest, weights = self._rule(list(others.values()))
+        between, total = self.variances(self.baseline, others.pop(group), list(others.values()))
+        return between / total
+
+    def variances(self, eta: float, own: float, others: Sequence[float]) -> tuple[float, float]:
+        """Var E(y | the effect whose SD is `own`) and Var y, at this fixed part of η."""
+        if self.model.family.support is Support.REAL:
+            return own**2, math.hypot(own, *others) ** 2 + self.latent_variance()
+        self._check_shape([own, *others], moment=2)
+        nodes, own_weights = self._rule([own])
+        rest, weights = self._rule(others)
         with np.errstate(all="ignore"):
-            means = self.model.family.inverse_link(self.baseline + own[:, None] + rest)
+            means = self.model.family.inverse_link(eta + nodes[:, None] + rest)
             kept = 1 - self.extra_zeros
             by_group = kept * means @ weights
             mean = own_weights @ by_group
-            square = kept * own_weights @ self._second_moment(means) @ weights
-            icc = own_weights @ (by_group - mean) ** 2 / (square - mean**2)
-        if not math.isfinite(icc):
-            raise Unavailable("the outcome's variance is too near 0 or too large to compute")
-        return float(icc)
+            total = kept * own_weights @ self._second_moment(means) @ weights - mean**2
+            between = own_weights @ (by_group - mean) ** 2
+            if not math.isfinite(between / total):
+                raise Unavailable("the outcome's variance is too near 0 or too large to compute")
+        return float(between), float(total)
 
     def mean(self, eta: float, sds: Sequence[float]) -> float:
         """The mean over independent effects with these SDs."""
+        if self.model.family.support is Support.REAL:
+            return eta
         self._check_shape(sds, moment=1)
         nodes, weights = self._rule(sds)
         with np.errstate(all="ignore"):
             means = self.model.family.inverse_link(eta + nodes)
         return (1 - self.extra_zeros) * float(means @ weights)
+
+    def shares(self, eta: float, sds: Sequence[float]) -> Floats:
+        """Of an ordinal outcome's categories."""
+        above = (self.mean(eta - self.truth[name], sds) for name in self.model.thresholds)
+        return -np.diff([1, *above, 0])
 
     @property
     def _dispersion(self) -> float:

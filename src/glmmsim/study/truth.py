@@ -7,8 +7,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from glmmsim.errors import GlmmsimError, nearest, quoted
+from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind, Model
-from glmmsim.study.conversions import Converter, harmless_values, spellings_of
+from glmmsim.study.conversions import ICC_UNITS, Converter, harmless_values, spellings_of
+from glmmsim.study.icc_scales import choice_of_scale
 from glmmsim.study.keys import Table
 from glmmsim.study.outcome import covariance_factor
 
@@ -38,7 +40,10 @@ def ordinal_categories(table: Table) -> tuple[str, ...]:
 
 class Truth(NamedTuple):
     stated: dict[str, float]
-    """By the keys that the study used, with a 0 for each correlation that it left out."""
+    """By the keys that the study used, with a 0 for each correlation that it left out.
+
+    Random numbers depend on these, and a latent ICC is `icc(g)` here in every family.
+    """
     values: dict[str, float]
     """By parameter."""
 
@@ -77,12 +82,17 @@ def read_truth(
         key = keys.get(name, name)
         stated[key] = _read_value(table, key, kind if key == name else None)
     values = harmless_values(model)
-    if not missing and not misspelt and len(table.faults) == before:
+    complete = not missing and not misspelt and len(table.faults) == before
+    bare = [key for key in stated if key.startswith("icc(") and key not in model.kinds]
+    if bare and model.family.support is not Support.REAL:
+        known = stated if complete else None
+        table.fault(bare[0], choice_of_scale(bare, model, known, effects, extra_zeros))
+    elif complete:
         with table.faults.at(table.path):
             solved = Converter(model, stated, effects, extra_zeros).convert()
             _check_together(model, solved)
             values = solved
-    return Truth(stated, values)
+    return Truth({re.sub(r"^icc_latent\(", "icc(", key): v for key, v in stated.items()}, values)
 
 
 def _unknown(key: str, meant: str | None, model: Model) -> str:
@@ -101,7 +111,7 @@ def _read_value(table: Table, key: str, kind: Kind | None) -> float:
     """`kind` is None for a value in other units than its parameter's."""
     if kind is not None:
         return read_parameter(table, key, kind)
-    if key.startswith("icc"):
+    if key.partition("(")[0] in ICC_UNITS:
         return 0.0 if table.entries[key] == 0 else table.between(key, 0.1, 0, 1)
     return table.between(key, 0.5, 0, 1 if key.endswith("_risk") else math.inf)
 

@@ -58,7 +58,7 @@ def test_the_type_1_errors_of_qiu_and_colleagues():
     study = binary_trial(
         replicates=5000,
         methods=[{"name": kind, "method": "laplace", "inference": kind} for kind in published],
-        vary={"truth.icc(cluster)": [0.001, 0.01, 0.05, 0.1, 0.2]},
+        vary={"truth.icc_latent(cluster)": [0.001, 0.01, 0.05, 0.1, 0.2]},
     )
     table = power(study, "arm", jobs=1)
     assert (table["df"] == 8).all()

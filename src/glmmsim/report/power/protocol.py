@@ -96,17 +96,18 @@ def _assumptions(scenario: Scenario) -> str:
     outcome = scenario.generator.outcome
     model, family = outcome.model, outcome.model.family
     truth = scenario.info.content["truth"]
-    values = listed((wording.assumption(*entry) for entry in truth.items()), _MOST_ASSUMPTIONS)
+    latent = family.support is not Support.REAL
+    values = listed(
+        (wording.assumption(key, value, latent) for key, value in truth.items()), _MOST_ASSUMPTIONS
+    )
     effects = f" and {SHAPES[outcome.effects].description} random effects" if model.terms else ""
     zeros = f", {percent(outcome.extra_zeros)} extra zeros" if outcome.extra_zeros else ""
     text = (
         f"Outcomes were drawn from the {_family(family.name)} model {model.formula}, with "
         f"the {family.link} link{zeros}{effects}, assuming {values}."
     )
-    if model.terms and family.support is not Support.REAL:
-        if any(key.startswith("icc(") for key in truth):
-            text += " An ICC is on the latent scale unless stated."
-        text += " Effects are cluster-specific unless called marginal."
+    if model.terms and latent:
+        text += " Baselines and effects are cluster-specific unless called marginal."
     return text
 
 

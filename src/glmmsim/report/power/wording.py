@@ -71,14 +71,14 @@ def plural(level: str) -> str:
     return _IRREGULAR.get(level.lower(), regular)
 
 
-def assumption(key: str, value: float) -> str:
-    """One entry of `[truth]` in words."""
+def assumption(key: str, value: float, latent: bool = False) -> str:
+    """One entry of `[truth]` in words. With `latent`, the model has a latent scale too."""
     unit, _, inside = key.removesuffix(")").partition("(")
     if parameter_of(key) == key:
         return f"{key} = {stated(value)}"
     if unit.startswith("icc"):
-        scale = " on the outcome's scale" if unit == "icc_observed" else ""
-        return f"an ICC of {stated(value)} for {inside}{scale}"
+        scale = " on the outcome's scale" if unit == "icc_observed" else " on the latent scale"
+        return f"an ICC of {stated(value)} for {inside}{scale * latent}"
     noun = unit.replace("_", " ")
     article = "an" if noun.startswith("o") else "a"
     return f"{article} {noun} of {stated(value)}" + (f" for {inside}" if inside else "")
