@@ -19,6 +19,7 @@ def test_the_protocol_states_design_assumptions_test_replicates_and_result():
     for phrase in (
         f"{table.needed} clusters and 20 people in each cluster",
         "a baseline risk of 0.3, an odds ratio of 0.4 for arm and an ICC of 0.05 for cluster",
+        "0.05 for cluster on the latent scale",
         f"likelihood-ratio test referred to F with 1 and {table.needed - 2} degrees of freedom",
         f"In 200 further simulated data sets (seed 1), power was {row['power']:.1%}",
         f"the type I error was {row['type_1_error']:.1%}",

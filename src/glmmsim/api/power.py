@@ -13,6 +13,7 @@ from glmmsim.arguments import check_alpha, is_number
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import printable
 from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv, write_page, writing_to
+from glmmsim.report.power.arms import arm_rows
 from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import rows_of
@@ -122,6 +123,10 @@ class Power(pd.DataFrame):
     def needed(self) -> float | None:
         """The solution that serves every scenario. None if one has none, or nothing was solved."""
         return hardest.value if (hardest := self.answer.hardest) else None
+
+    def arms(self) -> pd.DataFrame:
+        """For each scenario and arm, the marginal risk, rate or mean, and the observed ICCs."""
+        return pd.DataFrame(arm_rows(self.answer))
 
     def findings(self) -> list[str]:
         """What the table shows, in plain sentences."""

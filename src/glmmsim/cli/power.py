@@ -73,6 +73,7 @@ def power(
 
 
 def _as_data(table: "Power") -> dict[str, Any]:
+    from glmmsim.report.power.arms import arm_rows
     from glmmsim.report.power.tables import rows_of
 
     answer = table.answer
@@ -88,4 +89,8 @@ def _as_data(table: "Power") -> dict[str, Any]:
             "search": str(hardest.ending),
             "ceiling": None if hardest.crossing else hardest.estimate.power.rate.value,
         }
-    return data | {"results": rows_of(answer), "findings": table.findings()}
+    return data | {
+        "results": rows_of(answer),
+        "arms": arm_rows(answer),
+        "findings": table.findings(),
+    }

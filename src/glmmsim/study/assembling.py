@@ -43,6 +43,16 @@ def sample_streams(count: int) -> Streams:
     return Streams(0, "sample", np.arange(count))
 
 
+def sample_of(generator: Generator) -> Replicates:
+    """The sample that the generator was tried on."""
+    return generator.generate(_enough_streams(generator.design, generator.dropout is not None))
+
+
+def _enough_streams(design: StudyDesign, has_dropout: bool) -> Streams:
+    count = int(np.clip(_SAMPLE_ROWS // design.units.size, 1, _MOST_SAMPLES))
+    return sample_streams(count if design.varying or has_dropout else 1)
+
+
 def read_generator(
     study: Table, model: ModelChoice, groupings: Collection[str], pilots: PilotReader
 ) -> TriedGenerator | None:
@@ -74,8 +84,7 @@ def read_generator(
         needed = {*formula.design_variables, *(dropout.inputs if dropout else ())}
         with faults.at("data"):
             design = design.on_rows_of(units, needed, {*formula.group_variables, *groupings})
-    count = int(np.clip(_SAMPLE_ROWS // design.units.size, 1, _MOST_SAMPLES))
-    streams = sample_streams(count if design.varying or dropout else 1)
+    streams = _enough_streams(design, dropout is not None)
     columns = _sample_columns(design, streams, choice, study)
     if columns is None:
         return None

@@ -11,7 +11,7 @@ from glmmsim.study.design import StudyDesign
 from glmmsim.study.effects import SHAPES
 from glmmsim.study.generator import Generator
 from glmmsim.study.levels import Level, Levels, RandomCount
-from glmmsim.study.marginal import Population, Unavailable
+from glmmsim.study.marginal import Population, Unavailable, like_rows
 from glmmsim.study.outcome import Outcome
 from glmmsim.study.replicates import Replicates
 from glmmsim.study.variables import Variable
@@ -164,22 +164,10 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
 
 
 def _overall_mean(outcome: Outcome, population: Population, sample: Replicates) -> float:
-    """Over the sample's rows, gathered by their predictor into a few groups of like rows."""
     design = sample.complete_design
-    eta = outcome.fixed_part(design)
-    spreads = abs(outcome.spreads(design.effects))
-    width = np.ptp(eta) / _POINTS or 1.0
-    groups = ((eta - eta.min()) / width).astype(np.int64)
-    weights = np.maximum(design.trials, 1e-12)
-    totals = np.bincount(groups, weights)
-    filled = np.flatnonzero(totals)
-
-    def means(values: np.ndarray) -> np.ndarray:
-        return np.bincount(groups, weights * values)[filled] / totals[filled]
-
-    sds = np.sqrt([means(spread**2) for spread in spreads]).reshape(-1, len(filled)).T
-    by_group = [population.mean(*point) for point in zip(means(eta), sds.tolist(), strict=True)]
-    return float(np.average(by_group, weights=totals[filled]))
+    variances = list(outcome.spreads(design.effects) ** 2)
+    shares, points = like_rows(outcome.fixed_part(design), variances, design.trials, _POINTS)
+    return float(shares @ [population.mean(*point) for point in points])
 
 
 def _contrasts(

@@ -6,7 +6,7 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 from glmmsim.study.conversions import Converter
-from glmmsim.study.marginal import Population, Unavailable
+from glmmsim.study.marginal import Population, Unavailable, noun_of
 
 _SCALES = {
     "icc_observed": "the correlation of two outcomes, as in design effects and most trial reports",
@@ -46,8 +46,8 @@ def _implied(converter: Converter, groups: list[str], unit: str) -> str:
             parts += _figure("an observed ICC of {:.3g}", population.icc_observed, group)
         else:
             parts += _figure("a latent ICC of {:.3g}", population.icc, group)
-    if population.model.family.support is not Support.CATEGORIES:
-        parts += _figure(f"a marginal baseline {population.noun} of {{:.3g}}", _mean, population)
+    if (family := population.model.family).support is not Support.CATEGORIES:
+        parts += _figure(f"a marginal baseline {noun_of(family)} of {{:.3g}}", _mean, population)
     return f"Here that gives {', '.join(parts)}."
 
 

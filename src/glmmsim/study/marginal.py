@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmmsim.arrays import Floats
-from glmmsim.model.families import Support
+from glmmsim.model.families import Family, Support
 from glmmsim.model.parameters import INTERCEPT, Model
 from glmmsim.study.effects import SHAPES
 
@@ -20,6 +20,27 @@ _STEEPEST = 7.0
 
 class Unavailable(Exception):
     """A quantity that does not exist for this model, or is not worked out. The text says why."""
+
+
+def noun_of(family: Family) -> str:
+    """What the outcome's mean is called."""
+    return {Support.EVENTS: "risk", Support.COUNTS: "rate"}.get(family.support, "mean")
+
+
+def like_rows(
+    eta: Floats, variances: Sequence[Floats], trials: Floats, count: int
+) -> tuple[Floats, list[tuple[float, list[float]]]]:
+    """Rows gathered by their predictor into about `count` groups: their shares, η and SDs."""
+    groups = ((eta - eta.min()) / (np.ptp(eta) / count or 1.0)).astype(np.int64)
+    weights = np.maximum(trials, 1e-12)
+    totals = np.bincount(groups, weights)
+    filled = np.flatnonzero(totals)
+
+    def means(values: Floats) -> Floats:
+        return np.bincount(groups, weights * values)[filled] / totals[filled]
+
+    sds = np.sqrt([means(variance) for variance in variances]).reshape(-1, len(filled)).T
+    return totals[filled] / totals.sum(), list(zip(means(eta).tolist(), sds.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -41,13 +62,6 @@ class Population:
     @property
     def baseline(self) -> float:
         return self.truth.get(INTERCEPT, 0.0)
-
-    @property
-    def noun(self) -> str:
-        """What the outcome's mean is called."""
-        return {Support.EVENTS: "risk", Support.COUNTS: "rate"}.get(
-            self.model.family.support, "mean"
-        )
 
     def latent_variance(self) -> float:
         """The residual variance on the scale of the linear predictor."""

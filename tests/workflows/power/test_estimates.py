@@ -78,7 +78,7 @@ def test_the_type_1_errors_of_qiu_and_colleagues():
 def test_both_rates_are_those_of_direct_runs(inference):
     study = binary_trial(size=10, effect=1.0, replicates=200, inference=inference, assess=["arm"])
     row = power(study, "arm", jobs=1).iloc[0]
-    assert row["power"] == direct_rate(study)
+    assert row["power"] + row["wrong_sign"] == pytest.approx(direct_rate(study))
     assert row["type_1_error"] == direct_rate(study.changed({"truth.arm": 0}))
 
 
@@ -112,7 +112,7 @@ def test_when_most_fits_fail_that_is_the_headline():
 
 def test_a_model_that_ignores_clusters_is_pointed_to_one_that_does_not():
     naive = {"name": "naive", "formula": "y ~ arm", "assess": ["arm"]}
-    table = power(gaussian_trial(replicates=400, methods=["reml", naive]), "arm")
+    table = power(gaussian_trial(replicates=500, methods=["reml", naive]), "arm")
     assert table["inflated"].tolist() == [False, True]
     assert "Method 'reml' does" in table.findings()[-1]
     alone = power(gaussian_trial(replicates=400, methods=[naive]), "arm").findings()[-1]

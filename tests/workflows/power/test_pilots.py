@@ -40,12 +40,10 @@ def test_each_point_of_a_curve_agrees_with_a_direct_run_and_with_theory(pilot):
     counts = [12, 18, 45]
     study = study_of(pilot, inference="t", vary={RESIZE: counts})
     table, truth = power(study, "arm", jobs=1), study.plan.scenarios[0].generator.outcome.truth
-    for count, found in zip(counts, table["power"], strict=True):
+    for count, found in zip(counts, table["power"] + table["wrong_sign"], strict=True):
         direct = study.changed({RESIZE: count})
-        assert (
-            found
-            == (direct.run(jobs=1).estimates.query("parameter == 'arm'").p_value < 0.05).mean()
-        )
+        p_values = direct.run(jobs=1).estimates.query("parameter == 'arm'").p_value
+        assert round(1500 * found) == (p_values < 0.05).sum()
         clinics = direct.dataset().groupby("clinic")["arm"].agg(["first", "size"])
         assert clinics["first"].sum() == count / 3
         # Copies that shared their random effects would have another variance than this.

@@ -4,6 +4,7 @@ from rich.console import Console
 
 from glmmsim.analysis.wording import counted
 from glmmsim.report.power import wording
+from glmmsim.report.power.arms import arms_table
 from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import power_table
@@ -17,7 +18,8 @@ def extent(answer: Answer) -> str:
     plan = answer.plan
     scenarios = f"{len(plan.scenarios):,} scenarios of " if plan.scenarios[1:] else ""
     replicates = counted(plan.replicates, "replicate")
-    return f"Power for {wording.tested(answer)}: {scenarios}{replicates}, seed {plan.seed}"
+    tested = wording.tested(answer.estimates, answer)
+    return f"Power for {tested}: {scenarios}{replicates}, seed {plan.seed}"
 
 
 def print_power(answer: Answer, console: Console) -> None:
@@ -25,7 +27,8 @@ def print_power(answer: Answer, console: Console) -> None:
     print_paragraph(extent(answer), console)
     console.print()
     print_findings(findings(answer), console)
-    print_table(power_table(answer), console)
+    for table in filter(None, (power_table(answer), arms_table(answer))):
+        print_table(table, console)
     if len(answer.estimates) == 1 and not answer.estimates[0].power.mostly_failed:
         console.print()
         print_paragraph("For a protocol", console, style="bold underline")

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from glmmsim.analysis.findings import Finding, Tone, Topic
 from glmmsim.analysis.wording import counted, level, listed, percent, with_range
-from glmmsim.fitting.fits import STATUS_MEANINGS
+from glmmsim.fitting.fits import STATUS_MEANINGS, Status
+from glmmsim.fitting.methods import Method
 from glmmsim.report.layout import grouped
 from glmmsim.report.power import wording
+from glmmsim.report.power.arms import unequal_iccs
 from glmmsim.report.power.type_1_findings import type_1_findings
 from glmmsim.report.power.wording import amount, sentences, where
 from glmmsim.workflows.power.answer import Answer
@@ -28,7 +30,8 @@ _MOST_SOLUTIONS_WORDED = 6
 def findings(answer: Answer) -> list[Finding]:
     by_method = grouped(answer.estimates, lambda one: one.trial.test.info.name)
     found = []
-    for judge in (_failures, _solutions if answer.solutions else _power, type_1_findings):
+    main = _solutions if answer.solutions else _power
+    for judge in (_wrong_signs, _failures, main, type_1_findings):
         for name, own in by_method.items():
             for finding in judge(own, answer):
                 text = finding.headline
@@ -36,7 +39,48 @@ def findings(answer: Answer) -> list[Finding]:
                 if len(by_method) > 1:
                     headline = f"Method {name!r}: {text}"
                 found.append(replace(finding, headline=headline))
-    return found
+    return [*found, *_rows_left_out(answer), *unequal_iccs(answer)]
+
+
+def _rows_left_out(answer: Answer) -> Iterator[Finding]:
+    for sentence, own in grouped(answer.estimates, wording.rows_left_out).items():
+        if sentence:
+            detail = (
+                "The design is that of the other rows"
+                f"{wording.among(own, answer.estimates) * (len(own) < len(answer.estimates))}, so "
+                "its groups are smaller or fewer than in the data."
+            )
+            yield Finding("The design", Tone.WARNING, sentence, detail)
+
+
+def _wrong_signs(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
+    if not (flawed := [one for one in own if one.has_wrong_signs]):
+        return
+    worst = max(flawed, key=lambda one: one.power.wrong_sign_rate.value)
+    tally, test = worst.power, worst.trial.test
+    every = tally.wrong_sign + tally.rejections
+    headline = (
+        f"{'most' if tally.wrong_sign > tally.rejections else 'many'} significant results for "
+        f"{worst.trial.label} have the wrong sign{wording.among(flawed, own)}."
+    )
+    truth = "the true effect"
+    if not test.truth[1:]:
+        truth += f", which is {'positive' if test.truth[0] > 0 else 'negative'}"
+    detail = sentences(
+        f"{tally.wrong_sign:,} of {every:,} rejections{_place(worst, flawed, answer)} are against "
+        f"{truth}. They are {with_range(tally.wrong_sign_rate)} of the replicates, and do not "
+        "count as power.",
+        f"A sound test does that in at most {level(test.alpha / 2)}, so change the analysis before "
+        "asking about power."
+        if worst.is_biased
+        else "The design is too weak to tell the direction of an effect of this size.",
+    )
+    yield Finding(Topic.FIRST, Tone.WARNING, headline, detail)
+
+
+def _place(worst: Estimate, several: list[Estimate], answer: Answer) -> str:
+    at = [f" at {amount(one, one.x)}" for one in answer.solutions if one.estimate is worst]
+    return "".join([where(worst) if several[1:] else "", *at])
 
 
 def _failures(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
@@ -46,10 +90,7 @@ def _failures(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
         causes = listed(
             f"{cause} in {n:,} ({_MEANINGS[cause]})" for cause, n in tally.failures.items()
         )
-        place = where(worst) if failing[1:] else ""
-        if answer.solutions:
-            solution = next(one for one in answer.solutions if one.estimate is worst)
-            place += f" at {amount(solution, solution.x)}"
+        place = _place(worst, failing, answer)
         headline = (
             f"most fits fail{wording.among(failing, own)}, so this analysis cannot be relied on "
             "for such data."
@@ -57,7 +98,7 @@ def _failures(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
         detail = sentences(
             f"{tally.failed:,} of {tally.attempts:,} failed{place}: {causes}.",
             rest and f"Of the other {rest:,}, {tally.rejections:,} rejected.",
-            "Change the design or the model before asking about power.",
+            _ratio_exists(worst) or "Change the design or the model before asking about power.",
         )
         yield Finding(Topic.FIRST, Tone.WARNING, headline, detail)
 
@@ -70,15 +111,25 @@ def _failed(one: Estimate) -> str:
     tally = one.power
     if not tally.failed:
         return ""
-    return (
-        f"{counted(tally.failed, 'fit')} failed (mostly {next(iter(tally.failures))}), which "
-        f"counts as no rejection; among the rest, power is {percent(tally.rate_converged.value)}."
+    cause = next(iter(tally.failures))
+    return sentences(
+        f"{counted(tally.failed, 'fit')} gave no test (mostly {cause}), which counts as no "
+        f"rejection; among the rest, power is {percent(tally.rate_converged.value)}.",
+        _ratio_exists(one),
     )
+
+
+def _ratio_exists(one: Estimate) -> str:
+    test = one.trial.test
+    by_wald = isinstance(test.method, Method) and test.info.inference.kind in ("wald", "t")
+    if by_wald and str(Status.SEPARATION) in one.power.failures:
+        return "An infinite estimate has no Wald or t test, but it has one by inference 'lrt'."
+    return ""
 
 
 def _power(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
     sound = [one for one in own if not one.power.mostly_failed]
-    real, tested = [one for one in sound if one.trial.has_effect], wording.tested(answer)
+    real, tested = [one for one in sound if one.trial.has_effect], wording.tested(own, answer)
     if sound and not real:
         headline = f"the true effect of {tested} is 0, so its power is its type I error."
         yield Finding(_TOPIC, Tone.NOTE, headline, _how(sound[0]))
@@ -108,7 +159,7 @@ def _solutions(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
         one = solution.estimate
         shown = len(answer.solutions) <= _MOST_SOLUTIONS_WORDED or solution is answer.hardest
         if shown and any(one is other for other in own) and not one.power.mostly_failed:
-            finding = _reached(solution, answer) if solution.crossing else _shortfall(solution)
+            finding = _reached(solution) if solution.crossing else _shortfall(solution)
             first, *others = (info.name for info in one.trial.scenario.info.methods)
             unchosen = others and answer.question.method is None
             detail = sentences(
@@ -120,7 +171,7 @@ def _solutions(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
             yield replace(finding, detail=detail)
 
 
-def _reached(solution: Solution, answer: Answer) -> Finding:
+def _reached(solution: Solution) -> Finding:
     one, axis = solution.estimate, solution.axis
     lower, upper = solution.limits
     is_open = lower is None or upper is None
@@ -132,7 +183,7 @@ def _reached(solution: Solution, answer: Answer) -> Finding:
         verdict = ", which does not confirm it"
     step = axis.step if isinstance(axis, Size) else 1
     headline = (
-        f"{level(solution.target)} power for {wording.tested(answer)} needs "
+        f"{level(solution.target)} power for {one.trial.label} needs "
         f"{amount(solution, solution.x)}{where(one)}{_FLAW * one.inflated}."
     )
     detail = sentences(
@@ -147,11 +198,21 @@ def _reached(solution: Solution, answer: Answer) -> Finding:
     return Finding(_TOPIC, Tone.WARNING if one.inflated else tone, headline, detail)
 
 
+def _why_effects_stop(one: Estimate) -> str:
+    if one.power.infinite > one.power.failed:
+        return "Nearly every estimate is infinite there, so a larger effect changes nothing."
+    return "Larger effects make the fits fail."
+
+
 def _shortfall(solution: Solution) -> Finding:
     one, at = solution.estimate, amount(solution, solution.x)
     rate, close = one.power.rate, one.power.rate.upper >= solution.target
     reaches = f"{'clearly ' * close}reaches {level(solution.target)} power{where(one)}"
-    if solution.ending is Ending.MAXIMUM:
+    if solution.ending is Ending.WRONG_SIGN:
+        headline = f"no value of {solution.axis.key} is given{where(one)}: the test is misleading."
+        found = f"With {at}, power in the true direction is {with_range(rate)}."
+        advice = "The search stopped there, since going further finds the wrong sign more often."
+    elif solution.ending is Ending.MAXIMUM:
         headline = f"no value of {solution.axis.key} up to the search's maximum {reaches}."
         found = f"With {at}, power is {with_range(rate)}."
         advice = "To go further, set --maximum."
@@ -159,7 +220,7 @@ def _shortfall(solution: Solution) -> Finding:
         headline = f"no value of {solution.axis.key} {reaches}: the ceiling is {with_range(rate)}."
         found = f"That is the power with {at}."
         advice = (
-            "Larger effects make the fits fail."
+            _why_effects_stop(one)
             if isinstance(solution.axis, Effect)
             else "The standard error has all but stopped falling there. What remains of it comes "
             "from another level, so add units to that."

@@ -3,6 +3,7 @@
 from glmmsim.analysis.wording import listed
 from glmmsim.report.document import Block, Facts, Findings, Section, render
 from glmmsim.report.power import wording
+from glmmsim.report.power.arms import arms_table
 from glmmsim.report.power.curves import curves
 from glmmsim.report.power.display import extent
 from glmmsim.report.power.findings import findings
@@ -10,6 +11,7 @@ from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import power_table, search_table
 from glmmsim.report.statements import SCOPE, software, the_data
 from glmmsim.workflows.power.answer import Answer
+from glmmsim.workflows.power.estimates import tolerated
 
 _MOST_PARAGRAPHS = 64
 
@@ -20,7 +22,12 @@ def page_html(answer: Answer) -> str:
         _findings(answer),
         Section(
             "Power",
-            [power_table(answer), curves(answer), *(Section(t.title, [t]) for t in searches)],
+            [
+                power_table(answer),
+                curves(answer),
+                *_arms(answer),
+                *(Section(t.title, [t]) for t in searches),
+            ],
         ),
         _protocols(answer),
         _methods(answer),
@@ -29,7 +36,7 @@ def page_html(answer: Answer) -> str:
 
 
 def notebook_html(answer: Answer) -> str:
-    sections = [_findings(answer), Section("Power", [power_table(answer)])]
+    sections = [_findings(answer), Section("Power", [power_table(answer), *_arms(answer)])]
     return render(answer.plan.title, extent(answer), sections, whole_page=False)
 
 
@@ -37,6 +44,10 @@ def _findings(answer: Answer) -> Section:
     return Section(
         "Findings", [Findings(findings(answer)), f"{SCOPE} 95% Wilson limits are in brackets."]
     )
+
+
+def _arms(answer: Answer) -> list[Block]:
+    return [table] if (table := arms_table(answer)) else []
 
 
 def _protocols(answer: Answer) -> Section:
@@ -60,12 +71,15 @@ def _methods(answer: Answer) -> Section:
     rule = answer.plan.rule
     zeroed = listed((name for one in answer.estimates for name in one.trial.effect), 12)
     rules = {
-        "Power": "The share of all replicates whose test rejects, in either direction. A fit that "
-        f"reaches no maximum within {rule.max_iterations:,} iterations has failed: it counts as no "
-        "rejection and is never redrawn. A fit on a boundary has not failed.",
-        "Type I error": f"The same share with {zeroed or 'the effect'} at 0 and all else the same. "
-        "It is called inflated when its lower 95% limit, among the fits that converged, is above "
-        "the test's level. The other tests of the same model are then run on the same data sets.",
+        "Power": "The share of all replicates whose test rejects in the direction of the true "
+        "effect. Rejections against it are counted apart. A replicate has failed if it gives no "
+        f"p-value, as when its fit reaches no maximum within {rule.max_iterations:,} iterations: "
+        "it counts as no rejection and is never redrawn.",
+        "Type I error": f"The share that reject, in either direction, with {zeroed or 'the effect'}"
+        " at 0 and all else the same. Among the replicates that gave a test, it is inflated when "
+        "its lower 95% limit is above the test's level. Otherwise it holds the level when its "
+        f"upper limit is below {tolerated(1):g} times that. For an inflated test, others are run "
+        "on the same data sets, and on more where those do not decide.",
     }
     if answer.solutions:
         rules["Search"] = (

@@ -5,6 +5,7 @@ from glmmsim.analysis.uncertainty import Measure
 from glmmsim.analysis.wording import level, listed, percent
 from glmmsim.model.families import Support
 from glmmsim.report.power import wording
+from glmmsim.report.power.arms import arms_sentence
 from glmmsim.study.effects import SHAPES
 from glmmsim.study.levels import Level, Levels, RandomCount
 from glmmsim.study.limits import MOST_LEVELS
@@ -13,6 +14,7 @@ from glmmsim.study.scenario import Scenario
 from glmmsim.study.variables import Variable
 from glmmsim.workflows.power.answer import Answer
 from glmmsim.workflows.power.estimates import Estimate
+from glmmsim.workflows.power.search import Ending
 from glmmsim.workflows.power.solving import Solution
 
 _MOST_ASSUMPTIONS = 30
@@ -27,13 +29,23 @@ def protocol(answer: Answer, position: int) -> str:
     sentences = [
         f"Power was estimated by simulation, with glmmsim {__version__}.",
         _design(scenario),
+        wording.rows_left_out(one),
         _assumptions(scenario),
+        arms_sentence(one),
         *(scenario.info.description.get(heading) for heading in _QUOTED),
-        _analysis(one, wording.tested(answer)),
+        _analysis(one),
         _search(solution) if solution else "",
         _result(one, answer.plan.seed, fresh=solution is not None),
     ]
+    if one.has_wrong_signs:
+        sentences.insert(0, _caution(one))
     return wording.sentences(*sentences)
+
+
+def _caution(one: Estimate) -> str:
+    tally = one.power
+    share = percent(tally.wrong_sign / (tally.wrong_sign + tally.rejections))
+    return f"Caution: {share} of this analysis's significant results have the wrong sign."
 
 
 def _design(scenario: Scenario) -> str:
@@ -111,8 +123,8 @@ def _assumptions(scenario: Scenario) -> str:
     return text
 
 
-def _analysis(one: Estimate, tested: str) -> str:
-    test = one.trial.test
+def _analysis(one: Estimate) -> str:
+    test, tested = one.trial.test, one.trial.label
     info, generating = test.info, one.trial.scenario.generator.outcome.model
     model = "The same model"
     if test.coding.model != generating:
@@ -127,6 +139,8 @@ def _search(solution: Solution) -> str:
     spent = sum(probe.attempts for probe in solution.probes.values() if probe.possible)
     lead, target = f"A search over {spent:,} simulated data sets found that", level(solution.target)
     at = wording.amount(solution, solution.x)
+    if solution.ending is Ending.WRONG_SIGN:
+        return f"{lead} with {at} this analysis mostly finds the opposite of the true effect."
     if not solution.crossing:
         close = solution.estimate.power.rate.upper >= solution.target
         return f"{lead} {target} power is not {'clearly ' * close}reached, even with {at}."
@@ -146,7 +160,12 @@ def _result(one: Estimate, seed: int, fresh: bool) -> str:
         tally.failed, f"counting the {tally.failed:,} failed fits as not significant"
     )
     text = f"In {runs}, power was {_rate(tally.rate)}, {failed}. "
-    text += f"In as many with no effect, the type I error was {_rate(null.rate)}"
+    if tally.wrong_sign:
+        text += (
+            f"A further {percent(tally.wrong_sign_rate.value)} were significant in the wrong "
+            "direction, and are not counted as power. "
+        )
+    text += f"In as many data sets with no effect, the type I error was {_rate(null.rate)}"
     if null.failed:
         text += f", or {percent(null.rate_converged.value)} without the {null.failed:,} that failed"
     return text + (", which is above the nominal level." if one.inflated else ".")

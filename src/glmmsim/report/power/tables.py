@@ -39,6 +39,7 @@ def _row(one: Estimate) -> dict[str, Any]:
         "lower": power.lower,
         "upper": power.upper,
         "n": power.n,
+        "wrong_sign": one.power.wrong_sign_rate.value,
         "power_converged": one.power.rate_converged.value,
         "failed": one.power.failed,
         "type_1_error": null.value,
@@ -67,6 +68,10 @@ def _rejections(tally: Tally) -> str:
     return with_range(tally.rate, "") if len(tally.p_values) else MISSING
 
 
+def _wrong_sign(probe: Probe) -> str:
+    return percent(probe.wrong_sign_rate.value, "")
+
+
 def _test(one: Estimate) -> str:
     df = wording.degrees(one).replace("about ", "~")
     return one.trial.test.info.inference.kind + (f", {df} df" if df else "")
@@ -75,7 +80,8 @@ def _test(one: Estimate) -> str:
 def _verdict(one: Estimate) -> str:
     if one.power.mostly_failed:
         return Flagged("most fits fail")
-    return Flagged("inflated") if one.inflated else ""
+    flaws = ["wrong sign"] * one.has_wrong_signs + ["inflated"] * one.inflated
+    return Flagged(", ".join(flaws))
 
 
 def power_table(answer: Answer) -> Table:
@@ -83,6 +89,7 @@ def power_table(answer: Answer) -> Table:
     solutions = {id(solution.estimate): solution for solution in answer.solutions}
     several = len({one.trial.test.info.name for one in estimates}) > 1
     failures = any(one.power.failed for one in estimates)
+    wrong = any(one.power.wrong_sign for one in estimates)
 
     def scenario(one: Estimate) -> str:
         return wording.label(one.trial.scenario.info)
@@ -97,6 +104,7 @@ def power_table(answer: Answer) -> Table:
         Column("Needs", lambda one: _needs(solutions.get(id(one)))),
         Column("Test", _test, is_text=True),
         Column("Power %", lambda one: _rejections(one.power)),
+        Column("Wrong sign %", lambda one: _wrong_sign(one.power) * wrong),
         Column("Failed", lambda one: f"{one.power.failed:,}"),
         Column("If converged", lambda one: percent(one.power.rate_converged.value, "") * failures),
         Column("Type I error %", lambda one: flag_if(one.inflated, _rejections(one.null))),
@@ -106,6 +114,8 @@ def power_table(answer: Answer) -> Table:
         "95% Wilson limits are in brackets. A failed fit counts as no rejection. The type I error "
         "is that of the same design with the effect at 0."
     )
+    if wrong:
+        note += " A rejection against the true effect has the wrong sign, and is not power."
     if solutions:
         note += f' "Needs" is the value of {answer.solutions[0].axis.key}, with its 95% limits.'
     return tabulate("Power", estimates, columns, lambda one: scenario(one) * several, note)
@@ -121,10 +131,12 @@ def _needs(solution: Solution | None) -> str:
 
 
 def search_table(solution: Solution) -> Table:
+    wrong = any(probe.wrong_sign for probe in solution.probes.values())
     columns: list[Column[tuple[float, Probe]]] = [
         Column(solution.axis.key, lambda pair: f"{solution.axis.value(pair[0]):,.10g}"),
         Column("Replicates", lambda pair: f"{pair[1].attempts:,}"),
         Column("Power %", lambda pair: with_range(pair[1].rate, "")),
+        Column("Wrong sign %", lambda pair: _wrong_sign(pair[1]) * wrong),
         Column("Failed", lambda pair: f"{pair[1].failed:,}"),
     ]
     tried = [pair for pair in sorted(solution.probes.items()) if pair[1].possible]

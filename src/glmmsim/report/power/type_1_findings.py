@@ -1,25 +1,26 @@
 """Whether a method's test holds its level, and which test would."""
 
+import math
 from collections.abc import Iterator
 
 from glmmsim.analysis.findings import Finding, Tone
-from glmmsim.analysis.uncertainty import critical_z, wilson_limits
-from glmmsim.analysis.wording import figure, level, listed, percent, with_range
+from glmmsim.analysis.uncertainty import Z_95, critical_z, replicates_to_settle, wilson_limits
+from glmmsim.analysis.wording import about, figure, level, listed, percent, with_range
 from glmmsim.report.power.wording import among, sentences, test_name, where
 from glmmsim.workflows.power.answer import Answer
-from glmmsim.workflows.power.estimates import Estimate
+from glmmsim.workflows.power.estimates import Estimate, Level, tolerated
 
 _TOPIC = "Type I error"
 
 
 def type_1_findings(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
     """`own` holds one method's estimates."""
-    known = [one for one in own if one.level_is_known]
+    known = [one for one in own if one.level is not Level.UNKNOWN]
     if inflated := [one for one in known if one.inflated]:
         yield _inflation(inflated, own, answer)
     elif known:
         yield _no_inflation(known)
-    if unknown := [one for one in own if not one.level_is_known and not one.power.mostly_failed]:
+    if unknown := [o for o in own if o.level is Level.UNKNOWN and not o.power.mostly_failed]:
         null = unknown[0].null
         yield Finding(
             _TOPIC,
@@ -31,21 +32,32 @@ def type_1_findings(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
 
 def _false_rejections(one: Estimate) -> str:
     null = one.null
-    whole = "the fits that converged" if null.failed else f"{null.attempts:,} replicates"
+    whole = "the fits that gave a test" if null.failed else f"{null.attempts:,} replicates"
     return f"it rejects in {with_range(null.rate_converged)} of {whole}."
 
 
 def _no_inflation(known: list[Estimate]) -> Finding:
-    worst = max(known, key=lambda one: one.null.rate_converged.value)
+    worst = max(known, key=lambda one: one.null.rate_converged.upper / one.trial.test.alpha)
     upper, alpha = worst.null.rate_converged.upper, worst.trial.test.alpha
-    headline = f"the type I error is not above {level(alpha)} by more than Monte Carlo error."
+    holds = worst.level is Level.HOLDS
+    headline = f"the test holds its {level(alpha)} level."
+    if not holds:
+        headline = (
+            f"the type I error is not above {level(alpha)} by more than Monte Carlo error, but "
+            f"could be as high as {percent(upper)}."
+        )
+    needed = replicates_to_settle(
+        1, (tolerated(alpha) - alpha) / math.sqrt(alpha * (1 - alpha)), Z_95
+    )
     detail = sentences(
         f"At its highest,{where(worst)}," if known[1:] else "With no effect,",
         _false_rejections(worst),
         upper < alpha and "So the test is conservative, which costs power.",
-        upper > 2 * alpha and "It takes more replicates to rule out twice the level.",
+        not holds
+        and f"To hold the level it must be shown to be below {level(tolerated(alpha))}, which "
+        f"takes {about(needed) if needed > worst.null.attempts else 'more'} replicates.",
     )
-    return Finding(_TOPIC, Tone.UNSURE if upper > 2 * alpha else Tone.GOOD, headline, detail)
+    return Finding(_TOPIC, Tone.GOOD if holds else Tone.UNSURE, headline, detail)
 
 
 def _inflation(inflated: list[Estimate], own: list[Estimate], answer: Answer) -> Finding:
@@ -60,35 +72,44 @@ def _inflation(inflated: list[Estimate], own: list[Estimate], answer: Answer) ->
         f"At its worst,{where(worst)}," if inflated[1:] else "With no effect,",
         _false_rejections(worst),
         not sure and f"Among {checks:,} such checks, that much can arise by chance.",
-        _remedy(worst, worst.remedy, inflated) if worst.remedy else _no_remedy(worst, answer),
+        _remedy(worst, worst.remedy, inflated) if worst.remedy else _no_remedy(worst),
         worst.remedy and answer.solutions and "Solve again with that test.",
     )
     return Finding(_TOPIC, Tone.WARNING if sure else Tone.UNSURE, headline, detail)
 
 
-def _remedy(worst: Estimate, remedy: Estimate, inflated: list[Estimate]) -> str:
-    test, kind = remedy.trial.test, remedy.trial.test.info.inference.kind
-    choice = f"inference {kind!r}"
-    if test.method != worst.trial.test.method:
+def _choice(worst: Estimate, other: Estimate) -> str:
+    """What to write in the study to get the other's test."""
+    test, own = other.trial.test, worst.trial.test
+    choice = f"inference {test.info.inference.kind!r}"
+    if test.info.name != own.info.name:
+        return f"method {test.info.name!r}"
+    if test.method != own.method:
         choice = f"method {test.info.method!r} with {choice}"
-    if worst.trial.test.info.inference.df:
-        choice += " and no stated df"
-    left = [o for o in inflated if not o.remedy or o.remedy.trial.test.info.inference.kind != kind]
+    return choice + " and no stated df" * bool(own.info.inference.df)
+
+
+def _remedy(worst: Estimate, remedy: Estimate, inflated: list[Estimate]) -> str:
+    choice = _choice(worst, remedy)
+    left = [one for one in inflated if not one.remedy or _choice(one, one.remedy) != choice]
     return sentences(
         f"Use {choice}, {test_name(remedy)}. That holds the level: {_figures(remedy)}",
-        left and f"It is not the remedy{among(left, inflated)}.",
+        left and f"It is not shown to be the remedy{among(left, inflated)}.",
     )
 
 
-def _no_remedy(worst: Estimate, answer: Answer) -> str:
-    text, scenario = "No other test of this model holds the level.", worst.trial.scenario
-    for other in answer.estimates:
-        if other.trial.scenario is scenario and other.level_is_known and not other.inflated:
-            return f"{text} Method {other.trial.test.info.name!r} does: {_figures(other)}"
+def _no_remedy(worst: Estimate) -> str:
+    text = "No other test of this model is shown to hold the level."
+    if other := worst.substitute:
+        choice = _choice(worst, other)
+        if other.level is Level.HOLDS:
+            return f"{text} M{choice[1:]} does: {_figures(other)}"
+        text += f" More replicates might show that {choice} does: {_figures(other)}"
     if calibrated := worst.calibrated():
         threshold, rate = calibrated
         power = f", with a power of {percent(rate.value)}" * worst.trial.has_effect
-        text += f" In these replicates, rejecting only at p < {figure(threshold, 2)} would{power}."
+        rule = f"rejecting only at p < {figure(threshold, 2)}"
+        text += f" In these replicates, {rule} would have given the nominal rate{power}."
     kinds = worst.trial.test.coding.model.kinds
     truth = worst.trial.under_null().scenario.generator.outcome.truth
     lacking = listed(name for name, value in truth.items() if value and name not in kinds)
@@ -97,4 +118,5 @@ def _no_remedy(worst: Estimate, answer: Answer) -> str:
 
 def _figures(one: Estimate) -> str:
     power = f", and its power {with_range(one.power.rate)}" * one.trial.has_effect
-    return f"its type I error is {with_range(one.null.rate_converged)}{power}."
+    null = f"{with_range(one.null.rate_converged)} in {len(one.null.p_values):,} replicates"
+    return f"its type I error is {null}{power}."

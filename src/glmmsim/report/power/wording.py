@@ -4,11 +4,12 @@ import math
 import re
 
 from glmmsim.analysis.evidence import setting, short_key
-from glmmsim.analysis.wording import figure, listed, stated
+from glmmsim.analysis.wording import counted, figure, listed, stated
 from glmmsim.fitting.methods import Integration
 from glmmsim.model.families import Support
 from glmmsim.records import ScenarioInfo
 from glmmsim.study.conversions import parameter_of
+from glmmsim.study.pilot import Pilot
 from glmmsim.workflows.power.answer import Answer
 from glmmsim.workflows.power.axes import Effect
 from glmmsim.workflows.power.estimates import Estimate
@@ -30,8 +31,19 @@ _FITTING = {
 }
 
 
-def tested(answer: Answer) -> str:
-    return listed(answer.question.tested)
+def tested(estimates: list[Estimate], answer: Answer) -> str:
+    """With each coefficient's condition, if they agree on it."""
+    labels = {one.trial.label for one in estimates}
+    return labels.pop() if len(labels) == 1 else listed(answer.question.tested)
+
+
+def rows_left_out(one: Estimate) -> str:
+    """A sentence, if a pilot lost any."""
+    units = one.trial.scenario.generator.design.units
+    if not isinstance(units, Pilot) or not units.dropped:
+        return ""
+    were = "was" if units.dropped == 1 else "were"
+    return f"{counted(units.dropped, 'row')} of {units.source} {were} left out for a missing value."
 
 
 def label(info: ScenarioInfo, without: str | None = None) -> str:

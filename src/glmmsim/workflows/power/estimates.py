@@ -2,13 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
-from glmmsim.analysis.uncertainty import Measure, can_judge
+from glmmsim.analysis.uncertainty import Measure, can_judge, rate_of
 from glmmsim.workflows.power.hypothesis import Trial
 from glmmsim.workflows.power.tallies import Simulator, Tally
 
 # With fewer false rejections expected than this, a simulated threshold is mostly noise.
 _FEWEST_TO_CALIBRATE = 10
+# A test holds its level if its type I error is surely below this multiple of it.
+_TOLERATED = 1.25
+# A doubtful remedy's null is run to these multiples of the study's replicates, in turn. It stops
+# at this many expected rejections, with which nearly every exact test is shown to hold.
+_LOOKS, _ENOUGH_REJECTIONS = (3, 8), 400
+_FEWEST_WRONG, _NOTABLE_SHARE = 3, 0.05
+
+
+class Level(Enum):
+    """What the replicates with no effect show about a test."""
+
+    HOLDS = auto()
+    INFLATED = auto()
+    UNDECIDED = auto()
+    UNKNOWN = auto()
+    """Too few of them gave a test."""
+
+
+def tolerated(alpha: float) -> float:
+    """The highest type I error that counts as holding the level."""
+    return _TOLERATED * alpha
+
+
+def level_of(null: Tally, alpha: float) -> Level:
+    """Judged on the replicates that gave a test, so that a few failures cannot hide inflation."""
+    if not can_judge(len(null.p_values), null.attempts):
+        return Level.UNKNOWN
+    if null.rate_converged.lower > alpha:
+        return Level.INFLATED
+    return Level.HOLDS if null.rate_converged.upper < tolerated(alpha) else Level.UNDECIDED
 
 
 @dataclass(frozen=True)
@@ -16,16 +47,37 @@ class Estimate:
     trial: Trial
     power: Tally
     null: Tally
-    remedy: "Estimate | None" = None
-    """Where its test is inflated, another test of the same model that is not."""
+    substitute: "Estimate | None" = None
+    """For an inflated test, another that holds the level, or else one that is undecided. It is
+    of the same model if one will do, and otherwise another of the study's methods."""
 
     @property
-    def level_is_known(self) -> bool:
-        return _can_judge(self.null)
+    def level(self) -> Level:
+        return level_of(self.null, self.trial.test.alpha)
 
     @property
     def inflated(self) -> bool:
-        return _is_inflated(self.trial, self.null)
+        return self.level is Level.INFLATED
+
+    @property
+    def is_biased(self) -> bool:
+        """Whether it rejects against the true effect more often than a sound test could."""
+        return self.power.wrong_sign_rate.lower > self.trial.test.alpha / 2
+
+    @property
+    def has_wrong_signs(self) -> bool:
+        """Whether they matter: through bias, or as a share of a weak design's few rejections."""
+        wrong, right = self.power.wrong_sign, self.power.rejections
+        return self.is_biased or (
+            wrong >= _FEWEST_WRONG and rate_of(wrong, wrong + right).lower > _NOTABLE_SHARE
+        )
+
+    @property
+    def remedy(self) -> "Estimate | None":
+        """Another test by the same method's model, which is shown to hold the level."""
+        other = self.substitute
+        same = other and other.trial.test.info.name == self.trial.test.info.name
+        return other if other and same and other.level is Level.HOLDS else None
 
     def calibrated(self) -> tuple[float, Measure] | None:
         """The threshold for p that gave the nominal type I error, and the power at it."""
@@ -36,30 +88,47 @@ class Estimate:
         return float(p_values[allowed]), self.power.rate_below(p_values[allowed])
 
 
-def _can_judge(null: Tally) -> bool:
-    return can_judge(len(null.p_values), null.attempts)
-
-
-def _is_inflated(trial: Trial, null: Tally) -> bool:
-    """Judged on the fits that converged, so that a few failures cannot hide it."""
-    return _can_judge(null) and null.rate_converged.lower > trial.test.alpha
-
-
 def estimate(simulator: Simulator, trials: Sequence[Trial], replicates: int) -> list[Estimate]:
     estimates = _with_nulls(simulator, trials, replicates)
-    doubtful = {at: one.trial.alternatives() for at, one in enumerate(estimates) if one.inflated}
-    remedies: dict[int, Trial] = {}
-    while tried := {
-        at: rest.pop(0) for at, rest in doubtful.items() if rest and at not in remedies
-    }:
-        nulls = simulator.tallies([trial.under_null() for trial in tried.values()], replicates)
+    waiting = {at: _candidates(one, estimates) for at, one in enumerate(estimates) if one.inflated}
+    best: dict[int, tuple[Trial, Tally]] = {}
+    while tried := {at: rest.pop(0) for at, rest in waiting.items() if rest}:
+        nulls = _settled_nulls(simulator, list(tried.values()), replicates)
         for (at, trial), null in zip(tried.items(), nulls, strict=True):
-            if _can_judge(null) and not _is_inflated(trial, null):
-                remedies[at] = trial
-    found = _with_nulls(simulator, list(remedies.values()), replicates)
-    for at, remedy in zip(remedies, found, strict=True):
-        estimates[at] = replace(estimates[at], remedy=remedy)
+            level = level_of(null, trial.test.alpha)
+            if level is Level.HOLDS:
+                best[at], waiting[at] = (trial, null), []
+            elif level is Level.UNDECIDED:
+                best.setdefault(at, (trial, null))
+    powers = simulator.tallies([trial for trial, _ in best.values()], replicates)
+    for (at, (trial, null)), power in zip(best.items(), powers, strict=True):
+        estimates[at] = replace(estimates[at], substitute=Estimate(trial, power, null))
     return estimates
+
+
+def _candidates(one: Estimate, estimates: list[Estimate]) -> list[Trial]:
+    scenario = one.trial.scenario
+    others = [o.trial for o in estimates if o.trial.scenario is scenario and o is not one]
+    return one.trial.alternatives() + others
+
+
+def _settled_nulls(simulator: Simulator, trials: list[Trial], replicates: int) -> list[Tally]:
+    """On the study's replicates, and on more for as long as the level is undecided."""
+    trials = [trial.under_null() for trial in trials]
+    nulls, done = simulator.tallies(trials, replicates), 1
+    for look in _LOOKS:
+        doubtful = [
+            at
+            for at, (trial, null) in enumerate(zip(trials, nulls, strict=True))
+            if level_of(null, trial.test.alpha) is Level.UNDECIDED
+            and null.attempts * trial.test.alpha < _ENOUGH_REJECTIONS
+        ]
+        further = [trials[at].apart(("level", look)) for at in doubtful]
+        more = simulator.tallies(further, (look - done) * replicates)
+        for at, tally in zip(doubtful, more, strict=True):
+            nulls[at] = nulls[at].pooled(tally)
+        done = look
+    return nulls
 
 
 def _with_nulls(simulator: Simulator, trials: Sequence[Trial], replicates: int) -> list[Estimate]:

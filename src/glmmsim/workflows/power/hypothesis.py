@@ -1,11 +1,12 @@
 """From what a user wants tested to a trial: a scenario, one test of it, and its null."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from glmmsim.arrays import Flags
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.fitting.degrees import between_within
 from glmmsim.fitting.designs import Designs
@@ -18,9 +19,13 @@ from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind
 from glmmsim.running.outside.fitters import check_outside_methods
 from glmmsim.study.analysis import Analysis
+from glmmsim.study.arms import Arm, arms_of
+from glmmsim.study.assembling import sample_of
 from glmmsim.study.conversions import parameter_of
 from glmmsim.study.keys import digest
 from glmmsim.study.scenario import Scenario
+from glmmsim.workflows.power.direction import agreement, true_effect
+from glmmsim.workflows.power.terms import check_marginality, coefficients_of, label_of
 
 _REML, _MAXIMUM_LIKELIHOOD = Method(Integration.REML), Method(Integration.LAPLACE)
 
@@ -42,24 +47,35 @@ class Test(Analysis):
     """An analysis that reports one column: the test that some coefficients are all 0."""
 
     coefficients: tuple[str, ...] = ()
+    truth: tuple[float, ...] = ()
+    """The true effect as values of those coefficients, for its direction."""
 
     @property
     def alpha(self) -> float:
         return round(1 - self.info.inference.confidence, 12)
 
     def fit(self, fitter: Fitter) -> Fits:
-        """Its estimate is the first coefficient's, and its SE their root mean square."""
+        """For several coefficients, its estimate is their agreement with the truth, and its SE
+        their root mean square."""
         assert isinstance(self.method, Method)
         fitted = fitter.fit(self.method)
         p_value, df = fitted.test(self.coefficients, self.info.inference)
         fits = fitted.fits
         columns = [self.coding.model.parameters.index(name) for name in self.coefficients]
         se = np.sqrt(np.mean(fits.se[:, columns] ** 2, axis=1, keepdims=True))
-        none = np.full(se.shape, np.nan)
+        estimate, none = fits.estimate[:, columns], np.full(se.shape, np.nan)
+        if columns[1:]:
+            covariance = fitted.covariance[:, columns][:, :, columns]
+            estimate = agreement(estimate, covariance, np.array(self.truth))[:, None]
         return replace(
-            fits, estimate=fits.estimate[:, columns[:1]], se=se, df=df[:, None], lower=none,
-            upper=none, p_value=p_value[:, None],
+            fits, estimate=estimate, se=se, df=df[:, None], lower=none, upper=none,
+            p_value=p_value[:, None],
         )  # fmt: skip
+
+    def points_away(self, fits: Fits) -> Flags:
+        """Which of its fits estimate an effect against the true one."""
+        side = 1.0 if self.truth[1:] else np.sign(self.truth[0])
+        return np.sign(fits.estimate[:, 0]) * side < 0
 
 
 @dataclass(frozen=True)
@@ -68,10 +84,20 @@ class Trial:
     test: Test
     effect: dict[str, float]
     """The generator's coefficients that the null sets to 0, with their true values."""
+    label: str
+    """What is tested, in words."""
 
     @property
     def has_effect(self) -> bool:
         return any(self.effect.values())
+
+    @cached_property
+    def arms(self) -> list[Arm]:
+        """The groups of rows that the tested variables make."""
+        coding, generator = self.test.coding, self.scenario.generator
+        tested = (r for r in coding.fixed if r.name in self.test.coefficients)
+        variables = list(dict.fromkeys(variable for r in tested for variable in r.term))
+        return arms_of(generator.outcome, sample_of(generator), variables)
 
     def under_null(self) -> "Trial":
         """Its data are those of the study with a 0 written for each part of the effect."""
@@ -81,7 +107,9 @@ class Trial:
         stated = {k: v for k, v in content["truth"].items() if parameter_of(k) not in zeros}
         key = digest(content | {"truth": stated | zeros})
         null = replace(scenario, key=key, generator=replace(generator, outcome=outcome))
-        return Trial(null, self.test, zeros)
+        test = self.test
+        undirected = _test(test, test.coefficients, test.info.inference, (0.0,) * len(test.truth))
+        return Trial(null, undirected, zeros, self.label)
 
     def apart(self, stream: object) -> "Trial":
         """On other replicates than the study's own. Variables that are fixed stay as they are."""
@@ -96,7 +124,12 @@ class Trial:
         elif isinstance(test.method, Method):
             choices.insert(0, (test.method, "lrt"))
         others = [
-            _test(replace(test, method=method), test.coefficients, Inference(kind, 1 - test.alpha))
+            _test(
+                replace(test, method=method),
+                test.coefficients,
+                Inference(kind, 1 - test.alpha),
+                test.truth,
+            )
             for method, kind in choices
         ]
         return [replace(self, test=other) for other in others if other.key != test.key]
@@ -113,36 +146,15 @@ def trials_of(scenario: Scenario, question: Question) -> list[Trial]:
     trials = []
     for name, analysis in analyses.items():
         whose = f"The model of method {name!r}" if scenario.analyses[1:] else "The model"
-        coefficients = _coefficients(analysis.coding, question.tested, whose)
-        test = _test(analysis, coefficients, _inference(analysis, question))
+        coding, names = analysis.coding, question.tested
+        coefficients = coefficients_of(coding, names, whose)
+        check_marginality(coding, names, coefficients)
+        effect = _effect(scenario, coding, coefficients, question.null)
+        truth = true_effect(scenario, analysis, coefficients, effect)
+        test = _test(analysis, coefficients, _inference(analysis, question), truth)
         _check(test, scenario)
-        trials.append(Trial(scenario, test, _effect(scenario, test, question.null)))
+        trials.append(Trial(scenario, test, effect, label_of(coding, names, coefficients)))
     return trials
-
-
-def _coefficients(coding: Coding, names: Sequence[str], whose: str) -> tuple[str, ...]:
-    """A term may have its variables in any order, and `time` stands for `factor(time)`."""
-    terms, model = coding.coefficients_by_term, coding.model
-    by_parts = {_parts(term): members for term, members in terms.items()}
-    found: set[str] = set()
-    for name in names:
-        if name in model.fixed:
-            found.add(name)
-        elif members := terms.get(name) or by_parts.get(_parts(name)):
-            found.update(members)
-        elif name in model.kinds:
-            raise GlmmsimError(
-                f"Power is for fixed effects, and {name!r} is not one. Choose from "
-                f"{', '.join(map(repr, terms or model.fixed))}."
-            )
-        else:
-            hint = suggestion(name, [*terms, *model.fixed])
-            raise GlmmsimError(f"{whose} has no coefficient or term {name!r}. {hint}")
-    return tuple(name for name in model.fixed if name in found)
-
-
-def _parts(term: str) -> frozenset[str]:
-    return frozenset(re.sub(r"^factor\((.*)\)$", r"\1", part.strip()) for part in term.split(":"))
 
 
 def _is_gaussian(analysis: Analysis) -> bool:
@@ -159,12 +171,15 @@ def _inference(analysis: Analysis, question: Question) -> Inference:
     return Inference(kind, confidence, stated.df)
 
 
-def _test(analysis: Analysis, coefficients: tuple[str, ...], inference: Inference) -> Test:
+def _test(
+    analysis: Analysis,
+    coefficients: tuple[str, ...],
+    inference: Inference,
+    truth: tuple[float, ...],
+) -> Test:
     method, info = analysis.method, analysis.info
     if method == Method(Integration.AUTO) and _is_gaussian(analysis):
         method = _REML if inference.kind in ("wald", "t") else _MAXIMUM_LIKELIHOOD
-    # What counts as a failed fit stays as the study has it.
-    assess = analysis.assess and tuple(sorted({*analysis.assess, *coefficients}))
     info = replace(
         info,
         method=info.method if callable(method) else str(method),
@@ -174,8 +189,11 @@ def _test(analysis: Analysis, coefficients: tuple[str, ...], inference: Inferenc
         truth=(0.0,),
     )
     fitting = id(method) if callable(method) else str(method)
-    key = digest([info.model_key, fitting, astuple(inference), assess, coefficients])
-    return Test(info, analysis.coding, method, assess, {}, key, coefficients=coefficients)
+    key = digest([info.model_key, fitting, astuple(inference), coefficients, truth])
+    # Only the tested coefficients are assessed: no other parameter's fate can fail a test.
+    return Test(
+        info, analysis.coding, method, coefficients, {}, key, coefficients=coefficients, truth=truth
+    )
 
 
 def _check(test: Test, scenario: Scenario) -> None:
@@ -201,23 +219,25 @@ def _check(test: Test, scenario: Scenario) -> None:
                 )
 
 
-def _effect(scenario: Scenario, test: Test, null: Sequence[str]) -> dict[str, float]:
+def _effect(
+    scenario: Scenario, coding: Coding, coefficients: tuple[str, ...], null: Sequence[str]
+) -> dict[str, float]:
     """The tested coefficients, and those of the same variables that the test's model leaves out.
 
     A generator with `arm * time` has no effect of `arm` only once `arm:time` is 0 too.
     """
     outcome = scenario.generator.outcome
     if null:
-        return {n: outcome.truth[n] for n in _coefficients(outcome.coding, null, "The generator")}
-    tested = [r for r in test.coding.fixed if r.name in test.coefficients]
-    omitted = [r for r in outcome.coding.fixed if r.name not in test.coding.model.fixed]
+        return {n: outcome.truth[n] for n in coefficients_of(outcome.coding, null, "The generator")}
+    tested = [r for r in coding.fixed if r.name in coefficients]
+    omitted = [r for r in outcome.coding.fixed if r.name not in coding.model.fixed]
     names = [r.name for r in tested if r.name in outcome.truth]
     names += [
         r.name for r in omitted if any(t.pieces and t.variables <= r.variables for t in tested)
     ]
     if not names and (doubtful := [r.name for r in omitted if r.pieces and outcome.truth[r.name]]):
         raise GlmmsimError(
-            f"The generator has no {test.coefficients[0]!r}, so it is not clear what to set to 0 "
+            f"The generator has no {coefficients[0]!r}, so it is not clear what to set to 0 "
             f"for the type I error. Name that with `null`, as in --null {doubtful[0]!r}."
         )
     return {name: outcome.truth[name] for name in names}

@@ -26,22 +26,33 @@ _AIM, _NEAR, _OFFSETS = 0.8, 0.6, (0.35, 0.25, 0.15, 0.08)
 _PRECISE = 1.03
 # An SE falls as the power −0.5 of a size that helps. It has levelled off above the power −0.08.
 _LEVELLED = 0.08
+_SATURATED = 0.98
+_COUNTS = ("attempts", "rejections", "failed", "wrong_sign", "infinite")
 
 
 @dataclass(frozen=True)
 class Probe:
     attempts: int
     rejections: int = 0
+    """Without those against the true effect."""
     failed: int = 0
     se: float = math.nan
-    """The median."""
+    """The median, or NaN if too many fits have none."""
     possible: bool = True
     """False for a design too small to have a test."""
+    wrong_sign: int = 0
+    """Rejections against the true effect."""
+    infinite: int = 0
+    """Tests of an infinite estimate."""
 
     @property
     def rate(self) -> Measure:
         """Over all attempts: a failed fit does not reject."""
         return rate_of(self.rejections, self.attempts)
+
+    @property
+    def wrong_sign_rate(self) -> Measure:
+        return rate_of(self.wrong_sign, self.attempts)
 
     @property
     def probit(self) -> float:
@@ -52,9 +63,17 @@ class Probe:
         return 2 * self.failed > self.attempts
 
     @property
-    def is_sound(self) -> bool:
-        """Whether its SE speaks for the design, and not for a selection of the fits."""
-        return self.se > 0 and self.failed <= 0.05 * self.attempts
+    def is_saturated(self) -> bool:
+        """Whether a larger effect could change next to nothing, since few estimates are finite."""
+        return self.infinite + self.failed >= _SATURATED * self.attempts
+
+    def is_reversed(self, alpha: float) -> bool:
+        """Whether most rejections are against the true effect, and surely too many for chance."""
+        lower, _ = wilson_limits(self.wrong_sign, self.attempts, _SURE)
+        return self.wrong_sign > self.rejections and lower > alpha
+
+    def counts_with(self, other: "Probe") -> dict[str, Any]:
+        return {name: getattr(self, name) + getattr(other, name) for name in _COUNTS}
 
     def side(self, target: float) -> int:
         """−1 or 1 if its power is surely below or above the target, and otherwise 0."""
@@ -68,6 +87,8 @@ class Ending(StrEnum):
     """Power stops rising below the target."""
     MAXIMUM = "maximum"
     """Power is below the target at the furthest value that the search may try."""
+    WRONG_SIGN = "wrong_sign"
+    """The test finds the opposite of the true effect, and more data would only confirm that."""
 
 
 class Crossing(NamedTuple):
@@ -106,7 +127,7 @@ class Search:
         A ceiling is taken at 8 times the size where the SE levels off, or sooner if no larger
         size could remove more than the share `remaining` of the variance.
         """
-        self._remaining = remaining
+        self._remaining, self._alpha = remaining, alpha
         self.axis, self.target, self._simulate = axis, target, simulate
         self.probes: dict[float, Probe] = {}
         self.shortfall = Ending.MAXIMUM
@@ -140,8 +161,7 @@ class Search:
 
     def add(self, x: float, probe: Probe) -> None:
         if old := self.probes.get(x):
-            attempts, rejections = old.attempts + probe.attempts, old.rejections + probe.rejections
-            probe = Probe(attempts, rejections, old.failed + probe.failed, probe.se, probe.possible)
+            probe = Probe(**old.counts_with(probe), se=probe.se, possible=probe.possible)
         self.probes[x] = probe
 
     def crossing(self) -> tuple[Crossing, float]:
@@ -187,7 +207,7 @@ class Search:
         """For a size, from a regression of SE² on 1/x with relative errors."""
         if isinstance(self.axis, Effect):
             return _Scale(None)
-        sound = [(x, p.se**2, p.attempts) for x, p in self.probes.items() if p.is_sound]
+        sound = [(x, p.se**2, p.attempts) for x, p in self.probes.items() if p.se > 0]
         if len(sound) < 2:
             return _Scale(0.0)
         x, variance, attempts = np.array(sound).T
@@ -204,6 +224,9 @@ class Search:
         x = min(max(axis.up(axis.start), self._least), self.top)
         is_effect, levelled = isinstance(axis, Effect), False
         while (probe := self._at(x)).side(self.target) <= 0:
+            if probe.is_reversed(self._alpha):
+                self.shortfall, self.top = Ending.WRONG_SIGN, x
+                break
             if is_effect and probe.mostly_failed:
                 return self._seek_peak(x)
             if not is_effect and not levelled and self._has_levelled(x):
@@ -211,7 +234,7 @@ class Search:
                 shrinking = self._remaining * (self._scale().floor or 0.0)
                 self.top = min(axis.up(max(1 / max(shrinking, 1 / (8 * x)), x)), self.top)
             if x >= self.top:
-                break
+                return self._seek_plateau() if is_effect else None
             factor = np.clip(self._factor(probe, self._goal + _AIM), *axis.growth)
             x = self.top if levelled else min(axis.up(x * factor), self.top)
         return None
@@ -222,10 +245,10 @@ class Search:
         if earlier is None:
             return False
         old, new = self.probes[earlier], self.probes[x]
-        return old.is_sound and new.is_sound and new.se > old.se * (earlier / x) ** _LEVELLED
+        return new.se > old.se * (earlier / x) ** _LEVELLED
 
     def _seek_peak(self, x: float) -> None:
-        """So large an effect separates the data, and power peaks at a smaller one."""
+        """So large an effect leaves no test, as with Wald's, and power peaks at a smaller one."""
         self.shortfall = Ending.CEILING
         for _ in range(16):
             x = max(self.axis.up(x / math.sqrt(2)), self._least)
@@ -233,6 +256,15 @@ class Search:
             if probe.side(self.target) > 0 or (probe.rate.upper < best and not probe.mostly_failed):
                 break
         self.top = max(self.probes, key=lambda x: (self.probes[x].rate.value, -x))
+
+    def _seek_plateau(self) -> None:
+        """Once one arm has no events, say, power rests on the other arm's alone."""
+        last = self.probes[self.top].rate
+        for x in sorted(self.probes, reverse=True):
+            if not self.probes[x].is_saturated or self.probes[x].rate.upper < last.lower:
+                break
+            if x < self.top:
+                self.shortfall, self.top = Ending.CEILING, x
 
     def _descend(self) -> None:
         x = min(self.probes)

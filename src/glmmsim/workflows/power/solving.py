@@ -100,7 +100,7 @@ class Solver:
     def _reaches_at_top(self, search: Search, simulator: Simulator) -> bool:
         """A ceiling that may lie below the target leaves no crossing to look for."""
         top = search.top
-        if search.probes[top].side(search.target) < 0:
+        if search.shortfall is Ending.WRONG_SIGN or search.probes[top].side(search.target) < 0:
             return False
         count = min(_affordable(self._trial(top)), 4 * self._plan.replicates)
         search.add(top, self._probes(simulator, [top], count)[0])

@@ -13,11 +13,13 @@ from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import Integration
 from glmmsim.running.runner import Runner
 from glmmsim.study.plan import Plan
-from glmmsim.workflows.power.hypothesis import Trial
+from glmmsim.workflows.power.hypothesis import Test, Trial
 from glmmsim.workflows.power.search import Probe
 
 NO_TEST = "no_test"
 """The cause of failure where a fit converged and has no p-value."""
+# Where fewer replicates have an SE, it speaks for a selection of the fits and not for the design.
+_SHARE_WITH_SE = 0.95
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,7 @@ class Tally(Probe):
     """What one test did on the replicates of one scenario."""
 
     p_values: Floats
-    """Rising. A failed fit has none."""
+    """Rising. A failed fit has none, and an estimate against the true effect has 1."""
     failures: dict[str, int]
     """By cause, the commonest first."""
     boundary: int
@@ -40,25 +42,40 @@ class Tally(Probe):
     def rate_below(self, threshold: float) -> Measure:
         return rate_of(np.searchsorted(self.p_values, threshold), self.attempts)
 
+    def pooled(self, other: "Tally") -> "Tally":
+        """With further replicates of the same test."""
+        return replace(
+            self,
+            **self.counts_with(other),
+            p_values=np.sort(np.concatenate([self.p_values, other.p_values])),
+            failures=dict((Counter(self.failures) + Counter(other.failures)).most_common()),
+            boundary=self.boundary + other.boundary,
+        )
 
-def tally_of(fits: Fits, alpha: float) -> Tally:
-    tested = fits.converged & ~np.isnan(fits.p_value[:, 0])
-    p_values = np.sort(fits.p_value[tested, 0])
+
+def tally_of(fits: Fits, test: Test) -> Tally:
+    """A replicate counts if its test exists, whatever else its fit lacks."""
+    tested = ~np.isnan(fits.p_value[:, 0])
+    away, p_values = test.points_away(fits)[tested], fits.p_value[tested, 0]
+    wrong_sign = int(np.count_nonzero(away & (p_values < test.alpha)))
+    p_values = np.sort(np.where(away, 1.0, p_values))
     causes = Counter(
         {str(Status(code)) if code else NO_TEST: int(count)
         for code, count in enumerate(np.bincount(fits.status[~tested])) if count}
     )  # fmt: skip
     df = np.sort(fits.df[tested, 0]) if tested.any() else np.array([math.nan])
-    se = np.sort(fits.se[tested, 0]) if tested.any() else np.array([math.nan])
+    se = fits.se[tested & np.isfinite(fits.se[:, 0]), 0]
     return Tally(
         attempts=len(fits),
-        rejections=int(np.searchsorted(p_values, alpha)),
+        rejections=int(np.searchsorted(p_values, test.alpha)),
         failed=len(fits) - len(p_values),
+        se=float(np.median(se)) if len(se) >= _SHARE_WITH_SE * len(fits) else math.nan,
+        wrong_sign=wrong_sign,
+        infinite=int(np.count_nonzero(tested & np.isinf(fits.estimate[:, 0]))),
         p_values=p_values,
         failures=dict(causes.most_common()),
         boundary=int(np.count_nonzero(fits.boundary & tested)),
         df=(float(df[0]), float(df[len(df) // 2]), float(df[-1])),
-        se=float(se[len(se) // 2]),
         integrations=frozenset(map(Integration, np.unique(fits.integration).tolist())),
     )
 
@@ -91,10 +108,11 @@ class Simulator:
             scenario = trials[0].scenario
             info = replace(scenario.info, number=number, methods=tuple(t.info for t in tests))
             scenarios.append(replace(scenario, info=info, analyses=tests))
-        plan = replace(self._plan, replicates=replicates, scenarios=tuple(scenarios))
+        # A test needs none of the true values that a misspecified model's summary would.
+        plan = replace(self._plan, replicates=replicates, scenarios=tuple(scenarios), refusal=None)
         source = self._runner.run(plan)
         self.versions |= source.info.versions
         for number, trials in enumerate(groups, 1):
             for trial, records in zip(trials, source.scenario(number).methods, strict=True):
                 key = (trial.scenario.key, trial.test.key, replicates)
-                self._tallies[key] = tally_of(records.fits, trial.test.alpha)
+                self._tallies[key] = tally_of(records.fits, trial.test)

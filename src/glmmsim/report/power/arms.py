@@ -1,0 +1,142 @@
+"""The risk, rate or mean of each arm and its observed ICC, as the generator implies them."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from glmmsim.analysis.findings import Finding, Tone
+from glmmsim.analysis.wording import MISSING, listed
+from glmmsim.model.families import Support
+from glmmsim.report.layout import Column, Table, tabulate
+from glmmsim.report.power import wording
+from glmmsim.study.arms import Arm
+from glmmsim.study.marginal import noun_of
+from glmmsim.workflows.power.answer import Answer
+from glmmsim.workflows.power.estimates import Estimate
+
+_MOST_SCENARIOS, _MOST_LISTED = 64, 12
+# ICCs that differ between arms by more than this ratio get a finding.
+_UNEQUAL = 1.1
+
+
+def arm_rows(answer: Answer) -> list[dict[str, Any]]:
+    """Plain data, with a row for each scenario and arm."""
+    return [
+        {
+            "scenario": one.trial.scenario.info.number,
+            "arm": arm.name,
+            **(_by_category(one, arm) or {"mean": arm.mean}),
+            **{f"icc_observed({group})": icc for group, icc in arm.iccs.items()},
+        }
+        for one in _by_scenario(answer)
+        for arm in one.trial.arms
+    ]
+
+
+def arms_table(answer: Answer) -> Table:
+    """Scenarios that all agree, as those of a grid of sizes do, are shown once."""
+    every = _by_scenario(answer)
+    shown = every[:_MOST_SCENARIOS]
+    note = (
+        "What the true values imply, averaged over each arm's rows and over clusters. An observed "
+        "ICC is on the outcome's scale, given the covariates."
+    )
+    if every[_MOST_SCENARIOS:]:
+        note += f" These are the first {_MOST_SCENARIOS} scenarios."
+    elif len(set(map(arms_sentence, shown))) == 1:
+        shown = shown[:1]
+    pairs = [(one, arm) for one in shown for arm in one.trial.arms if _is_known(arm)]
+    groups = dict.fromkeys(group for _, arm in pairs for group in arm.iccs)
+    nouns = " or ".join(dict.fromkeys(map(_noun, shown)))
+    columns: list[Column[tuple[Estimate, Arm]]] = [
+        Column("Arm", lambda pair: pair[1].name or "all rows", is_text=True),
+        Column(nouns.capitalize(), lambda pair: _mean(*pair)),
+        *(Column(f"Observed ICC, {group}", partial(_icc_cell, group)) for group in groups),
+    ]
+
+    def heading(pair: tuple[Estimate, Arm]) -> str:
+        return wording.label(pair[0].trial.scenario.info) if shown[1:] else ""
+
+    return tabulate("The arms", pairs, columns, heading, note)
+
+
+def arms_sentence(one: Estimate) -> str:
+    if not (arms := list(filter(_is_known, one.trial.arms))):
+        return ""
+    means = listed((f"{_mean(one, arm)}{_within(arm)}" for arm in arms), _MOST_LISTED)
+    verb = "are" if arms[0].shares else "is"
+    text = f"Averaged over the design and its clusters, the {_noun(one)} {verb} {means}"
+    for group in arms[0].iccs:
+        text += f"; the observed ICC for {group} is {_iccs(arms, group)}"
+    return f"{text}."
+
+
+def unequal_iccs(answer: Answer) -> Iterator[Finding]:
+    """For the scenario that decides a search, or else the first."""
+    one = answer.hardest.estimate if answer.hardest else answer.estimates[0]
+    arms = [arm for arm in one.trial.arms if arm.iccs]
+    if not arms or _support(one) is Support.REAL:
+        return
+    for group in arms[0].iccs:
+        iccs = [arm.iccs.get(group, math.nan) for arm in arms]
+        if max(iccs) > _UNEQUAL * min(iccs):
+            headline = f"The observed ICC for {group} differs between arms{wording.where(one)}."
+            detail = (
+                f"It is {_iccs(arms, group)}, because it changes with the {_noun(one)}. A "
+                "design-effect formula with one ICC for all arms will give another answer."
+            )
+            yield Finding("The design", Tone.NOTE, headline, detail)
+            return
+
+
+def _by_scenario(answer: Answer) -> list[Estimate]:
+    """The first method's estimate in each."""
+    first: dict[int, Estimate] = {}
+    for one in answer.estimates:
+        first.setdefault(one.trial.scenario.info.number, one)
+    return list(first.values())
+
+
+def _is_known(arm: Arm) -> bool:
+    return bool(arm.shares) or not math.isnan(arm.mean)
+
+
+def _support(one: Estimate) -> Support:
+    return one.trial.scenario.generator.outcome.model.family.support
+
+
+def _by_category(one: Estimate, arm: Arm) -> dict[str, float]:
+    categories = one.trial.scenario.generator.outcome.model.categories
+    return {f"share[{name}]": share for name, share in zip(categories, arm.shares, strict=False)}
+
+
+def _noun(one: Estimate) -> str:
+    if _support(one) is Support.CATEGORIES:
+        return "shares of the categories"
+    return noun_of(one.trial.scenario.generator.outcome.model.family)
+
+
+def _mean(one: Estimate, arm: Arm) -> str:
+    if arm.shares or _support(one) is Support.EVENTS:
+        shares = [f"{100 * share:.3g}%" for share in arm.shares or (arm.mean,)]
+        return "/".join(shares[:_MOST_LISTED]) + "/..." * bool(shares[_MOST_LISTED:])
+    return f"{round(arm.mean, 12) + 0.0:.4g}"
+
+
+def _within(arm: Arm) -> str:
+    return f" where {arm.name}" if arm.name else ""
+
+
+def _iccs(arms: list[Arm], group: str) -> str:
+    figures = [_icc_cell(group, (None, arm)) for arm in arms]
+    if len(set(figures)) == 1:
+        return figures[0] + " in each arm" * bool(arms[1:])
+    return listed(
+        (icc + _within(arm) for icc, arm in zip(figures, arms, strict=True)), _MOST_LISTED
+    )
+
+
+def _icc_cell(group: str, pair: tuple[object, Arm]) -> str:
+    iccs = pair[1].iccs
+    return f"{iccs[group]:.3g}" if group in iccs else MISSING

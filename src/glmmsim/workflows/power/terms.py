@@ -1,0 +1,141 @@
+"""The coefficients that a user's names stand for, and what a test of them means."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from glmmsim.analysis.wording import listed
+from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.formula.terms import term_label
+from glmmsim.model.coding import Coding
+from glmmsim.model.matrices import Piece, Regressor
+
+
+def coefficients_of(coding: Coding, names: Sequence[str], whose: str) -> tuple[str, ...]:
+    """In the model's order."""
+    found = {member for name in names for member in _members(coding, name, whose)}
+    return tuple(name for name in coding.model.fixed if name in found)
+
+
+def check_marginality(coding: Coding, names: Sequence[str], tested: Sequence[str]) -> None:
+    """Inside an interaction, a term's coefficients are its effect at one reference point alone."""
+    for name in names:
+        if not (members := _term(coding, name)):
+            continue
+        first = _regressor(coding, members[0])
+        outer = [r for r in coding.fixed if _lies_inside(first, r)]
+        if all(r.name in tested for r in outer):
+            continue
+        terms = list(dict.fromkeys(term_label(r.term) for r in outer))
+        named = [f"`{member}`" if _term(coding, member) else member for member in members]
+        at = _condition(coding, first, ())
+        choices = {
+            _options([name, *terms]): f"whether {name} has any effect",
+            _options(terms): "whether its effect varies",
+            _options(named): f"its effect {at}",
+        }
+        raise GlmmsimError(
+            f"{name!r} lies inside {listed(map(repr, terms))}, so a test of it would be of its "
+            f"effect {at} only. Choose what to test:"
+            + "".join(f"\n  {options}: {meaning}" for options, meaning in choices.items())
+            + f"\nFor one overall effect of {name}, fit a model without {listed(terms)}; "
+            "[generator] can keep the present formula."
+        )
+
+
+def label_of(coding: Coding, names: Sequence[str], tested: Sequence[str]) -> str:
+    """The names, each coefficient with the condition under which it is an effect."""
+    labels = []
+    for name in names:
+        if not _term(coding, name):
+            regressor = _regressor(coding, name := _unquoted(name))
+            parts = (name, _condition(coding, regressor, tested), _references(coding, regressor))
+            name = " ".join(filter(None, parts))
+        labels.append(name)
+    return listed(labels)
+
+
+def _members(coding: Coding, name: str, whose: str) -> tuple[str, ...]:
+    terms, model = coding.coefficients_by_term, coding.model
+    if members := _term(coding, name):
+        return members
+    if _unquoted(name) in model.fixed:
+        return (_unquoted(name),)
+    if _unquoted(name) in model.kinds:
+        raise GlmmsimError(
+            f"Power is for fixed effects, and {name!r} is not one. Choose from "
+            f"{', '.join(map(repr, terms or model.fixed))}."
+        )
+    hint = suggestion(name, [*terms, *model.fixed])
+    raise GlmmsimError(f"{whose} has no coefficient or term {name!r}. {hint}")
+
+
+def _term(coding: Coding, name: str) -> tuple[str, ...] | None:
+    """A term may have its variables in any order, and `time` stands for `factor(time)`."""
+    terms = coding.coefficients_by_term
+    by_parts = {_parts(term): members for term, members in terms.items()}
+    return terms.get(name) or by_parts.get(_parts(name))
+
+
+def _parts(term: str) -> frozenset[str]:
+    return frozenset(re.sub(r"^factor\((.*)\)$", r"\1", part.strip()) for part in term.split(":"))
+
+
+def _unquoted(name: str) -> str:
+    """Backticks tell a coefficient from a term of the same name."""
+    return re.sub(r"^`([^`]*)`$", r"\1", name)
+
+
+def _regressor(coding: Coding, name: str) -> Regressor:
+    return coding.fixed[coding.model.fixed.index(name)]
+
+
+def _options(names: Sequence[str]) -> str:
+    return " ".join(f"--test {shlex.quote(name)}" for name in names)
+
+
+def _lies_inside(inner: Regressor, outer: Regressor) -> bool:
+    """As time does in arm:time, and in products written by hand: I(arm * time), I(time^2)."""
+    if not inner.term or inner.term == outer.term:
+        return False
+    by_hand = _is_plain(inner) and not _is_plain(outer) and inner.variables <= outer.variables
+    return by_hand or set(inner.term) < set(outer.term)
+
+
+def _is_plain(regressor: Regressor) -> bool:
+    return all(variable.expression.name for variable in regressor.term)
+
+
+def _condition(coding: Coding, regressor: Regressor, tested: Sequence[str]) -> str:
+    """`at time 1`: where the untested interactions that hold this coefficient's term vanish."""
+    own = {piece.covariate for piece in regressor.pieces}
+    points, products = [], []
+    for outer in coding.fixed:
+        if outer.name in tested or not _lies_inside(regressor, outer):
+            continue
+        if set(regressor.term) < set(outer.term):
+            points += [_reference(coding, p) for p in outer.pieces if p.covariate not in own]
+        else:
+            products.append(term_label(outer.term))
+    parts = (("at", points), ("apart from", products))
+    return ", ".join(f"{word} {listed(items)}" for word, items in parts if items)
+
+
+def _references(coding: Coding, regressor: Regressor) -> str:
+    """`(relative to time 1)`, for one of an interaction's several differences of differences."""
+    siblings = [r for r in coding.fixed if r.term == regressor.term]
+    coded = {piece for sibling in siblings for piece in sibling.pieces}
+    contrasted = [
+        piece
+        for piece in regressor.pieces
+        if piece.level is not None and Piece(piece.covariate, 0) not in coded
+    ]
+    if not (contrasted and regressor.pieces[1:] and siblings[1:]):
+        return ""
+    return f"(relative to {listed(_reference(coding, piece) for piece in contrasted)})"
+
+
+def _reference(coding: Coding, piece: Piece) -> str:
+    levels = coding.levels[piece.covariate]
+    label = coding.formula.covariates[piece.covariate].expression.label
+    return f"{label} {levels[0] if levels else 0}"
