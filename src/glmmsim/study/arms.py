@@ -13,12 +13,14 @@ from glmmsim.formula.terms import Variable
 from glmmsim.formula.values import Factor, as_factor
 from glmmsim.model.columns import repeated
 from glmmsim.model.families import Support
+from glmmsim.study.assembling import sample_of
+from glmmsim.study.generator import Generator
 from glmmsim.study.marginal import Population, Unavailable, like_rows
-from glmmsim.study.outcome import Outcome
 from glmmsim.study.replicates import Replicates
 
 _MOST_ARMS = 12
 _POINTS = 24
+_LARGER_SAMPLE = 40
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,21 @@ class Arm:
     """Of an ordinal outcome's categories."""
     iccs: dict[str, float]
     """By grouping factor, on the outcome's scale and given the covariates."""
+    is_sampled: bool
+    """Whether its figures depend on which covariates and sizes a sample happened to have."""
 
 
-def arms_of(outcome: Outcome, sample: Replicates, variables: Sequence[Variable]) -> list[Arm]:
-    """Those `variables` that are factors or have two values divide the rows."""
+def arms_of(generator: Generator, variables: Sequence[Variable]) -> list[Arm]:
+    """Those `variables` that are factors or have two values divide the rows, before any dropout."""
+    arms = _arms(generator, sample_of(generator), variables)
+    if any(arm.is_sampled for arm in arms):
+        # In a small sample, chance imbalance in a covariate would pass for part of the effect.
+        return _arms(generator, sample_of(generator, _LARGER_SAMPLE), variables)
+    return arms
+
+
+def _arms(generator: Generator, sample: Replicates, variables: Sequence[Variable]) -> list[Arm]:
+    outcome = generator.outcome
     design, rows = sample.complete_design, sample.complete_rows
     population = Population(outcome.model, outcome.truth, outcome.effects, outcome.extra_zeros)
     eta = outcome.fixed_part(design)
@@ -48,7 +61,10 @@ def arms_of(outcome: Outcome, sample: Replicates, variables: Sequence[Variable])
     arms = []
     for name, own in _cells(sample, variables):
         points = like_rows(eta[own], [v[own] for v in variances], trials[own], _POINTS)
-        arms.append(_arm(name, population, groups, *points))
+        is_sampled = not generator.repeats_design and any(
+            np.ptp(values[own]) for values in (eta, *variances)
+        )
+        arms.append(Arm(name, *_implied(population, groups, *points), is_sampled))
     return arms
 
 
@@ -72,13 +88,12 @@ def _cells(sample: Replicates, variables: Sequence[Variable]) -> Iterator[tuple[
             yield ", ".join(parts), own
 
 
-def _arm(
-    name: str,
+def _implied(
     population: Population,
     groups: list[str],
     weights: Floats,
     points: list[tuple[float, list[float]]],
-) -> Arm:
+) -> tuple[float, tuple[float, ...], dict[str, float]]:
     mean, shares, iccs = math.nan, (), {}
     try:
         if population.model.family.support is Support.CATEGORIES:
@@ -92,4 +107,4 @@ def _arm(
                 iccs[group] = round(float(between / total), 12)
     except Unavailable:
         pass  # The scenario's description gives the reason.
-    return Arm(name, mean, shares, iccs)
+    return mean, shares, iccs

@@ -43,13 +43,14 @@ def sample_streams(count: int) -> Streams:
     return Streams(0, "sample", np.arange(count))
 
 
-def sample_of(generator: Generator) -> Replicates:
-    """The sample that the generator was tried on."""
-    return generator.generate(_enough_streams(generator.design, generator.dropout is not None))
+def sample_of(generator: Generator, times: int = 1) -> Replicates:
+    """The sample that the generator was tried on, or one so many times its size."""
+    has_dropout = generator.dropout is not None
+    return generator.generate(_enough_streams(generator.design, has_dropout, times))
 
 
-def _enough_streams(design: StudyDesign, has_dropout: bool) -> Streams:
-    count = int(np.clip(_SAMPLE_ROWS // design.units.size, 1, _MOST_SAMPLES))
+def _enough_streams(design: StudyDesign, has_dropout: bool, times: int = 1) -> Streams:
+    count = int(np.clip(times * _SAMPLE_ROWS // design.units.size, 1, times * _MOST_SAMPLES))
     return sample_streams(count if design.varying or has_dropout else 1)
 
 

@@ -138,13 +138,14 @@ def test_a_coefficient_has_the_power_of_its_own_visit():
 
 def test_a_remedy_holds_only_on_evidence():
     # By the t distribution with 8 df, z rejects 8.6% of true nulls and t exactly 5%.
-    study = gaussian_trial(clusters=10, size=30, inference="wald", replicates=500)
-    table = power(study, "arm", jobs=1)
-    remedy = table.answer.estimates[0].remedy
-    assert table["remedy"][0] == "t"
-    assert remedy.null.attempts > 500
-    assert remedy.null.rate.upper < 0.0625
-    assert f"in {remedy.null.attempts:,} replicates" in table.findings()[-1]
+    grid = {"levels.person.count": [10, 15, 20, 25]}
+    table = power(gaussian_trial(clusters=10, inference="wald", vary=grid), "arm", jobs=1)
+    assert table["remedy"].tolist() == ["t"] * 4
+    nulls = [one.remedy.null for one in table.answer.estimates]
+    for null in nulls:
+        assert stats.binomtest(null.rejections, null.attempts).proportion_ci().high < 0.064
+    assert max(null.attempts for null in nulls) > 1000
+    assert "That holds the level" in table.findings()[-1]
 
 
 def test_a_test_that_is_not_shown_to_be_inflated_is_not_said_to_hold():

@@ -47,6 +47,8 @@ def arms_table(answer: Answer) -> Table:
     elif len(set(map(arms_sentence, shown))) == 1:
         shown = shown[:1]
     pairs = [(one, arm) for one in shown for arm in one.trial.arms if _is_known(arm)]
+    if any(arm.is_sampled for _, arm in pairs):
+        note += " The design is random, so these come from a large sample of it."
     groups = dict.fromkeys(group for _, arm in pairs for group in arm.iccs)
     nouns = " or ".join(dict.fromkeys(map(_noun, shown)))
     columns: list[Column[tuple[Estimate, Arm]]] = [
@@ -65,7 +67,7 @@ def arms_sentence(one: Estimate) -> str:
     if not (arms := list(filter(_is_known, one.trial.arms))):
         return ""
     means = listed((f"{_mean(one, arm)}{_within(arm)}" for arm in arms), _MOST_LISTED)
-    verb = "are" if arms[0].shares else "is"
+    verb = ("are" if arms[0].shares else "is") + " about" * any(arm.is_sampled for arm in arms)
     text = f"Averaged over the design and its clusters, the {_noun(one)} {verb} {means}"
     for group in arms[0].iccs:
         text += f"; the observed ICC for {group} is {_iccs(arms, group)}"

@@ -20,7 +20,6 @@ from glmmsim.model.parameters import Kind
 from glmmsim.running.outside.fitters import check_outside_methods
 from glmmsim.study.analysis import Analysis
 from glmmsim.study.arms import Arm, arms_of
-from glmmsim.study.assembling import sample_of
 from glmmsim.study.conversions import parameter_of
 from glmmsim.study.keys import digest
 from glmmsim.study.scenario import Scenario
@@ -94,10 +93,10 @@ class Trial:
     @cached_property
     def arms(self) -> list[Arm]:
         """The groups of rows that the tested variables make."""
-        coding, generator = self.test.coding, self.scenario.generator
+        coding = self.test.coding
         tested = (r for r in coding.fixed if r.name in self.test.coefficients)
         variables = list(dict.fromkeys(variable for r in tested for variable in r.term))
-        return arms_of(generator.outcome, sample_of(generator), variables)
+        return arms_of(self.scenario.generator, variables)
 
     def under_null(self) -> "Trial":
         """Its data are those of the study with a 0 written for each part of the effect."""
