@@ -18,7 +18,7 @@ from glmmsim.study.generator import Generator
 from glmmsim.study.marginal import Population, Unavailable, like_rows
 from glmmsim.study.replicates import Replicates
 
-_MOST_ARMS = 12
+_MOST_ARMS, _FEW = 12, 6
 _POINTS = 24
 _LARGER_SAMPLE = 40
 
@@ -38,7 +38,7 @@ class Arm:
 
 
 def arms_of(generator: Generator, variables: Sequence[Variable]) -> list[Arm]:
-    """Those `variables` that are factors or have two values divide the rows, before any dropout."""
+    """Those `variables` that are factors or have few values divide the rows, before any dropout."""
     arms = _arms(generator, sample_of(generator), variables)
     if any(arm.is_sampled for arm in arms):
         # In a small sample, chance imbalance in a covariate would pass for part of the effect.
@@ -75,7 +75,7 @@ def _cells(sample: Replicates, variables: Sequence[Variable]) -> Iterator[tuple[
         expression = variable.expression
         columns = {name: repeated(sample.complete[name], rows) for name in expression.names}
         values = evaluate(expression, columns)
-        if variable.categorical or isinstance(values, Factor) or len(np.unique(values)) == 2:
+        if variable.categorical or isinstance(values, Factor) or len(np.unique(values)) <= _FEW:
             factors[expression.label] = as_factor(values)
     while math.prod(len(factor.levels) for factor in factors.values()) > _MOST_ARMS:
         del factors[max(factors, key=lambda label: len(factors[label].levels))]

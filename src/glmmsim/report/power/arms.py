@@ -11,6 +11,7 @@ from glmmsim.model.families import Support
 from glmmsim.report.layout import Column, Table, tabulate
 from glmmsim.report.power import wording
 from glmmsim.study.arms import Arm
+from glmmsim.study.conversions import ICC_UNITS
 from glmmsim.study.marginal import noun_of
 from glmmsim.workflows.power.answer import Answer
 from glmmsim.workflows.power.estimates import Estimate
@@ -38,10 +39,7 @@ def arms_table(answer: Answer) -> Table:
     """Scenarios that all agree, as those of a grid of sizes do, are shown once."""
     every = _by_scenario(answer)
     shown = every[:_MOST_SCENARIOS]
-    note = (
-        "What the true values imply, averaged over each arm's rows and over clusters. An observed "
-        "ICC is on the outcome's scale, given the covariates."
-    )
+    note = "What the true values imply, averaged over each arm's rows and over clusters."
     if every[_MOST_SCENARIOS:]:
         note += f" These are the first {_MOST_SCENARIOS} scenarios."
     elif len(set(map(arms_sentence, shown))) == 1:
@@ -50,6 +48,8 @@ def arms_table(answer: Answer) -> Table:
     if any(arm.is_sampled for _, arm in pairs):
         note += " The design is random, so these come from a large sample of it."
     groups = dict.fromkeys(group for _, arm in pairs for group in arm.iccs)
+    if groups:
+        note += " An observed ICC is on the outcome's scale, given the covariates."
     nouns = " or ".join(dict.fromkeys(map(_noun, shown)))
     columns: list[Column[tuple[Estimate, Arm]]] = [
         Column("Arm", lambda pair: pair[1].name or "all rows", is_text=True),
@@ -75,17 +75,18 @@ def arms_sentence(one: Estimate) -> str:
 
 
 def unequal_iccs(answer: Answer) -> Iterator[Finding]:
-    """For the scenario that decides a search, or else the first."""
+    """Where the study states an ICC. For the scenario that decides a search, or else the first."""
     one = answer.hardest.estimate if answer.hardest else answer.estimates[0]
     arms = [arm for arm in one.trial.arms if arm.iccs]
-    if not arms or _support(one) is Support.REAL:
+    stated = {key.partition("(")[0] for key in one.trial.scenario.info.content["truth"]}
+    if not arms or stated.isdisjoint(ICC_UNITS) or _support(one) is Support.REAL:
         return
     for group in arms[0].iccs:
         iccs = [arm.iccs.get(group, math.nan) for arm in arms]
         if max(iccs) > _UNEQUAL * min(iccs):
             headline = f"The observed ICC for {group} differs between arms{wording.where(one)}."
             detail = (
-                f"It is {_iccs(arms, group)}, because it changes with the {_noun(one)}. A "
+                f"It is {_iccs(arms, group)}: on this scale it changes with the {_noun(one)}. A "
                 "design-effect formula with one ICC for all arms will give another answer."
             )
             yield Finding("The design", Tone.NOTE, headline, detail)
@@ -127,6 +128,8 @@ def _mean(one: Estimate, arm: Arm) -> str:
 
 
 def _within(arm: Arm) -> str:
+    if ", " in arm.name:
+        return f" ({arm.name})"
     return f" where {arm.name}" if arm.name else ""
 
 

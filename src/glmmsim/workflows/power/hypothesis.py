@@ -24,7 +24,7 @@ from glmmsim.study.conversions import parameter_of
 from glmmsim.study.keys import digest
 from glmmsim.study.scenario import Scenario
 from glmmsim.workflows.power.direction import agreement, true_effect
-from glmmsim.workflows.power.terms import check_marginality, coefficients_of, label_of
+from glmmsim.workflows.power.terms import check_marginality, coefficients_of, label_of, variables_of
 
 _REML, _MAXIMUM_LIKELIHOOD = Method(Integration.REML), Method(Integration.LAPLACE)
 
@@ -93,9 +93,7 @@ class Trial:
     @cached_property
     def arms(self) -> list[Arm]:
         """The groups of rows that the tested variables make."""
-        coding = self.test.coding
-        tested = (r for r in coding.fixed if r.name in self.test.coefficients)
-        variables = list(dict.fromkeys(variable for r in tested for variable in r.term))
+        variables = variables_of(self.test.coding, self.test.coefficients)
         return arms_of(self.scenario.generator, variables)
 
     def under_null(self) -> "Trial":

@@ -26,7 +26,9 @@ _AIM, _NEAR, _OFFSETS = 0.8, 0.6, (0.35, 0.25, 0.15, 0.08)
 _PRECISE = 1.03
 # An SE falls as the power −0.5 of a size that helps. It has levelled off above the power −0.08.
 _LEVELLED = 0.08
-_SATURATED = 0.98
+# Power has reached a plateau in the effect if this share of estimates stays infinite while the
+# effect grows by this factor, to where no rate on a log or logit scale can still matter.
+_SATURATED, _PLATEAU_SPAN, _HUGE_EFFECT = 0.98, 4.0, 30.0
 _COUNTS = ("attempts", "rejections", "failed", "wrong_sign", "infinite")
 
 
@@ -43,7 +45,7 @@ class Probe:
     wrong_sign: int = 0
     """Rejections against the true effect."""
     infinite: int = 0
-    """Tests of an infinite estimate."""
+    """Tests that have no finite estimate and SE beside them."""
 
     @property
     def rate(self) -> Measure:
@@ -233,8 +235,11 @@ class Search:
                 levelled, self.shortfall = True, Ending.CEILING
                 shrinking = self._remaining * (self._scale().floor or 0.0)
                 self.top = min(axis.up(max(1 / max(shrinking, 1 / (8 * x)), x)), self.top)
+            if is_effect and (plateau := self._plateau(x)):
+                self.shortfall, self.top = Ending.CEILING, plateau
+                break
             if x >= self.top:
-                return self._seek_plateau() if is_effect else None
+                break
             factor = np.clip(self._factor(probe, self._goal + _AIM), *axis.growth)
             x = self.top if levelled else min(axis.up(x * factor), self.top)
         return None
@@ -257,14 +262,14 @@ class Search:
                 break
         self.top = max(self.probes, key=lambda x: (self.probes[x].rate.value, -x))
 
-    def _seek_plateau(self) -> None:
-        """Once one arm has no events, say, power rests on the other arm's alone."""
-        last = self.probes[self.top].rate
-        for x in sorted(self.probes, reverse=True):
-            if not self.probes[x].is_saturated or self.probes[x].rate.upper < last.lower:
+    def _plateau(self, x: float) -> float | None:
+        """Where it begins. Once one arm has no events, power rests on the other's alone."""
+        start, least = x, self.probes[x].rate.lower
+        for earlier, probe in sorted(self.probes.items(), reverse=True):
+            if not probe.is_saturated or probe.rate.upper < least:
                 break
-            if x < self.top:
-                self.shortfall, self.top = Ending.CEILING, x
+            start = earlier
+        return start if x >= max(_PLATEAU_SPAN * start, _HUGE_EFFECT) else None
 
     def _descend(self) -> None:
         x = min(self.probes)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from glmmsim.analysis.wording import listed
 from glmmsim.errors import GlmmsimError, suggestion
-from glmmsim.formula.terms import term_label
+from glmmsim.formula.terms import Variable, term_label
 from glmmsim.model.coding import Coding
 from glmmsim.model.matrices import Piece, Regressor
 
@@ -53,6 +53,13 @@ def label_of(coding: Coding, names: Sequence[str], tested: Sequence[str]) -> str
             name = " ".join(filter(None, parts))
         labels.append(name)
     return listed(labels)
+
+
+def variables_of(coding: Coding, tested: Sequence[str]) -> list[Variable]:
+    """Those of the tested coefficients, and those that their effects are conditional on."""
+    own = [_regressor(coding, name) for name in tested]
+    outer = [r for r in coding.fixed if any(set() < set(o.term) < set(r.term) for o in own)]
+    return list(dict.fromkeys(variable for r in own + outer for variable in r.term))
 
 
 def _members(coding: Coding, name: str, whose: str) -> tuple[str, ...]:
