@@ -102,11 +102,13 @@ FAMILIES = (
         latent_variance=np.pi**2 / 3, ratio="odds ratio",
     ),
 )  # fmt: skip
+_SYNONYMS = {"nbinom2": "negative_binomial", "normal": "gaussian"}
 
 
 def find_family(name: str, link: str | None = None) -> Family:
     """The record for a family's name, with its default link unless another is named."""
-    named = [family for family in FAMILIES if family.name == str(name).lower()]
+    ours = _SYNONYMS.get(str(name).lower(), str(name).lower())
+    named = [family for family in FAMILIES if family.name == ours]
     if not named:
         hint = suggestion(str(name), (family.name for family in FAMILIES))
         raise GlmmsimError(f"Unknown family {name!r}. {hint}")
