@@ -94,6 +94,25 @@ def test_failures_are_statuses_and_warnings_are_kept(r):
     assert theirs.boundary.any()
 
 
+@pytest.mark.parametrize("intercept", [0.5, 5.0])
+def test_a_size_that_runs_away_is_a_boundary(r, intercept):
+    results = study(
+        methods=["laplace", "lme4:1"],
+        replicates=4,
+        model={"formula": "y ~ x + (1 | cluster)", "family": "negative_binomial"},
+        levels={"cluster": {"count": 10}, "visit": {"count": 8, "within": "cluster"}},
+        truth={"Intercept": intercept, "x": 0.3, "sd(Intercept|cluster)": 0.6, "size": 1e6},
+    ).run(jobs=1)
+    sizes = results.estimates.query("parameter == 'size'").groupby("method").estimate
+    ours, theirs = (np.isinf(values.to_numpy()) for _, values in sizes)
+    assert theirs.any()
+    assert theirs.tolist() == ours.tolist()
+    fits = results.fits.query("method == 'lme4:1'")
+    assert fits.converged.all()
+    assert fits.boundary.to_numpy()[theirs].all()
+    assert (results.timing.seconds_per_fit > 0).all()
+
+
 def test_r_is_started_again_when_it_dies(r):
     small = study(methods=["lme4:1"], replicates=1, levels=LARGER)
     before = small.run(jobs=1).estimates

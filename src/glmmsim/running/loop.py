@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from time import perf_counter
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.methods import FittingRule, Method
 from glmmsim.kernels.watching import preparations
 from glmmsim.records import MethodRecords, ScenarioRecords
+from glmmsim.running.clock import Stopwatch
 from glmmsim.running.outside.fitters import fit_outside
 from glmmsim.study.analysis import Analysis, by_model
 from glmmsim.study.replicates import Replicates
@@ -58,12 +58,12 @@ def _fit_model(
     batch = replicates.batch(coding)
     records = {}
     with one_thread():
-        started = perf_counter()
+        watch = Stopwatch()
         fitter = Fitter(coding.model, batch, rule, assess)
-        shared = perf_counter() - started
+        shared = watch.seconds()
         for analysis in analyses:
-            started = perf_counter()
+            watch = Stopwatch()
             fits = analysis.fit(fitter)
-            seconds = shared + perf_counter() - started
+            seconds = shared + watch.seconds()
             records[analysis.info.name] = MethodRecords(analysis.info, numbers, fits, seconds)
     return records

@@ -18,3 +18,5 @@ class Answer:
     llf: float = float("nan")
     boundary: bool = False
     iterations: int = 0
+    seconds: float = 0.0
+    """The CPU time that the fitter took."""

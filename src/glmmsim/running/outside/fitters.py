@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from time import perf_counter
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from glmmsim.records import PARAMETER_FIELDS, MethodRecords
 from glmmsim.running.outside.answers import Answer
 from glmmsim.running.outside.function import fit_by_function
 from glmmsim.running.outside.lme4 import fit_by_lme4, lme4_objection, nodes_of
-from glmmsim.running.outside.rscript import session
 from glmmsim.study.analysis import Analysis
 from glmmsim.study.replicates import Replicates
 
@@ -41,7 +39,8 @@ def fit_outside(
     analysis: Analysis, replicates: Replicates, numbers: Ints, rule: FittingRule
 ) -> MethodRecords:
     method, inference, model = analysis.method, analysis.info.inference, analysis.coding.model
-    answers, seconds = _ask(analysis, replicates, len(numbers))
+    answers = _ask(analysis, replicates, len(numbers))
+    seconds = sum(answer.seconds for answer in answers)
     df = np.full((len(numbers), len(model.parameters)), np.inf)
     if inference.kind == "t" and inference.df:
         df[:, [kind is Kind.FIXED for kind in model.kinds.values()]] = inference.df
@@ -62,22 +61,13 @@ def fit_outside(
     return MethodRecords(analysis.info, numbers, _fits(analysis, answers, df), seconds, messages)
 
 
-def _ask(analysis: Analysis, replicates: Replicates, count: int) -> tuple[list[Answer], float]:
+def _ask(analysis: Analysis, replicates: Replicates, count: int) -> list[Answer]:
     method, coding = analysis.method, analysis.coding
     assert not isinstance(method, Method)
     if isinstance(method, str):
         batch, nodes = replicates.batch(coding), nodes_of(method)
-        session()  # Starting R is no part of a fit's time.
-        started = perf_counter()
-        answers = [fit_by_lme4(coding.model, batch, index, nodes) for index in range(count)]
-        return answers, perf_counter() - started
-    answers, seconds = [], 0.0
-    for index in range(count):
-        frame = replicates.frame(index)
-        started = perf_counter()
-        answers.append(fit_by_function(method, frame))
-        seconds += perf_counter() - started
-    return answers, seconds
+        return [fit_by_lme4(coding.model, batch, index, nodes) for index in range(count)]
+    return [fit_by_function(method, replicates.frame(index)) for index in range(count)]
 
 
 def _judged(answer: Answer, analysis: Analysis) -> Answer:

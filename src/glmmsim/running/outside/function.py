@@ -11,6 +11,7 @@ import numpy as np
 from glmmsim.errors import suggestion
 from glmmsim.fitting.fits import Status
 from glmmsim.records import PARAMETER_FIELDS
+from glmmsim.running.clock import Stopwatch
 from glmmsim.running.outside.answers import Answer
 
 # What statsmodels calls the same things.
@@ -24,15 +25,17 @@ _one_at_a_time = threading.RLock()
 def fit_by_function(function: Callable[[Any], Any], frame: Any) -> Answer:
     with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        watch = Stopwatch()
         try:
             answer = _understood(function(frame))
         except MemoryError:  # That is the machine's failure, and must not be stored as the fit's.
             raise
         except (Exception, SystemExit) as error:
             answer = Answer(Status.ERROR, f"{type(error).__name__}: {error}")
+        seconds = watch.seconds()
     said = [answer.message, *(f"{w.category.__name__}: {w.message}" for w in caught)]
     message = "; ".join(dict.fromkeys(filter(None, said)))[:_LONGEST_MESSAGE]
-    return replace(answer, message=message.encode(errors="replace").decode())
+    return replace(answer, message=message.encode(errors="replace").decode(), seconds=seconds)
 
 
 def _understood(result: Any) -> Answer:

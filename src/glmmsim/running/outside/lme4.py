@@ -62,8 +62,9 @@ def _request(model: Model, batch: Batch, index: int, nodes: int) -> Floats:
 
 
 def _answer(model: Model, numbers: Floats, message: str) -> Answer:
+    seconds, numbers = float(numbers[0]), numbers[1:]
     if not len(numbers):
-        return Answer(Status.ERROR, message)
+        return Answer(Status.ERROR, message, seconds=seconds)
     (finished, singular, llf, evaluations), estimates, covariance = np.split(
         numbers, [4, 4 + len(model.parameters)]
     )
@@ -76,4 +77,5 @@ def _answer(model: Model, numbers: Floats, message: str) -> Answer:
         llf,
         bool(singular),
         int(np.nan_to_num(evaluations)),
+        seconds,
     )

@@ -3,7 +3,7 @@
 # A request is doubles and nothing else: its length; the rows, fixed effects, random terms, family
 # and nAGQ; each term's effects, whether they are correlated, and whether the first is an
 # intercept; and then the columns. The columns' names and the formula are made here, by number.
-# A reply is one line: a mark, numbers and a message, between tabs.
+# A reply is one line: a mark, numbers and a message, between tabs. The first number is CPU time.
 
 reply <- function(numbers, text) {
   text <- gsub("[[:space:]]+", " ", enc2utf8(paste(text, collapse = "; ")))
@@ -81,8 +81,17 @@ log_likelihood <- function(fit, model) {
   as.numeric(logLik(fit)) + sum(left_out)
 }
 
-# Whether the optimiser finished, singularity, the log likelihood, the number of evaluations, the
-# estimates, and the fixed effects' covariance.
+# glmer.nb cannot reach an infinite size: it gives up at a large one, and isSingular overlooks that.
+# Its warning "iteration limit reached" is no guide, since it comes with ordinary sizes too. A size
+# that adds under a thousandth to the Poisson variance is taken as infinite.
+size_of <- function(fit) {
+  size <- lme4::getME(fit, "glmer.nb.theta")
+  mu <- fitted(fit)
+  if (sum(mu^2) / size < 1e-3 * sum(mu)) Inf else size
+}
+
+# Whether the optimiser finished, and on a boundary; the log likelihood, the number of evaluations,
+# the estimates, and the fixed effects' covariance.
 numbers_of <- function(model) {
   fit <- fit_model(model)
   fixed <- lme4::fixef(fit)
@@ -92,16 +101,17 @@ numbers_of <- function(model) {
   dispersion <- switch(model$family$family,
     gaussian = sigma(fit),
     Gamma = 1 / sigma(fit)^2,
-    negative_binomial = lme4::getME(fit, "glmer.nb.theta")
+    negative_binomial = size_of(fit)
   )
   c(
-    all(fit@optinfo$conv$opt == 0), lme4::isSingular(fit), log_likelihood(fit, model),
-    c(fit@optinfo$feval, 0)[1], fixed[model$fixed], random_parameters(fit, model$terms),
-    dispersion, covariance
+    all(fit@optinfo$conv$opt == 0), lme4::isSingular(fit) || identical(dispersion, Inf),
+    log_likelihood(fit, model), c(fit@optinfo$feval, 0)[1], fixed[model$fixed],
+    random_parameters(fit, model$terms), dispersion, covariance
   )
 }
 
 serve <- function(request) {
+  started <- proc.time()
   said <- character()
   keep <- function(condition) said <<- union(said, trimws(conditionMessage(condition)))
   numbers <- tryCatch(
@@ -121,7 +131,7 @@ serve <- function(request) {
       numeric()
     }
   )
-  reply(numbers, said)
+  reply(c(sum((proc.time() - started)[c("user.self", "sys.self")]), numbers), said)
 }
 
 if (!suppressMessages(require("lme4", quietly = TRUE))) quit(status = 3)
