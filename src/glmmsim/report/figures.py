@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
 
-import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
+from matplotlib.text import Annotation, Text
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from glmmsim.analysis.wording import stated
@@ -20,6 +20,10 @@ from glmmsim.report.escaping import one_line
 
 INK = "#24292f"
 GREY = "#8b949e"
+_FONT_SIZE = 8.5
+_TEXT: dict[str, Any] = {"fontsize": _FONT_SIZE, "color": INK, "usetex": False, "parse_math": False}
+"""Dollar signs in a name do not start maths."""
+_LINE: dict[str, Any] = {"linewidth": 1.2, "markersize": 4.5}
 # Okabe and Ito's colours without their yellow, then three of Paul Tol's.
 _COLOURS = (
     "#d55e00",
@@ -33,21 +37,41 @@ _COLOURS = (
     "#882255",
 )
 _MARKERS = (("o", "●"), ("s", "■"), ("^", "▲"), ("D", "◆"), ("v", "▼"))
-STYLE: dict[Any, Any] = {
-    "font.size": 8.5,
-    "text.color": INK,
-    "axes.labelcolor": INK,
-    "axes.edgecolor": GREY,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": 9.5,
-    "axes.titlelocation": "left",
-    "lines.linewidth": 1.2,
-    "lines.markersize": 4.5,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "glmmsim",
-    "text.usetex": False,
-}
+_TITLE_SIZE = 9.5
+
+
+class StyledAxes(Axes):
+    """Axes that carry the report's style themselves.
+
+    Matplotlib's `rcParams` belong to the whole process. Even `rc_context` would change them under
+    other threads, so nothing here sets them.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.spines[:].set_edgecolor(GREY)
+        self.spines[["top", "right"]].set_visible(False)
+        self.tick_params(labelsize=_FONT_SIZE)
+        for axis in (self.xaxis, self.yaxis):
+            axis.label.set(**_TEXT)
+
+    def plot(self, *arguments: Any, **options: Any) -> list[Line2D]:
+        return super().plot(*arguments, **_LINE | options)
+
+    def text(self, *arguments: Any, **options: Any) -> Text:
+        return super().text(*arguments, **_TEXT | options)
+
+    def annotate(self, *arguments: Any, **options: Any) -> Annotation:
+        return super().annotate(*arguments, **_TEXT | options)
+
+    def finish(self) -> None:
+        """Style the text that Matplotlib makes for itself, once the panel is drawn."""
+        for axis in (self.xaxis, self.yaxis):
+            for tick in axis.get_major_ticks():
+                tick.label1.set_usetex(False)
+        if legend := self.get_legend():
+            for text in legend.get_texts():
+                text.set(color=INK, usetex=False, parse_math=False)
 
 
 @dataclass(frozen=True)
@@ -102,12 +126,10 @@ def shortened(text: str, most: int) -> str:
 
 
 def write(axes: Axes, x: float, y: float, text: str, most: int = 34, **style: Any) -> None:
-    """Text with `x` as a fraction of the width. Dollar signs in it do not start maths."""
+    """Text with `x` as a fraction of the width."""
     transform = axes.get_yaxis_transform()
     backing = {"color": "white", "pad": 0}
-    axes.text(
-        x, y, shortened(text, most), transform=transform, parse_math=False, bbox=backing, **style
-    )
+    axes.text(x, y, shortened(text, most), transform=transform, bbox=backing, **style)
 
 
 def label_axis(axis: Axis, label: str, scale: str = "linear") -> None:
@@ -123,7 +145,7 @@ def label_axis(axis: Axis, label: str, scale: str = "linear") -> None:
     axis.set_major_formatter(
         FuncFormatter(lambda value, _: stated(factor * value + 0.0).replace("-", "−") + sign)
     )
-    axis.set_label_text(shortened(label, 28), parse_math=False)
+    axis.set_label_text(shortened(label, 28))
 
 
 def as_rows(axes: Axes, rows: float) -> None:
@@ -146,21 +168,26 @@ def figure_of(chart: Chart) -> Figure:
     columns = min(chart.columns, len(chart.panels))
     rows = math.ceil(len(chart.panels) / columns)
     height = rows * (max(panel.height for panel in chart.panels) + 0.3) + 0.4 * bool(chart.legend)
-    with mpl.rc_context(STYLE):
-        layout = ConstrainedLayoutEngine(wspace=0.06, hspace=0.06)
-        figure = _DisplayedFigure((columns * chart.width, height), dpi=150, layout=layout)
-        for position, panel in enumerate(chart.panels, start=1):
-            axes = figure.add_subplot(rows, columns, position)
-            panel.draw(axes)
-            axes.tick_params(labelsize=STYLE["font.size"])
-            title = textwrap.fill(one_line(panel.title), round(12 * chart.width))
-            axes.set_title(title, loc="left", parse_math=False)
-        if chart.legend:
-            handles = [Line2D([], [], **pen.points()) for pen in chart.legend.values()]
-            names = [shortened(name, 30) for name in chart.legend]
-            legend = figure.legend(
-                handles, names, loc="outside lower center", ncols=2 * columns, frameon=False
-            )
-            for text in legend.get_texts():
-                text.set_parse_math(False)
+    layout = ConstrainedLayoutEngine(wspace=0.06, hspace=0.06)
+    figure = _DisplayedFigure((columns * chart.width, height), dpi=150, layout=layout)
+    for position, panel in enumerate(chart.panels, start=1):
+        axes = StyledAxes(figure, rows, columns, position)
+        figure.add_axes(axes)
+        panel.draw(axes)
+        axes.finish()
+        title = textwrap.fill(one_line(panel.title), round(12 * chart.width))
+        axes.set_title(title, loc="left", **_TEXT).set_fontsize(_TITLE_SIZE)
+    if chart.legend:
+        handles = [Line2D([], [], **_LINE | pen.points()) for pen in chart.legend.values()]
+        names = [shortened(name, 30) for name in chart.legend]
+        legend = figure.legend(
+            handles,
+            names,
+            loc="outside lower center",
+            ncols=2 * columns,
+            frameon=False,
+            fontsize=_FONT_SIZE,
+        )
+        for text in legend.get_texts():
+            text.set(**_TEXT)
     return figure
