@@ -3,7 +3,7 @@
 import numpy as np
 
 from glmmsim.fitting.fits import Fits, Status
-from glmmsim.fitting.methods import FittingRule, Inference, Integration, parse_method
+from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method, parse_method
 from glmmsim.model.parameters import Kind
 from glmmsim.records import MethodInfo, MethodRecords, ScenarioInfo, ScenarioRecords, StudyInfo
 
@@ -33,6 +33,7 @@ def method(
     replicate=None,
     seconds=1.0,
     model="same",
+    family="binomial",
 ):
     """One parameter with Wald intervals. A boundary fit has an estimate of 0 and no interval."""
     estimate = np.array(estimate, dtype=float)[:, None]
@@ -42,7 +43,8 @@ def method(
     failed, boundary = list(failed), list(boundary)
     status[failed], estimate[failed], se[failed] = Status.SEPARATION, np.nan, np.nan
     on_boundary[boundary], estimate[boundary], se[boundary] = True, 0.0, np.nan
-    parsed = parse_method(rule)
+    is_outside = rule.startswith(("python", "lme4"))
+    parsed = Method(Integration.OUTSIDE) if is_outside else parse_method(rule)
     verified = parsed.integration is Integration.BENCHMARK
     fits = Fits(
         status=status,
@@ -63,7 +65,7 @@ def method(
         name=name or rule,
         method=rule,
         formula="y ~ x + (1 | cluster)",
-        family="binomial",
+        family=family,
         link="logit",
         inference=Inference(),
         parameters=(parameter,),

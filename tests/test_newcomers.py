@@ -4,6 +4,9 @@ import pytest
 
 import glmmsim
 from glmmsim import GlmmsimError
+from glmmsim.errors import nearest, suggestion
+from glmmsim.formula.functions import FUNCTIONS
+from glmmsim.model.families import FAMILIES, find_family
 
 DATA = {"y": [0, 1, 1, 0, 1, 0, 0, 1], "x": [1, 2, 3, 4, 5, 6, 7, 8], "g": [1, 1, 2, 2, 3, 3, 4, 4]}
 KEYS = {
@@ -19,7 +22,7 @@ KEYS = {
 @pytest.mark.parametrize(
     ("options", "told"),
     [
-        ({"family": "nbinom2"}, "Did you mean 'negative_binomial'"),
+        ({"family": "negbin"}, "Did you mean 'negative_binomial'"),
         ({"family": "quasipoisson"}, "Choose from .*'negative_binomial'"),
         ({"method": "ML"}, "Did you mean 'laplace'"),
         ({"inference": "Satterthwaite"}, "Did you mean 't'"),
@@ -34,13 +37,83 @@ def test_r_habits_in_a_fit_are_pointed_to_the_same_model(options, told):
         glmmsim.fit(**{"formula": "y ~ x + (1 | g)", "data": DATA, **options})
 
 
-def test_simr_habits_in_a_study_are_each_one_fault():
+@pytest.mark.parametrize(
+    ("name", "ours"), [("nbinom2", "negative_binomial"), ("Normal", "gaussian")]
+)
+def test_other_names_of_a_family_are_read_as_ours(name, ours):
+    assert find_family(name) is find_family(ours)
+
+
+@pytest.mark.parametrize(
+    ("names", "choices"),
+    [
+        (
+            "nbinom1 negative_binomial1 multinomial lognormal quasibinomial qpoisson zipoisson "
+            "betabinomial inverse.gaussian genpois",
+            [family.name for family in FAMILIES],
+        ),
+        ("log loglog cauchit identity", ["logit", "probit", "cloglog"]),
+        ("logit log10", ["log"]),
+        ("pql mql gee ml_reml remlr2", ["laplace", "gh:K", "agq:K", "benchmark", "auto", "reml"]),
+        ("max min sinh cosh asin sign cumprod cummax lead dlogis pnorm log3 expm1 sum", FUNCTIONS),
+        (
+            "risk_ratio(x) hazard_ratio(x) log_odds_ratio(x) odds_ratio(z) baseline_rate var(x|g) "
+            "se(x|g) sd(z|g) cov(Intercept,x|g) time[3] time[23] dose",
+            [
+                "odds_ratio(x)",
+                "baseline_risk",
+                "sd(x|g)",
+                "cor(Intercept,x|g)",
+                "time[2]",
+                "dose:x",
+            ],
+        ),
+        ("male x2 week", ["female", "x1", "weeks", "weed"]),
+    ],
+)
+def test_no_hint_leads_to_another_model(names, choices):
+    for name in names.split():
+        assert suggestion(name, choices).startswith("Choose from"), name
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("poison", "poisson"),
+        ("guassian", "gaussian"),
+        ("negative binomial", "negative_binomial"),
+        ("binom", "binomial"),
+        ("(Intercept)", "Intercept"),
+        ("armactive", "arm[active]"),
+        ("odd_ratio(x)", "odds_ratio(x)"),
+        ("sd(Intercept|clustr)", "sd(Intercept|cluster)"),
+        ("expit", "plogis"),
+    ],
+)
+def test_a_slip_still_gets_its_hint(name, meant):
+    keys = ["Intercept", "arm[active]", "odds_ratio(x)", "sd(Intercept|cluster)"]
+    assert nearest(name, [*(family.name for family in FAMILIES), *FUNCTIONS, *keys]) == meant
+
+
+def test_a_long_list_of_choices_starts_with_the_most_similar():
+    columns = [*(f"column{number}" for number in range(50)), "body_weight"]
+    assert suggestion("weight", columns).startswith("Choose from 'body_weight', ")
+
+
+def test_a_risk_ratio_is_not_taken_for_an_odds_ratio():
+    truth = {"Intercept": 0, "risk_ratio(x)": 0.8, "sd(Intercept|g)": 1}
+    with pytest.raises(GlmmsimError, match="risk_ratio") as caught:
+        glmmsim.Study(**KEYS | {"truth": truth})
+    assert "Did you mean" not in str(caught.value)
+
+
+def test_simr_habits_in_a_study_are_each_named():
     keys = KEYS | {
         "nsim": 10,
         "model": {"formula": "y ~ x + (1 | g)", "family": "gaussian"},
         "truth": {"Intercept": 0, "x": 1, "var(Intercept|g)": 4, "sigma": 1},
     }
-    with pytest.raises(GlmmsimError, match="has 3 faults") as caught:
+    with pytest.raises(GlmmsimError, match="has 4 faults") as caught:
         glmmsim.Study(**keys)
     for told in ("Did you mean 'replicates'", "Did you mean 'sd(residual)'", "not variances"):
         assert told in str(caught.value)
@@ -78,7 +151,9 @@ def test_writing_results_spares_a_users_own_files(results, tmp_path, name):
     assert results.write(tmp_path) == results.write(tmp_path)
 
 
-def test_no_coverage_of_a_true_sd_of_0_is_explained(results):
+def test_low_coverage_of_a_true_sd_of_0_is_explained(results):
     assert any("never reach 0. Profile intervals can" in line for line in results.findings())
+    coverage = results.performance().query("measure == 'coverage'")["value"].iloc[-1]
+    assert coverage == results.fits.boundary.mean() > 0.4
     profiled = glmmsim.Study(**KEYS, inference="profile").run(jobs=1, progress=False)
     assert profiled.performance().query("measure == 'coverage'")["value"].iloc[-1] > 0.8

@@ -9,11 +9,12 @@ from typing import Any, Protocol
 from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.fits import Fits
-from glmmsim.fitting.methods import FittingRule, Inference
+from glmmsim.fitting.methods import FittingRule, Inference, Integration
 from glmmsim.model.parameters import Kind
 
 PARAMETER_FIELDS = ("estimate", "se", "df", "lower", "upper", "p_value")
 """The arrays of `Fits` that have a column for each parameter."""
+_LIKELIHOOD_METHODS = ("laplace", "gh", "agq", "benchmark", "auto", "lme4")
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,33 @@ class MethodRecords:
     """Each fit's replicate number, rising."""
     fits: Fits
     seconds: float
-    """Spent on all of these fits."""
+    """The CPU time of all of these fits."""
     messages: dict[int, str] = field(default_factory=dict)
     """An outside fitter's errors and warnings, by replicate number."""
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether other software fits it: a function, lme4, or the maker of a table."""
+        return self.info.method.partition(":")[0] in ("python", "lme4", "outside")
+
+    @property
+    def used(self) -> str:
+        """The method as it was asked for, or what `auto` chose if that was always the same."""
+        chosen = self.fits.integration
+        if self.info.method == "auto" and len(chosen) and (chosen == chosen[0]).all():
+            return Integration(chosen[0]).name.lower()
+        return self.info.method
+
+    @property
+    def evaluates_likelihood(self) -> bool:
+        """Whether it maximises its model's marginal likelihood, exactly or by an approximation.
+
+        Only then is its distance from the benchmark a numerical error. Any other method is another
+        estimator. So is lme4 in a Gamma model, where it takes the shape from the residuals.
+        """
+        name = self.used.partition(":")[0]
+        is_lme4_gamma = (name, self.info.family) == ("lme4", "gamma")
+        return name in _LIKELIHOOD_METHODS and not is_lme4_gamma
 
 
 @dataclass(frozen=True)

@@ -22,17 +22,17 @@ def tones(source, topic):
 
 def test_laplace_clearly_poor():
     source = integration_study(500, laplace_error=0.5)
-    assert summarise(source).findings[0].headline.startswith("agq:5 is the cheapest method")
+    assert summarise(source).findings[0].headline.startswith("agq:5 has negligible numerical error")
     poor = finding(source, "laplace is not accurate enough")
     assert "0.52 standard errors" in poor.detail
     assert "threshold of 0.1" in poor.detail
 
 
-def test_a_bias_is_split_into_integration_error_and_sampling():
+def test_a_bias_is_split_into_integration_error_and_the_likelihoods_own():
     exact = unbiased(2000) + 0.05
     source = study([method("laplace", exact + 0.1), method("benchmark", exact)])
     biased = finding(source, "Estimates of x are too high with every method")
-    parts = re.search(r"Of that, (\S+) .* The other (\S+) ", biased.detail)
+    parts = re.search(r"contributes (\S+) .* The rest is (\S+) .* small-sample bias", biased.detail)
     assert float(parts[1]) == pytest.approx(0.1)
     assert float(parts[2]) == pytest.approx(exact.mean() - 0.8, abs=5e-4)
 
@@ -40,8 +40,8 @@ def test_a_bias_is_split_into_integration_error_and_sampling():
 def test_laplace_adequate():
     source = integration_study(2000, laplace_error=0.02)
     answer = summarise(source).findings[0]
-    assert answer.headline == "laplace is the cheapest method with negligible numerical error."
-    assert "agq:5 (0.0010 SEs, 1.0 ms) also passes" in answer.detail
+    assert answer.headline.startswith("laplace is the first choice of the methods with negligible")
+    assert "agq:5 (0.0010 SEs) also passes" in answer.detail
     assert all(one.tone is not Tone.WARNING for one in summarise(source).findings)
 
 
@@ -60,7 +60,7 @@ def test_a_close_call_names_a_number_of_replicates_that_settles_it():
     close = finding(with_replicates(40), "Too few replicates to tell whether laplace")
     needed = int(re.search(r"about (\d+) replicates", close.detail)[1])
     assert 40 < needed < 400
-    assert finding(with_replicates(needed), "laplace is the cheapest").tone is Tone.GOOD
+    assert finding(with_replicates(needed), "laplace has negligible").tone is Tone.GOOD
 
 
 def test_most_fits_failed():
@@ -104,7 +104,7 @@ def test_coverage_is_shown_with_and_without_boundary_fits():
     fitted = method("laplace", [0.3] * 100, truth=0.3, kind=Kind.SD, boundary=range(40))
     detail = finding(study([fitted]), "cover too rarely").detail
     assert "60.0%" in detail
-    assert "the other 60 cover 100.0%" in detail
+    assert "the 60 intervals cover 100.0%" in detail
 
 
 def test_grids_in_which_all_is_well_seldom_raise_an_alarm():
@@ -126,7 +126,7 @@ def test_a_grid_counts_its_scenarios():
     source = study(*scenarios, varied=[{"levels.cluster.count": n} for n in (80, 40, 20)])
     poor = finding(source, "laplace is not accurate enough in 2 of 3 scenarios")
     assert "scenario 3 (cluster.count = 20)" in poor.detail
-    assert finding(source, "agq:5 is the cheapest").headline.endswith("in every scenario.")
+    assert finding(source, "agq:5 has negligible").headline.endswith("in every scenario.")
 
 
 def test_an_unfinished_run_says_so_first():
@@ -164,19 +164,86 @@ def test_one_wild_difference_does_not_hide_an_error_that_matters():
     assert finding(source, "laplace is not accurate enough").tone is Tone.WARNING
 
 
-def test_between_close_times_fewer_nodes_count_as_cheaper():
-    exact = unbiased(100)
-    times = {"laplace": 1.1, "agq:5": 1.0, "benchmark": 3.0}
-    source = study([method(rule, exact, seconds=seconds) for rule, seconds in times.items()])
-    assert "fewer nodes" in finding(source, "laplace is the cheapest").detail
+@pytest.mark.parametrize(
+    ("errors", "choice"),
+    [
+        ({"gh:5": 0.05, "agq:5": 0.007}, "agq:5"),
+        ({"gh:7": 0.05, "agq:9": 0.001, "agq:25": 0.0001}, "agq:9"),
+        ({"laplace": 0.03, "agq:5": 0.001}, "laplace"),
+        ({"lme4:1": 0.01, "agq:5": 0.02}, "agq:5"),
+    ],
+)
+def test_no_finding_depends_on_the_times(errors, choice):
+    exact, rng, seen = unbiased(300), np.random.default_rng(1), set()
+    for _ in range(5):
+        methods = [
+            method(rule, exact + error * SE, seconds=rng.lognormal(0, 3))
+            for rule, error in (errors | {"benchmark": 0}).items()
+        ]
+        seen.add(summarise(study(methods)).findings)
+    (findings,) = seen
+    assert findings[0].headline.startswith(f"{choice} is the first choice")
 
 
 @pytest.mark.parametrize(
-    ("zeros", "cause"), [(0.0, "sampling:"), (0.2, "sampling or a wrong model:")]
+    ("zeros", "failed", "truth", "cause"),
+    [
+        (0.0, [], 0.8, "own small-sample bias"),
+        (0.2, [], 0.8, "from the small sample or a wrong model"),
+        (0.0, range(50), 0.8, "from the small sample or the fits that are left out"),
+        (0.0, [], 0.6, "from the small sample or a true value that is not the generator's"),
+    ],
 )
-def test_a_wrong_models_bias_is_not_put_down_to_sampling(zeros, cause):
-    source = integration_study(500, laplace_error=0.5)
+def test_a_bias_is_put_down_to_the_small_sample_only_if_nothing_else_could_cause_it(
+    zeros, failed, truth, cause
+):
+    source = study([method("benchmark", unbiased(500) - SE, failed=failed)])
     generator = {"formula": "y~x+(1|cluster)", "family": "binomial", "link": "logit"}
     generator |= {"effects": "normal", "extra_zeros": zeros}
-    source.info.scenarios[0].content["generator"] = generator
+    source.info.scenarios[0].content.update(generator=generator, truth={"x": truth})
     assert cause in finding(source, "Estimates of x are too low").detail
+
+
+@pytest.mark.parametrize(
+    ("own", "told"), [(0, "is within Monte Carlo error of 0"), (0.05, "That is set against 0.0")]
+)
+def test_the_benchmarks_share_of_a_bias_is_named_only_where_it_shows(own, told):
+    exact = unbiased(500)
+    exact += 0.8 + own - exact.mean()
+    source = study([method("laplace", exact - 0.2), method("benchmark", exact)])
+    assert told in finding(source, "Estimates of x").detail
+
+
+def test_the_largest_error_is_named_even_where_it_is_undecided():
+    exact = unbiased(100)
+    wild = exact.copy()
+    wild[0] += 4.6 * SE
+    source = study(
+        *([method("laplace", e), method("benchmark", exact)] for e in (exact + 0.11 * SE, wild))
+    )
+    detail = finding(source, "laplace is not accurate enough in 1 of 2").detail
+    assert re.search(r"reaches 0.46 .* scenario 2, .* clearly above .* 0.11 .* scenario 1", detail)
+    assert "undecided in 1 of 2 scenarios" in detail
+
+
+def test_a_method_with_too_few_fits_beside_one_that_passes_is_not_passed_over():
+    exact = unbiased(100)
+    methods = [method("gh:5", exact, failed=range(60)), method("agq:5", exact)]
+    source = study([*methods, method("benchmark", exact)])
+    assert "40 of 100 replicates" in finding(source, "gh:5 has too few estimates").detail
+
+
+def test_a_large_bias_is_not_hidden_behind_a_slightly_small_standard_error():
+    source = study([method("laplace", unbiased(5000) + 1.5 * SE, se=0.95 * SE)])
+    assert "Without the bias it would be 93" in finding(source, "cover too rarely").detail
+
+
+def test_type_1_error_is_counted_among_the_scenarios_with_a_true_null():
+    scenarios = [[method("laplace", unbiased(500, truth=t), se=SE / 2, truth=t)] for t in (0, 1, 2)]
+    assert finding(study(*scenarios), "reject a true null too often in 1 of 1 null scenario")
+
+
+def test_infinite_sizes_do_not_spare_coverage_from_judgement():
+    sizes = np.r_[np.full(120, np.inf), np.full(80, 5.0)]
+    fitted = method("laplace", sizes, truth=5.0, parameter="size", kind=Kind.DISPERSION)
+    assert "40.0%" in finding(study([fitted]), "cover too rarely").detail

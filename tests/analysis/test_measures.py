@@ -1,17 +1,19 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from made_records import SE, Z, method, study, unbiased
+from made_records import SE, Z, integration_study, method, study, unbiased
 from scipy import stats
 
+from glmmsim.analysis.summary import summarise
 from glmmsim.analysis.tables import convergence_table, performance_table
 from glmmsim.analysis.uncertainty import rate_of, rate_z, wilson_limits
 from glmmsim.model.parameters import Kind
 
 MEASURES = """mean median bias relative_bias empirical_se mse rmse model_se se_relative_error
 relative_precision coverage coverage_available coverage_unconditional coverage_bias_eliminated
-interval_width rejection_rate model_se_median""".split()  # noqa: SIM905
+interval_width rejection_rate power model_se_median""".split()  # noqa: SIM905
 
 
 def measures(*methods, of=0):
@@ -58,6 +60,53 @@ def test_a_boundary_fit_stays_in_the_bias_and_misses_without_an_interval():
     assert table.value[names].tolist() == [6 / 9, 1, 6 / 10]
     assert table.n[["model_se", "interval_width", "rejection_rate"]].tolist() == [6, 6, 0]
     assert convergence_table(study([fitted])).loc[0, ["boundary", "failed"]].tolist() == [3, 1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "truth", "inside"),
+    [(Kind.SD, 0.0, 0.5), (Kind.CORRELATION, -1.0, 0.2), (Kind.DISPERSION, np.inf, 9.0)],
+)
+def test_a_boundary_estimate_that_is_the_truth_is_no_miss(kind, truth, inside):
+    se = [np.nan] * 6 + [0.1] * 4
+    fitted = method(
+        "laplace", [truth] * 6 + [inside] * 4, se=se, truth=truth, kind=kind, failed=[9]
+    )
+    table = measures(fitted).loc[["coverage", "coverage_available", "coverage_unconditional"]]
+    assert table.value.tolist() == [6 / 9, 0, 6 / 10]
+    assert table.n.tolist() == [9, 3, 10]
+    shape = summarise(study([fitted])).zips[1, "laplace", "x"]
+    assert (shape.available, shape.covers.tolist()) == (1, [True] * 6 + [False] * 3)
+
+
+def test_the_other_boundary_is_still_a_miss():
+    fitted = method("laplace", [1.0, -1.0], se=np.nan, truth=1.0, kind=Kind.CORRELATION)
+    fitted.fits.boundary[:] = True
+    assert measures(fitted).value["coverage"] == 0.5
+
+
+def test_a_boundary_estimate_of_0_is_a_test_that_does_not_reject():
+    fitted = method("laplace", [0.9] * 10, truth=0.0, kind=Kind.ESTIMAND, boundary=range(8))
+    fitted.fits.p_value[8:, 0] = [0.01, 0.2]
+    assert measures(fitted).loc["rejection_rate", ["value", "n"]].tolist() == [0.1, 10]
+
+
+def test_power_leaves_out_rejections_against_the_truth():
+    table = measures(method("laplace", [1.0, 1.0, -1.0, 0.1]))
+    assert table.value[["rejection_rate", "power"]].tolist() == [0.75, 0.5]
+    assert table.n["power"] == 4
+    assert measures(method("laplace", [1.0], truth=0.0)).n["power"] == 0
+
+
+def test_the_numbers_that_a_failed_fit_keeps_enter_nothing():
+    blank = integration_study(100, 0.3, failed=range(20))
+    kept = []
+    for one in blank.scenario(1).methods:
+        fields = ("estimate", "se", "lower", "upper")
+        filled = {name: np.nan_to_num(getattr(one.fits, name), nan=0.8) for name in fields}
+        filled["p_value"] = np.where(one.fits.converged[:, None], one.fits.p_value, 1e-4)
+        filled["change"] = np.where(one.fits.converged, one.fits.change, 5.0)
+        kept.append(replace(one, fits=replace(one.fits, **filled)))
+    assert repr(summarise(study(kept))) == repr(summarise(blank))
 
 
 def test_values_that_are_not_finite_leave_the_moments_and_are_counted():

@@ -71,6 +71,14 @@ def test_the_resolution_does_not_depend_on_units():
         assert table.below_resolution.tolist() == [True] * 3 + [False] * 3
 
 
+def test_the_resolution_is_the_accuracy_that_the_reference_reached():
+    exact = unbiased(20)
+    rough = method("benchmark", exact)
+    rough.fits.change[:] = 0.005
+    near, far = (method(f"agq:{n}", exact + e * SE) for n, e in ((25, 0.002), (3, 0.02)))
+    assert discrepancy(near, far, rough).below_resolution.tolist() == [True] * 3 + [False] * 3
+
+
 def test_fits_and_estimates_keep_failed_replicates():
     fitted = replace(method("agq:5", [0.1, 0.2, 0.3], failed=[1]), messages={3: "a warning"})
     source = study([fitted], [method("laplace", [0.4])], varied=[{"truth.x": 0}, {"truth.x": 1}])

@@ -1,6 +1,8 @@
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import matplotlib as mpl
 import numpy as np
 import pytest
 from made_records import integration_study, method, study, unbiased
@@ -150,6 +152,27 @@ def test_a_panel_is_the_same_whatever_was_drawn_before_it():
     fresh, painter = [SvgPainter().svg(panel, 3.3) for panel in panels], SvgPainter()
     assert [painter.svg(panel, 3.3) for panel in panels] == fresh
     assert [painter.svg(panel, 3.3) for panel in panels[::-1]] == fresh[::-1]
+
+
+def test_pages_and_plots_from_threads_leave_matplotlibs_settings_alone(monkeypatch):
+    summary, changed = grid(), []
+    alone = page_html(summary)
+    monkeypatch.setattr(mpl.RcParams, "__setitem__", lambda *change: changed.append(change[1]))
+
+    def draw(kind):
+        plot(summary, kind)._repr_png_()
+        return page_html(summary)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(draw, ["trends", "zip", "time"])) == {alone}
+    assert not changed
+
+
+def test_a_page_keeps_its_text_as_text_whatever_the_users_settings():
+    with mpl.rc_context({"text.usetex": True, "svg.fonttype": "path", "svg.id": "mine"}):
+        html = page_html(grid(BAD_MATHS))
+    assert f">{BAD_MATHS}</text>" in html
+    assert set(re.findall(r'(?:href="|url\()#(i\w+)', html)) == set(re.findall(r'id="(i\w+)', html))
 
 
 def test_named_scenarios_each_have_their_own_place_in_the_trends():

@@ -23,6 +23,7 @@ SCRIPT = "<script>alert(1)</script> 5% of $x_1$"
 def named(name):
     exact = unbiased(60)
     methods = [method("laplace", exact + 0.1, name=name), method("benchmark", exact)]
+    methods.append(method("python", exact - 0.1, name=f"{name} {name}"))
     return summarise(study(methods, methods, title=name, varied=[{name: name}, {name: 2}]))
 
 

@@ -1,4 +1,6 @@
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from scipy import stats
 
 import glmmsim
 from glmmsim import GlmmsimError
+from glmmsim.running import clock
 
 
 def run(function, **keys):
@@ -52,6 +55,40 @@ def test_its_own_limits_and_degrees_of_freedom_are_kept():
     assert (own.lower, own.upper) == (0.1, 2.0)
     with_df = row(run(lambda data: {"x": {"estimate": 0.5, "se": 0.2, "df": 4}}))
     assert with_df.upper == pytest.approx(stats.t.ppf(0.975, 4, 0.5, 0.2))
+
+
+@pytest.mark.parametrize(
+    ("answer", "told"),
+    [
+        ({"estimate": 0.5, "se": 0.2}, "95% Wald intervals from its SEs."),
+        ({"estimate": 0.5, "se": 0.2, "df": 4}, "95% t intervals from its SEs, with 4 degrees"),
+        ({"estimate": 0.5, "se": 0.2, "lower": 0, "upper": 2}, "its own limits, taken to be 95%."),
+        ({"estimate": 0.5}, "no intervals."),
+    ],
+)
+def test_the_summary_names_the_intervals_that_a_function_got(answer, told):
+    text = " ".join(run(lambda data: {"x": answer}).summary().split())
+    assert f"Intervals: {told}" in text
+    assert "no finite Intercept" not in text
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_time_spent_waiting_is_not_charged(in_thread):
+    def asleep(data):
+        time.sleep(0.1)
+        return {"x": 0.5}
+
+    with ThreadPoolExecutor(1) as pool:
+        results = pool.submit(run, asleep).result() if in_thread else run(asleep)
+    assert results.timing.seconds_per_fit[0] < 0.05
+
+
+def test_a_coarse_cpu_clock_is_refined_by_the_wall_clock(monkeypatch):
+    monkeypatch.setattr(clock, "_TICK", 1 / 64)
+    for cpu, wall, charged in [(0, 0.001, 0.001), (1 / 64, 0.001, 0.001), (1, 9, 1 + 1 / 64)]:
+        monkeypatch.setattr(clock, "_cpu_seconds", iter([0, cpu]).__next__)
+        monkeypatch.setattr(clock, "perf_counter", iter([0, wall]).__next__)
+        assert clock.Stopwatch().seconds() == charged
 
 
 def test_t_inference_takes_the_studys_degrees_of_freedom():

@@ -1,4 +1,4 @@
-"""How far each method lies from the benchmark on the same data."""
+"""How far each method lies from the benchmark, or from another estimator, on the same data."""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmmsim.analysis.pairing import Pairs, discrepancy_reference, pairs_of
+from glmmsim.analysis.pairing import Pairs, comparison_for, pairs_of
 from glmmsim.analysis.uncertainty import Measure, mean_of, median_of, ratio, root_of, with_limits
 from glmmsim.arrays import Floats
-from glmmsim.records import ScenarioRecords, StudyInfo
+from glmmsim.records import MethodRecords, ScenarioRecords, StudyInfo
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,10 @@ class Discrepancy:
     max_abs: Measure
     typical_se: Measure
     resolution: float
-    """The benchmark's tolerance in the parameter's units: it cannot show a smaller difference."""
+    """The benchmark's accuracy in the parameter's units: it cannot show a smaller difference."""
+    numerical: bool
+    from_benchmark: bool
+    """Both as in `Comparison`."""
 
     @property
     def measures(self) -> dict[str, Measure]:
@@ -61,14 +64,22 @@ def typical_se(pairs: Pairs) -> Measure:
     return with_limits(mean.mcse * math.sqrt(mean.n), mean.mcse / math.sqrt(2), mean.n)
 
 
+def _accuracy(study: StudyInfo, reference: MethodRecords) -> float:
+    """In standard errors. `auto` keeps fits that fall a little short of the tolerance."""
+    fits = reference.fits
+    changes = fits.change[fits.converged & ~np.isnan(fits.change)]
+    reached = math.sqrt(np.square(changes).mean()) if len(changes) else 0.0
+    return max(study.rule.benchmark_tolerance, reached) if study.rule else 0.0
+
+
 def paired_discrepancies(
     study: StudyInfo, scenario: ScenarioRecords
 ) -> Iterator[tuple[Discrepancy, Pairs]]:
-    tolerance = study.rule.benchmark_tolerance if study.rule else 0.0
     for method in scenario.methods:
-        reference = discrepancy_reference(study, scenario, method)
-        if reference is None:
+        if (comparison := comparison_for(study, scenario, method)) is None:
             continue
+        reference = comparison.reference
+        accuracy = _accuracy(study, reference)
         for pairs in pairs_of(method, reference):
             with np.errstate(over="ignore", invalid="ignore"):
                 differences = pairs.estimate - pairs.reference
@@ -83,6 +94,8 @@ def paired_discrepancies(
                     max_abs=largest_absolute(differences),
                     typical_se=unit,
                     # Estimates that all lie on a boundary have no SE to serve as the unit.
-                    resolution=tolerance * (unit.value if unit.value > 0 else 1.0),
+                    resolution=accuracy * (unit.value if unit.value > 0 else 1.0),
+                    numerical=comparison.numerical,
+                    from_benchmark=comparison.from_benchmark,
                 )
             yield discrepancy, pairs

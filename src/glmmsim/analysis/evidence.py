@@ -10,7 +10,7 @@ from glmmsim.analysis.discrepancy import Discrepancy
 from glmmsim.analysis.effort import Effort
 from glmmsim.analysis.performance import Performance
 from glmmsim.analysis.trouble import Trouble
-from glmmsim.analysis.uncertainty import critical_z, ratio
+from glmmsim.analysis.uncertainty import can_judge, critical_z, ratio
 from glmmsim.analysis.wording import listed, stated
 from glmmsim.records import MethodInfo, ScenarioInfo, StudyInfo
 
@@ -25,7 +25,9 @@ class Evidence:
     study: StudyInfo
     complete: bool
     performance: list[Performance] = field(default_factory=list)
+    paired: list[Discrepancy] = field(default_factory=list)
     attributions: list[Attribution] = field(default_factory=list)
+    """One for each of the `discrepancies`."""
     convergence: list[Convergence] = field(default_factory=list)
     efforts: list[Effort] = field(default_factory=list)
     troubles: list[Trouble] = field(default_factory=list)
@@ -45,7 +47,13 @@ class Evidence:
 
     @cached_property
     def discrepancies(self) -> list[Discrepancy]:
+        """The numerical errors."""
         return [attribution.discrepancy for attribution in self.attributions]
+
+    @cached_property
+    def differences(self) -> list[Discrepancy]:
+        """Those between estimators, which get no verdict."""
+        return [one for one in self.paired if not one.numerical and one.rmse.n]
 
     @cached_property
     def scenarios(self) -> dict[int, ScenarioInfo]:
@@ -78,6 +86,9 @@ class Evidence:
 
     def attempted(self, discrepancy: Discrepancy) -> int:
         return self._attempts[discrepancy.scenario, discrepancy.method]
+
+    def can_judge(self, discrepancy: Discrepancy) -> bool:
+        return can_judge(discrepancy.rmse.n, self.attempted(discrepancy))
 
     @property
     def mostly_failed(self) -> bool:

@@ -19,6 +19,18 @@ from glmmsim.arrays import Flags, Floats
 from glmmsim.model.parameters import Kind
 from glmmsim.records import MethodRecords
 
+_ENDS = {Kind.SD: (0.0,), Kind.CORRELATION: (-1.0, 1.0), Kind.DISPERSION: (math.inf,)}
+
+
+def stuck_at(value: float, method: MethodRecords, column: int) -> Flags:
+    """The fits whose estimate lies on a boundary at `value`, and so has no interval around it."""
+    fits = method.fits
+    on_boundary = fits.boundary | (value in _ENDS.get(method.info.kinds[column], ()))
+    rows = np.flatnonzero(on_boundary & ~(fits.lower[:, column] <= fits.upper[:, column]))
+    stuck = np.zeros(len(fits), dtype=bool)
+    stuck[rows] = np.isclose(fits.estimate[rows, column], value, rtol=1e-9, atol=0)
+    return stuck
+
 
 class Sample:
     """One method's converged fits of one parameter, with what several measures share."""
@@ -44,7 +56,12 @@ class Sample:
         self.mean_square_error = mean_of(np.square(self.estimate - self.truth), least=0.0)
         self.se = se[finite & np.isfinite(se)]
         self.mean_square_se = mean_of(np.square(self.se))
+        self.exact = int(np.count_nonzero(stuck_at(self.truth, method, column) & converged))
+        """Boundary estimates that are the truth. They have no interval, and yet do not miss."""
         self.covering = self.count_covering(self.truth)
+        self.is_zero = (estimate == 0) & fits.boundary[converged]
+        self.has_true_sign = np.sign(estimate) == np.sign(self.truth)
+        self.estimated = not (method.is_outside and np.isnan(estimate).all())
 
     def count_covering(self, value: float) -> int:
         return int(np.count_nonzero((self.lower <= value) & (value <= self.upper)))
@@ -118,28 +135,29 @@ def relative_precision(estimate: Floats, reference: Floats) -> Measure:
     return with_limits(quotient - 1, 2 * quotient * math.sqrt(unexplained / (n - 1)), n, -1.0)
 
 
-def _coverage_out_of(sample: Sample, n: int) -> Measure:
+def _coverage_out_of(sample: Sample, count: int, n: int) -> Measure:
     if math.isnan(sample.truth) or not sample.offers_intervals:
         return Measure()
-    return rate_of(sample.covering, n)
+    return rate_of(count, n)
 
 
 def coverage(sample: Sample) -> Measure:
-    return _coverage_out_of(sample, sample.converged)
+    return _coverage_out_of(sample, sample.covering + sample.exact, sample.converged)
 
 
 def coverage_available(sample: Sample) -> Measure:
-    return _coverage_out_of(sample, sample.intervals)
+    return _coverage_out_of(sample, sample.covering, sample.intervals)
 
 
 def coverage_unconditional(sample: Sample) -> Measure:
-    return _coverage_out_of(sample, sample.attempted)
+    return _coverage_out_of(sample, sample.covering + sample.exact, sample.attempted)
 
 
 def coverage_bias_eliminated(sample: Sample) -> Measure:
     if not (sample.offers_intervals and sample.mean.n):
         return Measure()
-    return rate_of(sample.count_covering(sample.mean.value), sample.converged)
+    exact = sample.exact if math.isclose(sample.mean.value, sample.truth) else 0
+    return rate_of(sample.count_covering(sample.mean.value) + exact, sample.converged)
 
 
 def interval_width(sample: Sample) -> Measure:
@@ -147,15 +165,32 @@ def interval_width(sample: Sample) -> Measure:
     return median_of((sample.upper - sample.lower)[sample.has_interval])
 
 
-def rejection_rate(sample: Sample) -> Measure:
-    """Of the hypothesis 0. A coefficient with limits but no p-value is tested by its limits."""
+def _tests(sample: Sample) -> tuple[Flags, int]:
+    """Which fits reject 0, and how many test it.
+
+    A coefficient with limits but no p-value is tested by its limits. Where other fits have a
+    test, a boundary estimate of 0 is one that does not reject.
+    """
     tested = ~np.isnan(sample.p_value)
     rejected = sample.p_value <= sample.alpha
     if sample.kind is Kind.FIXED and not tested.all():
         by_limits = sample.has_interval & ~tested
         rejected |= by_limits & ((sample.lower > 0) | (sample.upper < 0))
         tested |= by_limits
-    return rate_of(np.count_nonzero(rejected), int(np.count_nonzero(tested)))
+    return rejected, int(np.count_nonzero(tested | sample.is_zero)) if tested.any() else 0
+
+
+def rejection_rate(sample: Sample) -> Measure:
+    rejected, tests = _tests(sample)
+    return rate_of(np.count_nonzero(rejected), tests)
+
+
+def power(sample: Sample) -> Measure:
+    """Rejections of a false null on the side of the truth."""
+    if not abs(sample.truth) > 0:
+        return Measure()
+    rejected, tests = _tests(sample)
+    return rate_of(np.count_nonzero(rejected & sample.has_true_sign), tests)
 
 
 UNPAIRED_MEASURES: tuple[Callable[[Sample], Measure], ...] = (
@@ -175,4 +210,5 @@ UNPAIRED_MEASURES: tuple[Callable[[Sample], Measure], ...] = (
     coverage_bias_eliminated,
     interval_width,
     rejection_rate,
+    power,
 )

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.methods import Integration
 from glmmsim.records import MethodRecords, ScenarioRecords, StudyInfo
 
 Rows: TypeAlias = Ints | slice
@@ -26,13 +25,6 @@ class Pairs:
     reference_se: Floats
 
 
-def _uses(method: MethodRecords, integration: Integration) -> bool:
-    """Whether it was asked for by name, or `auto` chose it for every fit."""
-    if method.info.method != "auto":
-        return method.info.method == integration.name.lower()
-    return len(method.fits) > 0 and bool((method.fits.integration == integration).all())
-
-
 def _of_same_model(scenario: ScenarioRecords, method: MethodRecords) -> list[MethodRecords]:
     key, unordered = method.info.model_key, method.info.unordered_key
     return [
@@ -44,23 +36,38 @@ def _of_same_model(scenario: ScenarioRecords, method: MethodRecords) -> list[Met
 
 def _benchmark_among(methods: list[MethodRecords], study: StudyInfo) -> MethodRecords | None:
     named = [method for method in methods if method.info.name == study.reference]
-    benchmarks = [method for method in methods if _uses(method, Integration.BENCHMARK)]
+    benchmarks = [method for method in methods if method.used == "benchmark"]
     benchmarks.sort(key=lambda method: method.info.method == "auto")
     return next(iter(named + benchmarks), None)
 
 
-def discrepancy_reference(
+class Comparison(NamedTuple):
+    reference: MethodRecords
+    numerical: bool
+    """Whether the method and the benchmark evaluate one likelihood. If not, they are two
+    estimators, and neither is in error for differing from the other."""
+    from_benchmark: bool
+    """Whether it counts as a discrepancy: a numerical error, or an outside fitter's distance from
+    the benchmark, which only its author can interpret."""
+
+
+def comparison_for(
     study: StudyInfo, scenario: ScenarioRecords, method: MethodRecords
-) -> MethodRecords | None:
-    """The benchmark of the same model. REML is another estimator, and so has none."""
-    if _uses(method, Integration.REML):
+) -> Comparison | None:
+    """With the benchmark of the same model. Without one, only another estimator is compared: with
+    that model's first likelihood method, or else its first method, our own before a function."""
+    methods = _of_same_model(scenario, method)
+    benchmark = _benchmark_among(methods, study)
+    if benchmark is None and (method.evaluates_likelihood or study.rule is None):
         return None
-    reference = _benchmark_among(_of_same_model(scenario, method), study)
-    if reference is None or reference is method:
+    reference = benchmark or min(methods, key=lambda m: (not m.evaluates_likelihood, m.is_outside))
+    # Two runs of one method that differ only in their intervals have the same estimates.
+    same_name = reference.info.method == method.info.method
+    twins = reference.used == method.used and (same_name or not method.evaluates_likelihood)
+    if reference is method or (twins and not method.is_outside):
         return None
-    # Two benchmarks that differ only in their intervals have no numerical error between them.
-    twins = study.reference is None and reference.info.method == method.info.method
-    return None if twins else reference
+    numerical = method.evaluates_likelihood
+    return Comparison(reference, numerical, bool(benchmark) and (numerical or method.is_outside))
 
 
 def precision_reference(

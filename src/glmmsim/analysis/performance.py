@@ -22,12 +22,25 @@ class Performance:
     attempted: int
     nonfinite: int
     """Converged fits whose estimate is infinite or undefined, and so left out of the moments."""
+    exact: int
+    """Converged fits with no interval, whose estimate lies on a boundary that is the truth."""
+    estimated: bool
+    """False where an outside fitter never gives it, as a GEE gives no SD."""
     measures: dict[str, Measure]
 
     @property
     def is_judged(self) -> bool:
         """Whether enough of its fits converged for a verdict."""
-        return can_judge(self["mean"].n, self.attempted)
+        return self.can_judge("mean") or self.can_judge("coverage")
+
+    @property
+    def without_interval(self) -> int:
+        """The converged fits that miss the truth for want of an interval."""
+        return self["coverage"].n - self["coverage_available"].n - self.exact
+
+    def can_judge(self, measure: str) -> bool:
+        """Each has its own denominator: an infinite size is in the coverage, but not the bias."""
+        return can_judge(self[measure].n, self.attempted)
 
     def __getitem__(self, measure: str) -> Measure:
         return self.measures[measure]
@@ -57,6 +70,8 @@ def performance_of(study: StudyInfo, scenario: ScenarioRecords) -> list[Performa
                     confidence=info.inference.confidence,
                     attempted=sample.attempted,
                     nonfinite=sample.converged - sample.mean.n,
+                    exact=sample.exact,
+                    estimated=sample.estimated,
                     measures=measures,
                 )
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glmmsim.analysis.measures import stuck_at
 from glmmsim.analysis.pairing import Pairs
 from glmmsim.arrays import Flags, Floats
 from glmmsim.model.parameters import Kind
@@ -37,7 +38,7 @@ class Zip:
     upper: Floats
     covers: Flags
     available: float
-    """The share of converged fits that have an interval."""
+    """The share of converged fits that have an interval, or are exactly the truth without one."""
 
 
 @dataclass(frozen=True)
@@ -105,13 +106,16 @@ def _spaced(count: int, most: int) -> np.ndarray:
 def zip_of(method: MethodRecords, column: int) -> Zip:
     fits, truth = method.fits, method.info.truth[column]
     converged = fits.converged
-    rows = np.flatnonzero(converged & (fits.lower[:, column] <= fits.upper[:, column]))
+    exact = stuck_at(truth, method, column)
+    rows = np.flatnonzero(converged & (exact | (fits.lower[:, column] <= fits.upper[:, column])))
     available = len(rows) / max(int(np.count_nonzero(converged)), 1)
     rows = rows[_spaced(len(rows), _MOST_RANKED)]
     estimate, lower, upper = (v[rows, column] for v in (fits.estimate, fits.lower, fits.upper))
+    lower[exact[rows]] = upper[exact[rows]] = truth
     covers = (lower <= truth) & (truth <= upper)
     # Distance in units of the interval's arm towards the truth also suits lopsided intervals.
     distance = np.abs((estimate - truth) / (estimate - np.where(estimate > truth, lower, upper)))
+    distance[exact[rows]] = 0
     shown = np.lexsort((distance, ~covers))[_spaced(len(rows), _ZIP_INTERVALS)]
     return Zip(lower[shown], upper[shown], covers[shown], available)
 

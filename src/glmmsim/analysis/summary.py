@@ -49,9 +49,13 @@ def _add(summary: Summary, scenario: ScenarioRecords) -> None:
     summary.convergence += convergence_of(scenario)
     finder = TroubleFinder(scenario)
     for discrepancy, pairs in paired_discrepancies(summary.study, scenario):
-        summary.attributions.append(attribution_of(discrepancy, pairs))
+        summary.paired.append(discrepancy)
         summary.scatters[number, discrepancy.method, pairs.parameter] = scatter_of(pairs)
-        finder.add(discrepancy, pairs)
+        if discrepancy.numerical:
+            summary.attributions.append(attribution_of(discrepancy, pairs))
+        # A table's reference may well be a benchmark, so its furthest replicates are worth a look.
+        if discrepancy.numerical or summary.is_outside:
+            finder.add(discrepancy, pairs)
     summary.troubles.append(finder.result())
     for (name, parameter), histogram in histograms_of(scenario).items():
         summary.histograms[number, name, parameter] = histogram

@@ -54,17 +54,26 @@ def performance_frame(results: Iterable[Performance]) -> pd.DataFrame:
     return _frame(rows, (*_MEASURE_COLUMNS, "truth", "nonfinite"))
 
 
-def discrepancy_frame(results: Iterable[Discrepancy]) -> pd.DataFrame:
+def _paired_frame(results: Iterable[Discrepancy]) -> pd.DataFrame:
     rows = [
         (
             *(one.scenario, one.method, one.parameter, name, *measure),
             *(one.reference, ratio(measure.value, one.typical_se.value)),
-            abs(measure.value) < one.resolution,
+            *(abs(measure.value) < one.resolution, one.numerical),
         )
         for one in results
         for name, measure in one.measures.items()
     ]
-    return _frame(rows, (*_MEASURE_COLUMNS, "reference", "in_se", "below_resolution"))
+    return _frame(rows, (*_MEASURE_COLUMNS, "reference", "in_se", "below_resolution", "numerical"))
+
+
+def discrepancy_frame(results: Iterable[Discrepancy]) -> pd.DataFrame:
+    return _paired_frame(one for one in results if one.from_benchmark)
+
+
+def estimator_differences_frame(results: Iterable[Discrepancy]) -> pd.DataFrame:
+    frame = _paired_frame(one for one in results if not one.numerical and one.rmse.n)
+    return frame.drop(columns=["below_resolution", "numerical"])
 
 
 def convergence_frame(results: Iterable[Convergence]) -> pd.DataFrame:
@@ -93,12 +102,17 @@ def performance_table(source: RecordSource) -> pd.DataFrame:
     )
 
 
+def _paired(source: RecordSource) -> Iterator[Discrepancy]:
+    for scenario in _scenarios(source):
+        yield from (one for one, _ in paired_discrepancies(source.info, scenario))
+
+
 def discrepancy_table(source: RecordSource) -> pd.DataFrame:
-    return discrepancy_frame(
-        one
-        for scenario in _scenarios(source)
-        for one, _ in paired_discrepancies(source.info, scenario)
-    )
+    return discrepancy_frame(_paired(source))
+
+
+def estimator_differences_table(source: RecordSource) -> pd.DataFrame:
+    return estimator_differences_frame(_paired(source))
 
 
 def convergence_table(source: RecordSource) -> pd.DataFrame:

@@ -28,6 +28,9 @@ class Verdict:
 
     grade: Grade
     worst: Discrepancy
+    """The largest of those that decide the grade."""
+    largest: Discrepancy
+    """Of all that were judged. One that is undecided can exceed one that clearly matters."""
     negligible: tuple[str, ...]
     """The parameters for which the error is negligible."""
     replicates_needed: float = math.nan
@@ -79,8 +82,10 @@ def _verdict(graded: Sequence[tuple[Grade, Discrepancy]], attempted: int, z: flo
     deciding = next(grade for grade in order if grade in grades)
     worst = max((one for grade, one in graded if grade is deciding), key=size)
     fine = tuple(one.parameter for grade, one in graded if grade is Grade.NEGLIGIBLE)
+    judged = (one for grade, one in graded if grade is not Grade.TOO_FEW)
+    largest = max(judged, key=size, default=worst)
     if deciding is not Grade.CLOSE:
-        return Verdict(deciding, worst, fine)
+        return Verdict(deciding, worst, largest, fine)
     gap = ratio(worst.in_se.value - NEGLIGIBLE, worst.in_se.mcse)
     needed = replicates_to_settle(attempted, gap, z if gap > 0 else Z_95)
-    return Verdict(deciding, worst, fine, needed)
+    return Verdict(deciding, worst, largest, fine, needed)

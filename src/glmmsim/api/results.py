@@ -57,7 +57,7 @@ class Results:
 
     @cached_property
     def timing(self) -> "pd.DataFrame":
-        """Seconds a fit, for each scenario and method."""
+        """CPU seconds a fit, for each scenario and method."""
         return tables.timing_table(self._source)
 
     def performance(self) -> "pd.DataFrame":
@@ -65,8 +65,15 @@ class Results:
         return tables.performance_table(self._source)
 
     def discrepancy(self) -> "pd.DataFrame":
-        """Each method's distance from the benchmark, on the replicates where both converged."""
+        """Each method's distance from the benchmark, on the replicates where both converged.
+
+        It is a numerical error only where the column `numerical` says so.
+        """
         return tables.discrepancy_table(self._source)
+
+    def estimator_differences(self) -> "pd.DataFrame":
+        """Paired differences that are no error: REML's from maximum likelihood, or a function's."""
+        return tables.estimator_differences_table(self._source)
 
     def convergence(self) -> "pd.DataFrame":
         """How many fits converged, failed, and lie on a boundary."""
@@ -108,7 +115,7 @@ class Results:
         return plot(self._summary, kind, scenario=scenario, parameter=parameter, measure=measure)
 
     def to_markdown(self, table: str | None = None) -> str:
-        """`discrepancy`, `performance`, `convergence` or all three, laid out for a reader."""
+        """`discrepancy`, `performance`, `tests`, `convergence` or all, laid out for a reader."""
         from glmmsim.report.export import markdown_tables
 
         return markdown_tables(self._summary, table)

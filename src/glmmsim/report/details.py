@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol, TypeVar
 
 from glmmsim.analysis.attribution import Attribution
@@ -26,7 +26,9 @@ from glmmsim.analysis.wording import (
     with_range,
 )
 from glmmsim.report import statements
+from glmmsim.report.estimators import differences_table
 from glmmsim.report.layout import Column, Table, flag_if, grouped, tabulate
+from glmmsim.report.rejections import rejections_table
 
 BELOW_RESOLUTION = "below resolution"
 
@@ -104,31 +106,40 @@ class Details:
             header, lambda one: flag_if(cell_of(one) in self.off_level, show(one["coverage"]))
         )
 
-    def main(self, scenarios: Collection[int]) -> dict[str, Table]:
+    def _against(self, scenarios: Collection[int], one: Discrepancy) -> str:
+        return self._heading(scenarios, one.scenario, f"{one.parameter}, against {one.reference}")
+
+    def main(self, every_test: bool = False) -> dict[str, list[Table]]:
+        """Of all scenarios, by the names that a user asks for them with."""
+        scenarios = self.summary.scenarios
         return {
-            "discrepancy": self.discrepancy(scenarios),
-            "performance": self.performance(scenarios),
-            "convergence": self.convergence(scenarios),
+            "discrepancy": [self.discrepancy(scenarios), self.differences(scenarios)],
+            "performance": [self.performance(scenarios)],
+            "tests": [rejections_table(self.summary, every_test)],
+            "convergence": [self.convergence(scenarios)],
         }
+
+    def differences(self, scenarios: Collection[int]) -> Table:
+        records = _within(self.summary.differences, scenarios)
+        return differences_table(records, partial(self._against, scenarios))
 
     def discrepancy(self, scenarios: Collection[int]) -> Table:
         records = _within(self.summary.discrepancies, scenarios)
         rivals = grouped(records, lambda one: (one.scenario, one.parameter, one.reference))
-        outside = self.summary.is_outside
 
         def resolved(text: Callable[[Discrepancy], str]) -> Callable[[Discrepancy], str]:
             return lambda one: MISSING if one.below_resolution else text(one)
 
         def rank(one: Discrepancy) -> str:
             others = rivals[one.scenario, one.parameter, one.reference]
-            if outside or len(others) == 1 or self.grades[cell_of(one)] is Grade.TOO_FEW:
+            if len(others) == 1 or self.grades[cell_of(one)] is Grade.TOO_FEW:
                 return ""
             return str(1 + sum(o.below_resolution or o.rmse.upper < one.rmse.lower for o in others))
 
         def verdict(one: Discrepancy) -> str:
             grade = self.grades[cell_of(one)]
             text = BELOW_RESOLUTION if one.below_resolution else str(grade)
-            return "" if outside else flag_if(grade is Grade.MATTERS, text)
+            return flag_if(grade is Grade.MATTERS, text)
 
         def mean(one: Discrepancy) -> str:
             return (
@@ -146,10 +157,10 @@ class Details:
             Column("Verdict", verdict, is_text=True),
         ]
         return tabulate(
-            "Differences from the reference" if outside else "Numerical error",
+            "Numerical error",
             records,
             columns,
-            lambda o: self._heading(scenarios, o.scenario, f"{o.parameter}, against {o.reference}"),
+            partial(self._against, scenarios),
             note=discrepancy_note(self.summary),
         )
 
@@ -163,21 +174,17 @@ class Details:
 
         return tabulate(
             "Where each bias comes from",
-            [
-                one
-                for one in self.summary.attributions
-                if one.discrepancy.scenario in scenarios and not self.summary.is_outside
-            ],
+            [one for one in self.summary.attributions if one.discrepancy.scenario in scenarios],
             [
                 Column("Method", lambda one: one.discrepancy.method, is_text=True),
                 part("Bias", lambda one: one.bias),
                 part("Integration error", lambda one: one.discrepancy.mean),
-                part("Sampling or model", lambda one: one.reference_bias),
+                part("Benchmark's own bias", lambda one: one.reference_bias),
                 Column("Pairs", lambda one: f"{one.bias.n:,}"),
             ],
             lambda a: self._heading(scenarios, a.discrepancy.scenario, a.discrepancy.parameter),
             note="Integration error is the mean difference from the benchmark. The rest is the "
-            "benchmark's own bias on the same replicates, from the finite sample, a wrong model or "
+            "benchmark's own bias on the same replicates, from the small sample, a wrong model or "
             "the loss of failed fits: more nodes would not remove it. The two add up to the bias.",
         )
 
@@ -185,7 +192,7 @@ class Details:
         def ses(one: Performance) -> str:
             return f"{one['model_se'].n:,}"
 
-        records = _within(self.summary.performance, scenarios)
+        records = _estimated(self.summary.performance, scenarios)
         all_have_se = all(one["model_se"].n == one["mean"].n for one in records)
         columns = [
             _METHOD,
@@ -201,12 +208,12 @@ class Details:
             "Among converged fits, with Monte Carlo SEs in brackets. The empirical SE is the SD of "
             "the estimates, and the model SE the root mean square of their reported SEs."
         )
-        if self.summary.discrepancies and not self.summary.is_outside:
+        if self.summary.discrepancies:
             note += " A lower RMSE is not better integration: an error can shrink an estimate."
         return tabulate("Estimates", records, columns, self._by_truth(scenarios), note)
 
     def intervals(self, scenarios: Collection[int]) -> Table:
-        records = _within(self.summary.performance, scenarios)
+        records = _estimated(self.summary.performance, scenarios)
         columns = [
             _METHOD,
             self._coverage("Coverage", _out_of),
@@ -225,7 +232,7 @@ class Details:
         def plain(rate: Measure) -> str:
             return percent(rate.value, "")
 
-        records = _within(self.summary.performance, scenarios)
+        records = _estimated(self.summary.performance, scenarios)
         columns = [
             _METHOD,
             Column("Fits", lambda one: f"{one['mean'].n:,}"),
@@ -273,18 +280,21 @@ class Details:
 def discrepancy_note(summary: Summary) -> str:
     note = (
         "Differences on the same data, where both fits converged, with Monte Carlo SEs in brackets."
-        " In SEs: the RMSE over the reference's median standard error"
+        f" In SEs: the RMSE over the reference's median standard error; under {NEGLIGIBLE} is "
+        "negligible."
     )
-    if summary.is_outside:
-        return f"{note}, or over the SD of its estimates if it has none."
-    note += f"; under {NEGLIGIBLE} is negligible."
     if any(one.below_resolution for one in summary.discrepancies):
-        note += " A difference below the benchmark's resolution, its tolerance, is not ranked."
+        note += " A difference below the benchmark's resolution is not ranked."
     return f"{note} {statements.SEVERAL_MAXIMA}" if statements.uses_fixed_nodes(summary) else note
 
 
 def _within(records: Sequence[_Record], scenarios: Collection[int]) -> list[_Record]:
     return [one for one in records if one.scenario in scenarios]
+
+
+def _estimated(records: Sequence[Performance], scenarios: Collection[int]) -> list[Performance]:
+    """Without the parameters that a method's converged fits all leave out."""
+    return [one for one in _within(records, scenarios) if one.estimated or not one.nonfinite]
 
 
 def _differs(records: Sequence[Performance], measure: str) -> bool:
@@ -300,7 +310,7 @@ def _other_coverage(
 
 
 def _denominators(records: Sequence[Performance]) -> str:
-    text = "Coverage counts a missing interval as a miss"
+    text = statements.missing_intervals(records)
     if _differs(records, "coverage_available"):
         text += "; available coverage is over the intervals that exist"
     if _differs(records, "coverage_unconditional"):

@@ -12,7 +12,7 @@ from glmmsim.report.layout import Column, Table
 
 
 def markdown_tables(summary: Summary, table: str | None = None) -> str:
-    """One of `discrepancy`, `performance` and `convergence`, or all, laid out for a reader."""
+    """One of `discrepancy`, `performance`, `tests` and `convergence`, or else all of them."""
     return "\n".join(map(to_markdown, _chosen(summary, table)))
 
 
@@ -66,10 +66,10 @@ def _with_minus_signs(text: str) -> str:
 
 
 def _chosen(summary: Summary, name: str | None) -> list[Table]:
-    tables = Details(summary).main(summary.scenarios)
+    tables = Details(summary).main(every_test=True)
     if name is None:
-        return [table for table in tables.values() if table]
+        return [table for own in tables.values() for table in own if table]
     check_choice("table", name, list(tables))
-    if not tables[name]:
+    if not any(tables[name]):
         raise GlmmsimError(f"These results have nothing to put in the {name} table.")
-    return [tables[name]]
+    return [table for table in tables[name] if table]

@@ -14,7 +14,10 @@ from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
 from glmmsim.report.escaping import for_spreadsheet
 
-TABLE_FILES = ("performance.csv", "discrepancy.csv", "convergence.csv", "scenarios.csv")
+TABLE_FILES = (
+    "performance.csv", "discrepancy.csv", "estimator_differences.csv", "convergence.csv",
+    "scenarios.csv",
+)  # fmt: skip
 PAGE_FILE = "report.html"
 _SIGNATURE = '<meta name="generator" content="glmmsim">'
 
@@ -49,7 +52,8 @@ def _as_text(cell: object) -> object:
 def write_tables(summary: Summary, directory: Path) -> None:
     frames = (
         tables.performance_frame(summary.performance),
-        tables.discrepancy_frame(summary.discrepancies),
+        tables.discrepancy_frame(summary.paired),
+        tables.estimator_differences_frame(summary.paired),
         tables.convergence_frame(summary.convergence),
         tables.scenarios_frame(summary.study),
     )

@@ -16,22 +16,28 @@ from glmmsim.analysis.wording import MISSING, duration, figure, percent, rounded
 from glmmsim.records import ScenarioInfo
 from glmmsim.report import statements
 from glmmsim.report.details import BELOW_RESOLUTION, Details, cell_of, discrepancy_note
+from glmmsim.report.estimators import differences_overview
 from glmmsim.report.layout import Column, Table, flag_if, grouped, tabulate
+from glmmsim.report.rejections import rejections_table
 
 _MOST_ROWS = 36
 _METHOD: Column = Column("Method", lambda cells: cells[0].method, is_text=True)
 
 
-def main_tables(summary: Summary) -> dict[str, Table]:
+def main_tables(summary: Summary) -> list[Table]:
     """Numerical error, performance and convergence: in full if that is short, else condensed."""
     details = Details(summary)
     if summary.is_grid and len(summary.performance) > _MOST_ROWS:
-        return {
-            "discrepancy": discrepancy_overview(details),
-            "performance": performance_overview(details),
-            "convergence": convergence_overview(details),
-        }
-    return details.main(summary.scenarios)
+        tables = [
+            discrepancy_overview(details),
+            differences_overview(summary),
+            performance_overview(details),
+            rejections_table(summary),
+            convergence_overview(details),
+        ]
+    else:
+        tables = [table for own in details.main().values() for table in own]
+    return [table for table in tables if table]
 
 
 def _span(values: Iterable[float], show: Callable[[float], str]) -> str:
@@ -65,20 +71,20 @@ def discrepancy_overview(details: Details) -> Table:
         Column("Worst, in SEs", lambda cells: _in_se(worst(cells))),
         Column("Scenario", lambda c: "" if worst(c).below_resolution else str(worst(c).scenario)),
     ]
-    table = tabulate(
-        "Differences from the reference" if summary.is_outside else "Numerical error",
+    return tabulate(
+        "Numerical error",
         grouped(summary.discrepancies, lambda one: (one.method, one.parameter)).values(),
         columns,
         lambda cells: f"{cells[0].parameter}, against {cells[0].reference}",
         note="Counts are of scenarios. "
         + discrepancy_note(summary).replace(", with Monte Carlo SEs in brackets", ""),
     )
-    return table.without("Negligible", "Matters", "Undecided") if summary.is_outside else table
 
 
 def performance_overview(details: Details) -> Table:
     summary = details.summary
     shown = summary.judged or summary.performance
+    estimated = sum(one.estimated or not one.nonfinite for one in summary.performance)
 
     def covers_too_rarely(one: Performance) -> bool:
         return cell_of(one) in details.off_level and one["coverage"].value < one.confidence
@@ -89,7 +95,8 @@ def performance_overview(details: Details) -> Table:
         return _span((one[measure].value for one in cells), partial(percent, sign=""))
 
     def bias(cells: list[Performance]) -> str:
-        return _span(map(standardised_bias, cells), partial(rounded, decimals=2))
+        judged = [one for one in cells if one.can_judge("bias") or not summary.judged]
+        return _span(map(standardised_bias, judged), partial(rounded, decimals=2))
 
     columns: list[Column[list[Performance]]] = [
         _METHOD,
@@ -101,9 +108,7 @@ def performance_overview(details: Details) -> Table:
         Column("Uncond. %", partial(coverage, "coverage_unconditional")),
     ]
     scope = (
-        "the scenarios"
-        if len(shown) == len(summary.performance)
-        else "the scenarios with enough converged fits"
+        "the scenarios" if len(shown) >= estimated else "the scenarios with enough converged fits"
     )
     return tabulate(
         "Statistical performance",
@@ -111,9 +116,9 @@ def performance_overview(details: Details) -> Table:
         columns,
         lambda cells: cells[0].parameter,
         note=f"Ranges over {scope}, among converged fits. Counts are of scenarios that are beyond "
-        "Monte Carlo error, allowing for the number of comparisons. Coverage counts a missing "
-        "interval as a miss; available coverage is over the intervals that exist, and "
-        f"unconditional over all attempts. {statements.intervals(summary)}",
+        "Monte Carlo error, allowing for the number of comparisons. "
+        f"{statements.missing_intervals(shown)}; available coverage is over the intervals that "
+        f"exist, and unconditional over all attempts. {statements.intervals(summary)}",
     )
 
 
@@ -158,11 +163,11 @@ def scenario_overview(details: Details, scenarios: Iterable[ScenarioInfo]) -> Ta
 
     def error(method: str, info: ScenarioInfo) -> str:
         verdict = summary.verdicts.get((info.number, method))
-        if verdict is None or summary.is_outside:
+        if verdict is None:
             return ""
         if verdict.grade is Grade.TOO_FEW:
             return MISSING
-        return flag_if(verdict.grade is Grade.MATTERS, _in_se(verdict.worst))
+        return flag_if(verdict.grade is Grade.MATTERS, _in_se(verdict.largest))
 
     def coverage(info: ScenarioInfo) -> str:
         cells = [one for one in performance.get(info.number, ()) if one["coverage"].n]
@@ -186,9 +191,9 @@ def scenario_overview(details: Details, scenarios: Iterable[ScenarioInfo]) -> Ta
         Column("Lowest convergence", converged),
     ]
     note = "The lowest rates are over all methods and parameters."
-    if summary.verdicts and not summary.is_outside:
+    if summary.verdicts:
         note = (
-            "Under each method, its largest discrepancy RMSE in standard errors, marked where it "
+            "Under each method, its largest discrepancy RMSE in standard errors, marked where one "
             f"is clearly above {NEGLIGIBLE}. {note}"
         )
     return tabulate("The scenarios", scenarios, columns, note=note)

@@ -13,8 +13,10 @@ from glmmsim.analysis.wording import listed, stated
 from glmmsim.report import overview, problems, statements
 from glmmsim.report.details import Details
 from glmmsim.report.document import Block, Facts, Findings, Section, render
+from glmmsim.report.estimators import differences_overview
 from glmmsim.report.layout import Table
-from glmmsim.report.plots import hardest_scenario, plotted_parameters
+from glmmsim.report.plots import furthest_scenario, hardest_scenario, plotted_parameters
+from glmmsim.report.rejections import rejections_table
 from glmmsim.report.scenario_plots import ScenarioPlots
 from glmmsim.report.trends import trends
 
@@ -28,6 +30,7 @@ def page_html(summary: Summary) -> str:
         _findings(summary),
         *([_grid(details)] if summary.is_grid else []),
         _numerical(details),
+        _estimators(details),
         _performance(details),
         _convergence(details),
         _problems(summary),
@@ -38,8 +41,8 @@ def page_html(summary: Summary) -> str:
 
 
 def notebook_html(summary: Summary) -> str:
-    """The findings and the three main tables."""
-    sections = [_findings(summary), Section("Tables", list(overview.main_tables(summary).values()))]
+    """The findings and the main tables."""
+    sections = [_findings(summary), Section("Tables", overview.main_tables(summary))]
     return render(summary.study.title, statements.extent(summary), sections, whole_page=False)
 
 
@@ -48,7 +51,7 @@ def _findings(summary: Summary) -> Section:
         "Brackets hold a Monte Carlo (MC) SE, or a rate's 95% Wilson limits. The figures behind a "
         "finding are marked in the tables."
     )
-    if summary.discrepancies and not summary.is_outside:
+    if summary.discrepancies:
         key += " A discrepancy is a method's difference from the benchmark on the same data."
     return Section("Findings", [Findings(summary.findings), f"{statements.SCOPE} {key}"])
 
@@ -64,12 +67,13 @@ def _only_first(summary: Summary, most: int) -> str:
 def _grid(details: Details) -> Section:
     summary = details.summary
     table = overview.scenario_overview(details, summary.study.scenarios[:_MOST_LISTED])
-    return Section("The grid", [trends(summary), table, _only_first(summary, _MOST_LISTED)])
+    limit = _only_first(summary, _MOST_LISTED)
+    return Section("The grid", [trends(summary), rejections_table(summary), table, limit])
 
 
-def _opening(summary: Summary, condensed: Table, scenario: int) -> list[Block]:
-    """A grid has its condensed table, and then its hardest scenario in full."""
-    lead = f"The hardest case, in full below, is {summary.where(scenario).removeprefix(' in ')}."
+def _opening(summary: Summary, condensed: Table, scenario: int, case: str) -> list[Block]:
+    """A grid has its condensed table, and then one scenario in full."""
+    lead = f"The {case} case, in full below, is {summary.where(scenario).removeprefix(' in ')}."
     return [condensed, lead] if summary.is_grid and condensed else []
 
 
@@ -77,9 +81,18 @@ def _numerical(details: Details) -> Section:
     summary = details.summary
     scenario = hardest_scenario(summary, numerically=True)
     plots = ScenarioPlots(summary, scenario, plotted_parameters(summary, scenario))
-    blocks = _opening(summary, overview.discrepancy_overview(details), scenario)
+    blocks = _opening(summary, overview.discrepancy_overview(details), scenario, "hardest")
     blocks += [details.discrepancy([scenario]), plots.differences(), plots.time()]
-    return Section(Topic.AGREEMENT if summary.is_outside else Topic.NUMERICAL, blocks)
+    return Section(Topic.NUMERICAL, blocks)
+
+
+def _estimators(details: Details) -> Section:
+    summary = details.summary
+    scenario = furthest_scenario(summary)
+    plots = ScenarioPlots(summary, scenario, plotted_parameters(summary, scenario))
+    blocks = _opening(summary, differences_overview(summary), scenario, "furthest")
+    blocks += [details.differences([scenario]), plots.estimator_differences()]
+    return Section(Topic.AGREEMENT, blocks)
 
 
 def _performance(details: Details) -> Section:
@@ -89,7 +102,7 @@ def _performance(details: Details) -> Section:
     plots = ScenarioPlots(summary, scenario, parameters)
     every = {one.parameter for one in summary.performance if one.scenario == scenario}
     some = f"The plots show {listed(parameters)}; results.plot draws any other parameter."
-    blocks = _opening(summary, overview.performance_overview(details), scenario)
+    blocks = _opening(summary, overview.performance_overview(details), scenario, "hardest")
     blocks += [
         details.estimates([scenario]),
         details.attribution([scenario]),
@@ -140,6 +153,7 @@ def _each_scenario(details: Details) -> Section:
                 table.unannotated()
                 for table in (
                     details.discrepancy(one),
+                    details.differences(one),
                     details.estimates(one),
                     details.intervals(one),
                     details.convergence(one),
@@ -170,6 +184,7 @@ def _methods(summary: Summary) -> Section:
         "level. An alarm is raised only beyond Monte Carlo error, with Bonferroni's allowance for "
         f"the number of comparisons of its kind. Nothing is judged on fewer than {FEWEST_JUDGED} "
         "converged fits, or where most fits failed.",
+        **({} if summary.is_outside else {"Time": "CPU time. No finding depends on it."}),
         "Software": statements.software(study.versions),
     }
     methods = {name: statements.account_of(summary, name) for name in summary.methods}

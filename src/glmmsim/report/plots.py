@@ -18,7 +18,7 @@ _NEEDS = {
     "differences": "a method that differs from a benchmark or reference of the same model",
     "measures": "converged fits that have this measure",
     "zip": "converged fits with intervals",
-    "time": "timed methods, and a benchmark of the same model",
+    "time": "a benchmark, and another way to evaluate the same likelihood",
     "trends": "several scenarios with enough converged fits",
 }
 _MOST_PARAMETERS = 6
@@ -50,7 +50,8 @@ def plot(
         )
         parameters = [parameter] if parameter else plotted_parameters(summary, scenario)
         plots = ScenarioPlots(summary, scenario, parameters)
-        chart = plots.measures(measure) if kind == "measures" else getattr(plots, kind)()
+        draw = plots.paired if kind == "differences" else getattr(plots, kind)
+        chart = plots.measures(measure) if kind == "measures" else draw()
     if not chart:
         raise GlmmsimError(f"The plot {kind!r} needs {_NEEDS[kind]}.")
     return figure_of(chart)
@@ -58,13 +59,21 @@ def plot(
 
 def hardest_scenario(summary: Summary, numerically: bool) -> int:
     """The one with the largest numerical error, or else the lowest coverage, or else the first."""
-    errors = [v.worst for v in summary.verdicts.values() if v.grade is not Grade.TOO_FEW]
+    errors = [v.largest for v in summary.verdicts.values() if v.grade is not Grade.TOO_FEW]
     if numerically and errors:
         return max(errors, key=size).scenario
+    if numerically and summary.differences:
+        return furthest_scenario(summary)
     cells = [one for one in summary.performance if can_judge(one["coverage"].n, one.attempted)]
     if cells:
         return min(cells, key=lambda one: one["coverage"].value - one.confidence).scenario
     return summary.study.scenarios[0].number
+
+
+def furthest_scenario(summary: Summary) -> int:
+    """The one in which two estimators differ most, or else the first."""
+    judged = list(filter(summary.can_judge, summary.differences)) or summary.differences
+    return max(judged, key=size).scenario if judged else summary.study.scenarios[0].number
 
 
 def plotted_parameters(summary: Summary, scenario: int) -> list[str]:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from glmmsim.analysis.discrepancy import Discrepancy
+from glmmsim.analysis.findings import Topic
 from glmmsim.analysis.findings.statistical import standardised_bias
 from glmmsim.analysis.performance import Performance
 from glmmsim.analysis.shapes import Zip
@@ -29,7 +31,7 @@ _TITLES = {
     "model_se_median": "Median model SE",
     "se_relative_error": "Error of the model SE",
 }
-_PERCENTAGES = ("coverage", "relative", "rejection", "se_relative_error")
+_PERCENTAGES = ("coverage", "relative", "rejection", "power", "se_relative_error")
 _DASHED: dict = {"color": GREY, "linewidth": 0.9, "linestyle": (0, (4, 2)), "zorder": 1}
 
 
@@ -87,6 +89,7 @@ class ScenarioPlots:
         self.pairs = [
             one for one in summary.discrepancies if one.scenario == scenario and one.rmse.n
         ]
+        self.others = [one for one in summary.differences if one.scenario == scenario]
         self.parameters = parameters
 
     def _legend(self, cells: Sequence[Performance | Discrepancy]) -> dict[str, Pen]:
@@ -135,17 +138,30 @@ class ScenarioPlots:
         label_axis(axes.xaxis, "Estimate")
 
     def differences(self) -> Chart:
-        shown = [one for one in self.pairs if one.parameter in self.parameters]
-        resolved = [one for one in shown if not one.below_resolution]
-        groups = grouped(resolved, lambda one: (one.parameter, one.reference))
+        caption = f" The band is {NEGLIGIBLE} standard errors either side of zero."
+        if any(one.below_resolution and one.parameter in self.parameters for one in self.pairs):
+            caption += " Methods below the benchmark's resolution are not drawn."
+        return self._paired("Paired differences", self.pairs, caption)
+
+    def estimator_differences(self) -> Chart:
+        return self._paired(Topic.AGREEMENT, self.others, " Neither is taken to be right.")
+
+    def paired(self) -> Chart:
+        """Both of those charts as one, in which the panels' titles keep them apart."""
+        numerical, others = self.differences(), self.estimator_differences()
+        titled = [replace(one, title=f"Between estimators: {one.title}") for one in others.panels]
+        panels = [*numerical.panels, *titled]
+        return replace(numerical, panels=panels, legend=numerical.legend | others.legend)
+
+    def _paired(self, title: str, cells: list[Discrepancy], remark: str) -> Chart:
+        shown = [c for c in cells if c.parameter in self.parameters and not c.below_resolution]
+        groups = grouped(shown, lambda one: (one.parameter, one.reference))
         panels = [Panel(key[0], partial(self._draw_differences, g)) for key, g in groups.items()]
         caption = (
             "Each point is one data set; a long run shows an even sample and its largest "
-            f"differences. The band is {NEGLIGIBLE} standard errors either side of zero."
+            f"differences.{remark}"
         )
-        if len(resolved) < len(shown):
-            caption += " Methods below the benchmark's resolution are not drawn."
-        return Chart("Paired differences", caption, panels, self._legend(resolved))
+        return Chart(title, caption, panels, self._legend(shown))
 
     def _draw_differences(self, cells: list[Discrepancy], axes: Axes) -> None:
         for one in sorted(cells, key=size, reverse=True):
@@ -153,7 +169,9 @@ class ScenarioPlots:
             style = self.pens[one.method].points(markersize=3, alpha=0.6)
             axes.plot(scatter.reference, scatter.difference, **style)
         band = NEGLIGIBLE * cells[0].typical_se.value
-        if math.isfinite(band):
+        if not cells[0].numerical:
+            mark_target(axes.axhline, [0.0])
+        elif math.isfinite(band):
             axes.axhspan(-band, band, color=GREY, alpha=0.16, linewidth=0, zorder=0)
             axes.use_sticky_edges = False
         label_axis(axes.xaxis, f"Estimate by {cells[0].reference}")
@@ -211,7 +229,7 @@ class ScenarioPlots:
         caption = (
             "Up to 100 intervals, ranked by their distance from the truth. Those that hold it are "
             f"pale; in a {level(cells[0].confidence)} interval that works, they end at the dashed "
-            "line. Any gap at the top is fits with no interval."
+            "line. Any gap at the top is fits that miss for want of an interval."
         )
         return Chart(
             f"Zip plot of the intervals for {parameter}", caption, panels, columns=4, width=2.45
@@ -265,7 +283,7 @@ class ScenarioPlots:
         mark_target(axes.axhline, [NEGLIGIBLE])
         times = [1000 * seconds[name] for name in references | {one.method for one in worst}]
         wide = max(times) > 30 * min(times)
-        label_axis(axes.xaxis, "Milliseconds a fit", "log" if wide else "linear")
+        label_axis(axes.xaxis, "CPU milliseconds a fit", "log" if wide else "linear")
         label_axis(axes.yaxis, "Discrepancy RMSE, in SEs", "log")
         axes.set_xlim((min(times) / 2, 2 * max(times)) if wide else (0, 1.1 * max(times)))
         axes.set_ylim(min(*errors, NEGLIGIBLE) / 4, 4 * max(*errors, NEGLIGIBLE))

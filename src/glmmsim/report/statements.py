@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from glmmsim.analysis.effort import Effort
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.failures import OUTSIDE_FAILURE
+from glmmsim.analysis.performance import Performance
 from glmmsim.analysis.wording import counted, figure, level, listed, stated
 from glmmsim.fitting.methods import Integration
 from glmmsim.model.parameters import Kind
@@ -43,16 +44,34 @@ def uses_fixed_nodes(evidence: Evidence) -> bool:
     return any(Integration.GH in effort.integrations for effort in evidence.efforts)
 
 
-def _intervals(info: MethodInfo) -> str:
+def missing_intervals(cells: Iterable[Performance]) -> str:
+    unless = ", unless the estimate is on a boundary that is the truth"
+    return "Coverage counts a missing interval as a miss" + unless * any(c.exact for c in cells)
+
+
+def _intervals_of_function(efforts: list[Effort], confidence: str) -> str:
+    """What it was seen to give, since it can return limits or degrees of freedom."""
+    df = [value for effort in efforts for value in effort.df]
+    finite = sorted(filter(math.isfinite, df))
+    parts = [f"its own limits, taken to be {confidence}"] * any(e.own_limits for e in efforts)
+    if finite:
+        span = " to ".join(dict.fromkeys(stated(round(end, 1)) for end in (finite[0], finite[-1])))
+        parts.append(f"{confidence} t intervals from its SEs, with {span} degrees of freedom")
+    if len(finite) < len(df):
+        parts.append(f"{confidence} Wald intervals from its SEs")
+    return ", or ".join(parts) or "no intervals"
+
+
+def _intervals(info: MethodInfo, functions: dict[str, str]) -> str:
     inference, method = info.inference, info.method
     confidence = level(inference.confidence)
     if method == "outside":
         return (
             f"the table's limits, taken to be {confidence}; where it has none, Wald intervals from "
-            "its SEs and any degrees of freedom"
+            "its SEs, or t intervals where it has degrees of freedom"
         )
     if method == "python":
-        return f"the function's own limits, or else {confidence} Wald intervals from its SEs"
+        return functions[info.name]
     text = f"{confidence} {_INTERVALS[inference.kind]}"
     if inference.kind not in ("t", "lrt"):
         return text
@@ -64,7 +83,12 @@ def _intervals(info: MethodInfo) -> str:
 
 def intervals(evidence: Evidence) -> str:
     every = [info for scenario in evidence.study.scenarios for info in scenario.methods]
-    kinds = grouped(every, _intervals)
+    efforts = grouped(evidence.efforts, lambda effort: effort.method)
+    functions = {
+        name: _intervals_of_function(efforts.get(name, []), level(info.inference.confidence))
+        for name, info in evidence.methods.items()
+    }
+    kinds = grouped(every, lambda info: _intervals(info, functions))
     sentences = [
         f"{listed(info.name for info in infos) if len(kinds) > 1 else 'Intervals'}: {text}."
         for text, infos in kinds.items()
@@ -99,7 +123,7 @@ def failure_rule(evidence: Evidence) -> str:
         "estimates at a maximum: a definite Hessian and a remaining Newton step under "
         f"{stated(rule.tolerance)} SEs. Failed replicates are counted, never redrawn. Boundary "
         "fits count as converged."
-    )
+    ) + " An outside fitter applies its own rule." * any(e.is_outside for e in evidence.efforts)
 
 
 def _benchmark(evidence: Evidence, efforts: list[Effort]) -> str:
@@ -115,8 +139,13 @@ def _benchmark(evidence: Evidence, efforts: list[Effort]) -> str:
         return text
     nodes = [count for effort in checked for count in effort.nodes]
     used = f"{min(nodes)} to {max(nodes)}" if min(nodes) < max(nodes) else str(nodes[0])
-    change = figure(max(effort.largest_change for effort in checked), 2)
-    return f"{text} Converged fits ended at {used} nodes; no last rung changed more than {change}."
+    change = max(effort.largest_change for effort in checked)
+    if rule and change > rule.benchmark_tolerance:
+        text += " auto also keeps a fit that runs out of nodes a little short of that."
+    return (
+        f"{text} Converged fits ended at {used} nodes; no last rung changed more than "
+        f"{figure(change, 2)}."
+    )
 
 
 def _rule(evidence: Evidence, name: str, nodes: str, efforts: list[Effort]) -> str:
@@ -152,6 +181,8 @@ def account_of(evidence: Evidence, method: str) -> str:
         for used in _chosen(evidence, method) if name == "auto" else [name]:
             rule = _rule(evidence, used, nodes, efforts)
             sentences.append(f"Chose {used}. {rule}" if name == "auto" else rule)
+    if any(info.method.startswith("lme4") and info.family == "gamma" for info in infos):
+        sentences.append("It takes the shape from the residuals, and so is another estimator.")
     return " ".join(dict.fromkeys(sentences))
 
 

@@ -24,6 +24,7 @@ _DISPENSABLE = (
     "Rank",
     "Largest",
     "Causes",
+    "Setting",
     "Uncond. %",
     "Reject %",
     "Per fit",
@@ -42,7 +43,7 @@ def print_summary(summary: Summary, console: Console) -> None:
     """The findings come last, where they are still on the screen."""
     print_paragraph(summary.study.title, console, style="bold")
     print_paragraph(f"{statements.extent(summary)}. {statements.choices(summary)}".strip(), console)
-    for table in filter(None, main_tables(summary).values()):
+    for table in main_tables(summary):
         print_table(table, console)
     console.print()
     print_paragraph("Findings", console, style="bold underline")

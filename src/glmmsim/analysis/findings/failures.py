@@ -66,12 +66,12 @@ def failure_findings(evidence: Evidence) -> Iterator[Finding]:
             f"The {share} is {with_range(most.boundary_rate)}{_place(evidence, most)}. Such "
             "fits, with an SD of 0 for example, are not failures, and stay in every summary.",
         )
-    if nonfinite := [one for one in evidence.performance if one.nonfinite]:
+    if nonfinite := [one for one in evidence.performance if one.nonfinite and one.estimated]:
         yield _finding(
             Tone.NOTE,
             f"Some converged fits have no finite {listed(one.parameter for one in nonfinite)}.",
             f"These values, {sum(one.nonfinite for one in nonfinite):,} in all, are left out of "
-            "that parameter's bias, spread and discrepancy.",
+            "that parameter's bias, spread and discrepancy, which describe only the finite ones.",
         )
     if evidence.is_outside:
         yield from _absent_rows(evidence)

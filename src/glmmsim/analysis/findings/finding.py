@@ -7,7 +7,7 @@ from enum import StrEnum
 class Topic(StrEnum):
     FIRST = "Read this first"
     NUMERICAL = "Numerical error"
-    AGREEMENT = "Agreement between methods"
+    AGREEMENT = "Differences between estimators"
     PERFORMANCE = "Statistical performance"
     CONVERGENCE = "Convergence"
 

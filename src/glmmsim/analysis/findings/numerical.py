@@ -1,4 +1,7 @@
-"""Is each method close enough to the benchmark, and which such method is cheapest?"""
+"""Is each method close enough to the benchmark, and which such method is the one to use?
+
+No time enters a finding, so that one seed always gives the same findings.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,27 +10,22 @@ from functools import partial
 from glmmsim.analysis.discrepancy import Discrepancy
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.finding import Finding, Tone, Topic
-from glmmsim.analysis.uncertainty import FEWEST_JUDGED, can_judge, critical_z
+from glmmsim.analysis.uncertainty import FEWEST_JUDGED, critical_z
 from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, Verdict, size, verdicts_of
-from glmmsim.analysis.wording import about, duration, figure, listed, percent, with_error
+from glmmsim.analysis.wording import about, figure, listed, percent
 from glmmsim.fitting.methods import Integration
 
 _finding = partial(Finding, Topic.NUMERICAL)
 _THRESHOLD = f"the threshold of {NEGLIGIBLE}"
-_SAME_TIME = 1.25
+_SIMILAR_NODES = 2
 _LEAST_MSE_CHANGE = 0.005
 _LEAST_RELATIVE_CONVERGENCE = 0.95
 
 
 def numerical_findings(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.is_outside:
-        yield from _agreement(evidence)
-        return
     by_reference: dict[str, dict[str, list[Verdict]]] = defaultdict(lambda: defaultdict(list))
     for (_, method), verdict in verdicts_of(evidence).items():
-        # A user's own function may be another estimator, not another way to integrate.
-        if evidence.methods[method].method != "python":
-            by_reference[verdict.worst.reference][method].append(verdict)
+        by_reference[verdict.worst.reference][method].append(verdict)
     for reference, verdicts in by_reference.items():
         yield from _answers(evidence, reference, verdicts)
     yield from _lower_mse(evidence)
@@ -64,7 +62,8 @@ def _answers(
             Tone.UNSURE,
             "Too few converged replicates to judge numerical error.",
             f"A verdict needs at least {FEWEST_JUDGED} replicates, and half of all, in which a "
-            f"method and {reference} both converge. There were at most {most:,}.",
+            f"method and {reference} both give a finite estimate of each parameter. There were "
+            f"at most {most:,}.",
         )
         return
     passing = [
@@ -73,9 +72,12 @@ def _answers(
         if {verdict.worst.scenario for verdict in _graded(own, Grade.NEGLIGIBLE)} == judged
     ]
     fragile = [method for method in passing if _fails_more(evidence, method, reference)]
-    passing = [method for method in passing if method not in fragile]
-    yield _recommendation(evidence, reference, {m: verdicts[m] for m in passing}, judged)
+    if reliable := {method: verdicts[method] for method in passing if method not in fragile}:
+        yield _recommendation(evidence, reliable, judged)
+    else:
+        yield _none_passes(evidence, reference, verdicts)
     for method, own in verdicts.items():
+        unjudged = [v for v in _graded(own, Grade.TOO_FEW) if v.worst.scenario in judged]
         if method in fragile:
             yield _finding(
                 Tone.WARNING,
@@ -87,6 +89,8 @@ def _answers(
             yield _inaccurate(evidence, method, own)
         elif _graded(own, Grade.CLOSE):
             yield _close_call(evidence, method, _graded(own, Grade.CLOSE))
+        elif unjudged:
+            yield _not_judged(evidence, method, unjudged)
 
 
 def _fails_more(evidence: Evidence, method: str, reference: str) -> bool:
@@ -98,64 +102,79 @@ def _fails_more(evidence: Evidence, method: str, reference: str) -> bool:
     )
 
 
+def _none_passes(evidence: Evidence, reference: str, verdicts: dict[str, list[Verdict]]) -> Finding:
+    undecided = any(
+        _graded(own, Grade.CLOSE) and not _graded(own, Grade.MATTERS) for own in verdicts.values()
+    )
+    return _finding(
+        Tone.UNSURE if undecided else Tone.WARNING,
+        f"No method is shown to be as good as {reference}"
+        f"{' throughout the grid' if evidence.is_grid else ''}.",
+        f"That takes a discrepancy RMSE under {NEGLIGIBLE} standard errors for every parameter, "
+        f"and about as few failures. Use {reference}, or try more "
+        f"{'replicates' if undecided else 'nodes'}.",
+    )
+
+
 def _recommendation(
-    evidence: Evidence, reference: str, passing: dict[str, list[Verdict]], judged: set[int]
+    evidence: Evidence, passing: dict[str, list[Verdict]], judged: set[int]
 ) -> Finding:
-    seconds = evidence.seconds_per_fit
     scope = evidence.how_widely(judged)
     if len(judged) < len(evidence.scenarios):
         scope = " wherever there were enough fits to judge"
-    if not passing:
-        return _finding(
-            Tone.WARNING,
-            "No method is shown to have negligible numerical error"
-            f"{' throughout the grid' if evidence.is_grid else ''}.",
-            f"Negligible means a discrepancy RMSE under {NEGLIGIBLE} standard errors for every "
-            f"parameter. Use {reference} ({duration(seconds[reference])} a fit), or more nodes.",
-        )
-    by_time = sorted(passing, key=seconds.__getitem__)
-    as_fast = [method for method in by_time if seconds[method] <= _SAME_TIME * seconds[by_time[0]]]
-    cheapest = min(as_fast or by_time, key=partial(_most_nodes, evidence))
-    others = [method for method in by_time if method != cheapest]
-    worst = _worst(_graded(passing[cheapest], Grade.NEGLIGIBLE))
-    error = f"at most {_distance(evidence, worst)}, under {_THRESHOLD}"
-    if worst.below_resolution:
+    errors = {method: _worst(_graded(own, Grade.NEGLIGIBLE)) for method, own in passing.items()}
+    choice = _first_choice(evidence, errors)
+    error = f"at most {_distance(evidence, errors[choice])}, under {_THRESHOLD}"
+    if errors[choice].below_resolution:
         error = f"below the benchmark's resolution, and so under {_THRESHOLD} standard errors"
-    detail = (
-        f"Its discrepancy RMSE is {error}. It takes {duration(seconds[cheapest])} a fit, against "
-        f"{duration(seconds[reference])} for {reference}."
-    )
-    if others:
-        figures = listed(_in_brief(method, passing[method], seconds[method]) for method in others)
-        detail += f" {figures} also {'passes' if len(others) == 1 else 'pass'}."
-    if cheapest != by_time[0]:
-        detail += " Between times this close, the method with fewer nodes counts as cheaper."
-    if _SAME_TIME * seconds[reference] < seconds[cheapest]:
-        return _finding(Tone.GOOD, f"{cheapest} has negligible numerical error{scope}.", detail)
-    headline = f"{cheapest} is the cheapest method with negligible numerical error{scope}."
-    return _finding(Tone.GOOD, headline, detail)
-
-
-def _most_nodes(evidence: Evidence, method: str) -> int:
-    return max(
-        (n for one in evidence.efforts if one.method == method for n in one.nodes), default=0
+    detail = f"Its discrepancy RMSE is {error}."
+    others = [_in_brief(one) for method, one in errors.items() if method != choice]
+    if not others:
+        return _finding(Tone.GOOD, f"{choice} has negligible numerical error{scope}.", detail)
+    return _finding(
+        Tone.GOOD,
+        f"{choice} is the first choice of the methods with negligible numerical error{scope}.",
+        f"{detail} {listed(others)} also {'pass' if others[1:] else 'passes'}. The choice is the "
+        "most accurate of those with at most twice the fewest nodes.",
     )
 
 
-def _in_brief(method: str, verdicts: list[Verdict], seconds: float) -> str:
-    worst = _worst(_graded(verdicts, Grade.NEGLIGIBLE))
+def _first_choice(evidence: Evidence, errors: dict[str, Discrepancy]) -> str:
+    """Nodes stand for cost, since times are noisy. lme4 is the choice only if none of ours is."""
+    efforts = [one for one in evidence.efforts if one.method in errors]
+    nodes: dict[str, int] = {}
+    for one in [one for one in efforts if not one.is_outside] or efforts:
+        nodes[one.method] = max([nodes.get(one.method, 1), *one.nodes])
+    cheap = [method for method in nodes if nodes[method] <= _SIMILAR_NODES * min(nodes.values())]
+    return min(cheap, key=lambda method: (size(errors[method]), nodes[method]))
+
+
+def _in_brief(worst: Discrepancy) -> str:
     error = "below resolution" if worst.below_resolution else f"{figure(size(worst), 2)} SEs"
-    return f"{method} ({error}, {duration(seconds)})"
+    return f"{worst.method} ({error})"
+
+
+def _scope(evidence: Evidence, verdicts: list[Verdict]) -> str:
+    return evidence.how_widely(verdict.worst.scenario for verdict in verdicts)
 
 
 def _inaccurate(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Finding:
     poor = _graded(verdicts, Grade.MATTERS)
-    worst = _worst(poor)
-    scope = evidence.how_widely(verdict.worst.scenario for verdict in poor) or " for this design"
-    scope = scope.replace("every", "any")
+    worst, largest = _worst(poor), max((verdict.largest for verdict in verdicts), key=size)
+    scope = _scope(evidence, poor).replace("every", "any") or " for this design"
     detail = f"Its discrepancy RMSE reaches {_distance(evidence, worst)}, above {_THRESHOLD}."
-    if fine := _graded(verdicts, Grade.NEGLIGIBLE):
-        detail += f" It is negligible{evidence.how_widely(v.worst.scenario for v in fine)}."
+    if size(largest) > size(worst):
+        detail = (
+            f"Its discrepancy RMSE reaches {_distance(evidence, largest)}, though that figure is "
+            f"uncertain. It is clearly above {_THRESHOLD} at {_distance(evidence, worst)}."
+        )
+    rest = [
+        f"{grade}{_scope(evidence, own)}"
+        for grade in (Grade.NEGLIGIBLE, Grade.CLOSE, Grade.TOO_FEW)
+        if (own := _graded(verdicts, grade))
+    ]
+    if rest:
+        detail += f" It is {listed(rest)}."
     elif spared := [p for p in verdicts[0].negligible if all(p in v.negligible for v in verdicts)]:
         detail += f" It is negligible for {listed(spared)}."
     if evidence.methods[method].method.startswith("gh"):
@@ -165,13 +184,23 @@ def _inaccurate(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Fin
 
 def _close_call(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Finding:
     worst = max(verdicts, key=lambda verdict: size(verdict.worst))
-    scope = evidence.how_widely(verdict.worst.scenario for verdict in verdicts)
     return _finding(
         Tone.UNSURE,
-        f"Too few replicates to tell whether {method} is accurate enough{scope}.",
-        f"Its discrepancy RMSE is {_distance(evidence, worst.worst)}, within Monte Carlo error of "
-        f"{_THRESHOLD}. If that figure holds, {about(worst.replicates_needed)} replicates would "
-        "settle it.",
+        f"Too few replicates to tell whether {method} is accurate enough"
+        f"{_scope(evidence, verdicts)}.",
+        f"Its discrepancy RMSE reaches {_distance(evidence, worst.worst)}, within Monte Carlo "
+        f"error of {_THRESHOLD}. If that figure holds, {about(worst.replicates_needed)} "
+        "replicates would probably settle it.",
+    )
+
+
+def _not_judged(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Finding:
+    fewest = min((verdict.worst for verdict in verdicts), key=lambda one: one.rmse.n)
+    return _finding(
+        Tone.UNSURE,
+        f"{method} has too few estimates to judge its numerical error{_scope(evidence, verdicts)}.",
+        f"It and {fewest.reference} both give a finite {fewest.parameter} in {fewest.rmse.n:,} of "
+        f"{evidence.attempted(fewest):,} replicates{evidence.where(fewest.scenario)}.",
     )
 
 
@@ -181,8 +210,7 @@ def _lower_mse(evidence: Evidence) -> Iterator[Finding]:
     lower = [
         one
         for one in evidence.attributions
-        if can_judge(one.bias.n, evidence.attempted(one.discrepancy))
-        and evidence.methods[one.discrepancy.method].method != "python"
+        if evidence.can_judge(one.discrepancy)
         and -one.mse_change.value > z * one.mse_change.mcse
         and -one.mse_change.value > _LEAST_MSE_CHANGE * one.reference_mse.value
     ]
@@ -205,36 +233,19 @@ def _lower_mse(evidence: Evidence) -> Iterator[Finding]:
 
 def _not_measured(evidence: Evidence) -> Iterator[Finding]:
     compared = {name for one in evidence.discrepancies for name in (one.method, one.reference)}
-    by_laplace = {e.method for e in evidence.efforts if Integration.LAPLACE in e.integrations}
     approximations = [
-        name
-        for name, info in evidence.methods.items()
-        if name not in compared
-        and (info.method.startswith(("laplace", "gh", "agq", "lme4")) or name in by_laplace)
-        and info.family != "gaussian"
-        and "|" in info.formula
+        one.method
+        for one in evidence.efforts
+        if one.method not in compared
+        and one.evaluates_likelihood
+        and one.integrations - {Integration.BENCHMARK, Integration.AUTO}
+        and evidence.methods[one.method].family != "gaussian"
+        and "|" in evidence.methods[one.method].formula
     ]
     if approximations:
         yield _finding(
             Tone.NOTE,
             f"The numerical error of {listed(approximations)} was not measured.",
             'That needs the method "benchmark" for the same model, if it can serve that model. '
-            "Any bias here mixes integration error with sampling.",
+            "Any bias here includes integration error.",
         )
-
-
-def _agreement(evidence: Evidence) -> Iterator[Finding]:
-    """Other software's reference need not be a benchmark, so nothing here is called an error."""
-    paired = [one for one in evidence.discrepancies if one.rmse.n]
-    if not paired:
-        return
-    furthest = max(paired, key=size)
-    yield Finding(
-        Topic.AGREEMENT,
-        Tone.NOTE,
-        f"Estimates differ from those of {furthest.reference} by up to "
-        f"{figure(size(furthest), 2)} standard errors, as a root mean square.",
-        f"That is {with_error(furthest.rmse, label='MC SE ')}, for {furthest.parameter} with "
-        f"{furthest.method}{evidence.where(furthest.scenario)}, on the same {furthest.rmse.n:,} "
-        f"replicates. The mean difference there is {with_error(furthest.mean)}.",
-    )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from glmmsim.analysis.evidence import Evidence
+from glmmsim.analysis.findings.causes import cause_of_misses, source_of_bias
 from glmmsim.analysis.findings.finding import Finding, Tone, Topic
 from glmmsim.analysis.performance import Performance
 from glmmsim.analysis.uncertainty import (
@@ -23,6 +24,7 @@ from glmmsim.analysis.uncertainty import (
 from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.analysis.wording import (
     about,
+    counted,
     figure,
     level,
     listed,
@@ -31,7 +33,6 @@ from glmmsim.analysis.wording import (
     with_error,
     with_range,
 )
-from glmmsim.model.parameters import Kind
 
 LEAST_RATE_GAP = 0.01
 _MOST_PARAMETERS = 2
@@ -51,13 +52,13 @@ def statistical_findings(evidence: Evidence) -> Iterator[Finding]:
         return
     yield from _bias_findings(evidence, _having(judged, "bias"))
     yield from _coverage_findings(evidence, _having(judged, "coverage"))
-    yield from _test_findings(evidence, _having(judged, "rejection_rate"))
+    yield from _test_findings(evidence)
     if evidence.is_outside:
         yield from _precision_findings(evidence, _having(judged, "relative_precision"))
 
 
 def _having(cells: list[Performance], measure: str) -> list[Performance]:
-    return [one for one in cells if math.isfinite(one[measure].value)]
+    return [one for one in cells if math.isfinite(one[measure].value) and one.can_judge(measure)]
 
 
 def standardised_bias(one: Performance) -> float:
@@ -92,6 +93,20 @@ def off_level(evidence: Evidence) -> list[Performance]:
     ]
 
 
+def _excess(one: Performance) -> float:
+    return one["rejection_rate"].value - (1 - one.confidence)
+
+
+def inflated(evidence: Evidence) -> list[Performance]:
+    nulls = [one for one in _having(evidence.judged, "rejection_rate") if one.truth == 0]
+    z = critical_z(len(nulls))
+    return [
+        one
+        for one in nulls
+        if rate_z(one["rejection_rate"], 1 - one.confidence) > z and _excess(one) >= LEAST_RATE_GAP
+    ]
+
+
 def _by_parameter(
     cells: list[Performance], severity: Callable[[Performance], float]
 ) -> list[tuple[str, list[Performance], Performance]]:
@@ -113,16 +128,19 @@ def _parameters(cells: list[Performance]) -> str:
     return listed(names, last="and" if len(set(names)) * len(places) == len(cells) else "or")
 
 
-def _extent(evidence: Evidence, cells: list[Performance]) -> str:
-    """Which methods, and in how many scenarios."""
+def _extent(evidence: Evidence, cells: list[Performance], nulls: int | None = None) -> str:
+    """Which methods, and in how many scenarios: of all, or of those that have a true null."""
     scenarios = defaultdict(set)
     for one in cells:
         scenarios[one.method].add(one.scenario)
     methods, anywhere = evidence.by_whom(scenarios), set().union(*scenarios.values())
+    scope = evidence.how_widely(anywhere)
+    if nulls is not None and nulls < len(evidence.scenarios):
+        scope = f" in {len(anywhere):,} of {counted(nulls, 'null scenario')}"
     if all(own == anywhere for own in scenarios.values()):
-        return f"{methods}{evidence.how_widely(anywhere)}"
+        return f"{methods}{scope}"
     counts = listed(f"{len(own):,} with {method}" for method, own in scenarios.items())
-    return f"{evidence.how_widely(anywhere)} ({counts})"
+    return f"{scope} ({counts})"
 
 
 def _subject(evidence: Evidence, cells: list[Performance], worst: Performance) -> str:
@@ -141,11 +159,16 @@ def _bias_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Fin
         direction = "biased" if len(signs) > 1 else "too high" if True in signs else "too low"
         spread = abs(standardised_bias(worst))
         in_se = f", or {figure(spread, 2)} empirical SEs" if math.isfinite(spread) else ""
+        # Sizes look too low once the infinite ones are left out.
+        subject, left_out = "Estimates", ""
+        if worst.nonfinite:
+            subject = "Finite estimates"
+            left_out = f" That leaves out {counted(worst.nonfinite, 'fit')} with no finite value."
         yield _finding(
             Tone.WARNING,
-            f"Estimates of {names} are {direction}{_extent(evidence, group)}.",
+            f"{subject} of {names} are {direction}{_extent(evidence, group)}.",
             f"{_subject(evidence, group, worst)} bias is {_with_mcse(worst['bias'])}{in_se}, on a "
-            f"true value of {stated(worst.truth)}.{_source_of_bias(evidence, worst)}",
+            f"true value of {stated(worst.truth)}.{left_out}{source_of_bias(evidence, worst)}",
         )
     if cells and not flagged:
         z, fewest = critical_z(len(cells)), min(cells, key=lambda one: one["bias"].n)
@@ -159,40 +182,8 @@ def _bias_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Fin
             Tone.GOOD if unseen <= 2 * NEGLIGIBLE else Tone.UNSURE,
             "No bias stands out from Monte Carlo error.",
             f"One of {figure(unseen, 2)} empirical SEs could have gone unseen; {about(needed)} "
-            f"replicates would show one of {NEGLIGIBLE}.",
+            f"replicates would probably show one of {NEGLIGIBLE}.",
         )
-
-
-def _source_of_bias(evidence: Evidence, cell: Performance) -> str:
-    if evidence.is_outside or evidence.methods[cell.method].method == "python":
-        return ""
-    for attribution in evidence.attributions:
-        one = attribution.discrepancy
-        if (one.scenario, one.parameter) != (cell.scenario, cell.parameter):
-            continue
-        if one.reference == cell.method or (one.method == cell.method and one.below_resolution):
-            return " None of it is integration error, so more nodes would not remove it."
-        if one.method == cell.method:
-            paired = "Of that" if one.mean.n == cell["bias"].n else f"In the {one.mean.n:,} pairs"
-            return (
-                f" {paired}, {with_error(one.mean)} is integration error. The other "
-                f"{with_error(attribution.reference_bias)} is {_other_cause(evidence, cell)}: "
-                f"{one.reference} has it too."
-            )
-    return ""
-
-
-def _other_cause(evidence: Evidence, cell: Performance) -> str:
-    """Sampling alone, only where the fitted model is plainly the one that made the data."""
-    scenario = evidence.scenarios[cell.scenario]
-    fitted = next(info for info in scenario.methods if info.name == cell.method)
-    right = {"formula": fitted.formula, "family": fitted.family, "link": fitted.link}
-    right |= {"effects": "normal"}
-    made = scenario.content.get("generator", right)
-    same = all(made[key].replace(" ", "") == text.replace(" ", "") for key, text in right.items())
-    if not same or made.get("extra_zeros"):
-        return "sampling or a wrong model"
-    return "sampling or dropout" if scenario.content.get("dropout") else "sampling"
 
 
 def _coverage_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Finding]:
@@ -203,7 +194,7 @@ def _coverage_findings(evidence: Evidence, cells: list[Performance]) -> Iterator
         yield _finding(
             Tone.WARNING,
             f"Intervals for {names} cover too rarely{_extent(evidence, group)}.",
-            f"{_coverage_of(evidence, group, worst)}{_cause_of_misses(worst)}",
+            f"{_coverage_of(evidence, group, worst)}{cause_of_misses(worst)}",
         )
     if cells and not low:
         yield _no_shortfall(evidence, cells)
@@ -224,25 +215,6 @@ def _coverage_of(evidence: Evidence, cells: list[Performance], worst: Performanc
     )
 
 
-def _cause_of_misses(one: Performance) -> str:
-    if one.kind is Kind.SD and one.truth == 0 and one["coverage"].value == 0:
-        return " Wald and t intervals for an SD never reach 0. Profile intervals can."
-    available, error = one["coverage_available"], one["se_relative_error"]
-    if missing := one["coverage"].n - available.n:
-        rest = (
-            f"; the other {available.n:,} cover {percent(available.value)}" if available.n else ""
-        )
-        return (
-            f" Fits with no interval, such as those on a boundary ({missing:,}), are misses{rest}."
-        )
-    if error.upper < 0:
-        return f" Its model SE is {percent(-error.value)} too small."
-    unbiased = one["coverage_bias_eliminated"]
-    if unbiased.upper >= one.confidence and unbiased.lower > one["coverage"].value:
-        return f" Without the bias it would be {percent(unbiased.value)}."
-    return ""
-
-
 def _no_shortfall(evidence: Evidence, cells: list[Performance]) -> Finding:
     lowest = min(cells, key=_coverage_gap)
     coverage = lowest["coverage"]
@@ -255,7 +227,7 @@ def _no_shortfall(evidence: Evidence, cells: list[Performance]) -> Finding:
         needed = replicates_to_settle(lowest.attempted, z, critical_z(len(cells)))
         detail += (
             f" Among {len(cells):,} comparisons that could be chance; {about(needed)} replicates "
-            "would settle it."
+            "would probably settle it."
         )
         return _finding(Tone.UNSURE, "Coverage may fall short of its level.", detail)
     # Limits that reach twice the nominal rate of misses leave the question open.
@@ -267,22 +239,14 @@ def _no_shortfall(evidence: Evidence, cells: list[Performance]) -> Finding:
     return _finding(tone, f"No interval is shown to fall short of its level{margin}.", detail)
 
 
-def _test_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Finding]:
-    def excess(one: Performance) -> float:
-        return one["rejection_rate"].value - (1 - one.confidence)
-
-    nulls = [one for one in cells if one.truth == 0]
-    z = critical_z(len(nulls))
-    inflated = [
-        one
-        for one in nulls
-        if rate_z(one["rejection_rate"], 1 - one.confidence) > z and excess(one) >= LEAST_RATE_GAP
-    ]
-    for names, group, worst in _by_parameter(inflated, excess):
+def _test_findings(evidence: Evidence) -> Iterator[Finding]:
+    for names, group, worst in _by_parameter(inflated(evidence), _excess):
+        tested = {one.parameter for one in group}
+        nulls = {c.scenario for c in evidence.performance if c.parameter in tested and c.truth == 0}
         rate = worst["rejection_rate"]
         yield _finding(
             Tone.WARNING,
-            f"Tests of {names} reject a true null too often{_extent(evidence, group)}.",
+            f"Tests of {names} reject a true null too often{_extent(evidence, group, len(nulls))}.",
             f"{_subject(evidence, group, worst)} type I error is {with_range(rate)} of "
             f"{rate.n:,} tests, against {level(1 - worst.confidence)}.",
         )
@@ -298,11 +262,13 @@ def _precision_findings(evidence: Evidence, cells: list[Performance]) -> Iterato
     ]
     if gains:
         best = max(gains, key=lambda one: one["relative_precision"].value)
-        gain = best["relative_precision"]
+        gain, is_biased = best["relative_precision"], any(one is best for one in biased(evidence))
         reference = evidence.study.reference or evidence.scenarios[best.scenario].methods[0].name
         yield _finding(
             Tone.NOTE,
             f"Estimates vary less{_extent(evidence, gains)} than with {reference}.",
             f"The largest gain in precision is {percent(gain.value)} (MC SE {percent(gain.mcse)}), "
-            f"for {best.parameter} with {best.method}{evidence.where(best.scenario)}.",
+            f"for {best.parameter} with {best.method}{evidence.where(best.scenario)}."
+            + " Those estimates are biased, so they need not be nearer the truth."
+            * is_biased,
         )
