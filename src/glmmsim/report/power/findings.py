@@ -195,7 +195,9 @@ def _reached(solution: Solution) -> Finding:
         is_open and "Power is nearly level here, so the answer is fragile.",
     )
     tone = Tone.GOOD if solution.is_confirmed and not is_open else Tone.UNSURE
-    return Finding(_TOPIC, Tone.WARNING if one.inflated else tone, headline, detail)
+    return Finding(
+        _TOPIC, Tone.WARNING if one.inflated or one.is_biased else tone, headline, detail
+    )
 
 
 def _why_effects_stop(one: Estimate) -> str:

@@ -81,9 +81,9 @@ def _inflation(inflated: list[Estimate], own: list[Estimate], answer: Answer) ->
 def _choice(worst: Estimate, other: Estimate) -> str:
     """What to write in the study to get the other's test."""
     test, own = other.trial.test, worst.trial.test
-    choice = f"inference {test.info.inference.kind!r}"
     if test.info.name != own.info.name:
         return f"method {test.info.name!r}"
+    choice = f"inference {test.info.inference.kind!r}"
     if test.method != own.method:
         choice = f"method {test.info.method!r} with {choice}"
     return choice + " and no stated df" * bool(own.info.inference.df)
@@ -101,10 +101,9 @@ def _remedy(worst: Estimate, remedy: Estimate, inflated: list[Estimate]) -> str:
 def _no_remedy(worst: Estimate) -> str:
     text = "No other test of this model is shown to hold the level."
     if other := worst.substitute:
-        choice = _choice(worst, other)
         if other.level is Level.HOLDS:
-            return f"{text} M{choice[1:]} does: {_figures(other)}"
-        text += f" More replicates might show that {choice} does: {_figures(other)}"
+            return f"{text} Method {other.trial.test.info.name!r} does: {_figures(other)}"
+        text += f" More replicates might show that {_choice(worst, other)} does: {_figures(other)}"
     if calibrated := worst.calibrated():
         threshold, rate = calibrated
         power = f", with a power of {percent(rate.value)}" * worst.trial.has_effect
