@@ -5,6 +5,8 @@ call that may take seconds goes to another thread, and the main one waits for it
 """
 
 import atexit
+import ctypes
+import os
 import signal
 import sys
 import threading
@@ -81,7 +83,14 @@ def interruptibly(call: Callable[[], Result], detail: Callable[[], str]) -> Resu
 
 
 @atexit.register
-def _let_calls_end() -> None:
-    """LAPACK and LLVM free their memory at exit, unless an uncaught Ctrl-C is what ends Python."""
-    if hasattr(sys, "ps1") or not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+def _spare_running_calls() -> None:
+    """At exit, LAPACK and LLVM free memory that an abandoned call is using, and Python crashes."""
+    uncaught = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    # Windows ends other threads first, and a script that Ctrl-C has ended dies by the signal.
+    if not _running or os.name == "nt" or (uncaught and not hasattr(sys, "ps1")):
+        return
+    system = ctypes.CDLL(None)
+    if hasattr(system, "on_exit"):  # Once Python has finished, glibc will leave with its status.
+        system.on_exit(system._exit, None)
+    else:
         wait(_running.copy())
