@@ -1,9 +1,11 @@
 import errno
 import json
+import math
 import random
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from running.studies import KEYS, assert_same, files, stored, study
 
@@ -11,7 +13,9 @@ import glmmsim
 from glmmsim import GlmmsimError
 from glmmsim.running import tasks
 from glmmsim.running.store import extending, writing
+from glmmsim.running.store import files as store_files
 from glmmsim.running.store.files import claimed
+from glmmsim.study import conversions
 
 TRUTH = KEYS["truth"]
 
@@ -173,6 +177,75 @@ def test_other_random_numbers_are_refused(tmp_path, monkeypatch):
         stored(tmp_path, replicates=50)
 
 
+def test_a_truth_converted_with_other_last_bits_resumes(tmp_path, monkeypatch, computed):
+    keys = {"truth": {"marginal_baseline_risk": 0.3, "x": 0.8, "icc_observed(cluster)": 0.1}}
+    keys |= {"estimands": {"ratio": "exp(Intercept)"}, "methods": ["laplace"]}
+    first = stored(tmp_path, **keys).info.scenarios[0].methods[0].truth
+    root = conversions._root
+    monkeypatch.setattr(conversions, "_root", lambda *given: root(*given) * (1 + 1e-15))
+    assert study(**keys).plan.scenarios[0].info.methods[0].truth != first
+    computed.clear()
+    stored(tmp_path, **keys, replicates=50)
+    assert len(computed) == 10
+    assert set(pq.read_table(tmp_path / "estimates")["truth"].to_pylist()) == set(first)
+
+
+def test_values_that_the_user_computed_with_other_last_bits_resume(tmp_path, computed):
+    def keys(effect, sd):
+        variables = {"x": {"per": "visit", "normal": {"mean": 0, "sd": sd}}}
+        return {"vary": {"truth.x": [0, effect]}, "variables": variables, "methods": ["laplace"]}
+
+    values = math.log(0.8), math.sqrt(2)
+    stored(tmp_path, **keys(*values))
+    computed.clear()
+    stored(tmp_path, **keys(*(math.nextafter(value, 9) for value in values)), replicates=45)
+    assert len(computed) == 2 * 5
+
+
+def test_a_stated_truth_that_changes_a_little_is_refused(tmp_path):
+    def methods(value):
+        return [{"name": "glm", "formula": "y ~ x", "truth": {"Intercept": -1, "x": value}}]
+
+    stored(tmp_path, methods=methods(0.7))
+    with pytest.raises(GlmmsimError, match=r"truth\.x was 0\.7"):
+        stored(tmp_path, methods=methods(0.7000001))
+
+
+def test_a_manifest_that_windows_holds_open_is_waited_for(tmp_path, monkeypatch):
+    stored(tmp_path)
+    refusals, replace = [], Path.replace
+
+    def held_open(path, target):
+        if target.name == "glmmsim.json" and refusals:
+            raise PermissionError(refusals.pop(), "Access is denied", path, None, target)
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", held_open)
+    monkeypatch.setattr(store_files, "_SECONDS_TO_WAIT_FOR_A_FILE", 0)
+    refusals += [errno.EACCES] * 3
+    assert stored(tmp_path).complete
+    with pytest.raises(GlmmsimError, match=r"glmmsim\.json is open in another program"):
+        stored(tmp_path, title="Renamed")
+    monkeypatch.setattr(store_files, "_SECONDS_TO_WAIT_FOR_A_FILE", 60)
+    stored(tmp_path, title="Renamed")
+    assert glmmsim.load(tmp_path).info.title == "Renamed"
+
+
+def test_an_interrupted_save_is_made_again(tmp_path, small_chunks, monkeypatch, computed):
+    interruptions, replace = [KeyboardInterrupt], Path.replace
+
+    def interrupted(path, target):
+        if target.parent.name == "fits" and interruptions:
+            raise interruptions.pop()
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt, match="same command again"):
+        stored(tmp_path)
+    assert len(glmmsim.load(tmp_path).fits) == len(computed) > 0
+    assert_same(stored(tmp_path), study().run())
+
+
 def test_a_changed_function_is_refused(tmp_path):
     def first(data):
         return {"x": data.y.mean()}
@@ -194,7 +267,7 @@ def test_a_second_writer_and_other_peoples_files_are_refused(tmp_path):
     thesis.write_text("mine")
     with pytest.raises(GlmmsimError, match=r"thesis\.tex"):
         stored(tmp_path / "theirs")
-    with pytest.raises(GlmmsimError, match="Not a directory"):
+    with pytest.raises(GlmmsimError, match="Cannot use"):
         stored(thesis)
     assert list(thesis.parent.iterdir()) == [thesis]
     assert thesis.read_text() == "mine"

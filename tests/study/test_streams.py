@@ -1,5 +1,6 @@
 """A replicate depends on the seed, the generating content and its number, and on nothing else."""
 
+import math
 import pickle
 import tomllib
 
@@ -42,6 +43,12 @@ def test_spelling_and_analyses_do_not_change_the_data():
         truth=pd.Series({SD: 0.9, "x": 0.8, "Intercept": -1}),
     )
     pd.testing.assert_frame_equal(frame_of(respelt), frame_of(example()))
+
+
+def test_the_last_bit_of_a_computed_value_does_not_change_the_data():
+    values = math.log(0.8), math.nextafter(math.log(0.8), 0)
+    one, other = (frame_of(example(truth={"Intercept": -1, "x": x, SD: 0.9})) for x in values)
+    assert one.equals(other)
 
 
 def test_the_order_of_crossed_levels_does_not_change_the_data():

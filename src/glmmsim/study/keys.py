@@ -17,6 +17,8 @@ from glmmsim.formula import Expression, parse_expression
 from glmmsim.study.limits import MOST_FAULTS_SHOWN
 
 _LONGEST_SHOWN = 60
+# Alone, or in the text of an expression. A whole number is exact, however long.
+_LONG_NUMBER = re.compile(r"(?<![\w.])(?=[\d.]{14})\d+\.\d\d+(?:e[+-]?\d+)?")
 
 
 class Faults:
@@ -193,8 +195,14 @@ def shown(value: Any) -> str:
 
 
 def digest(content: Any) -> str:
-    """128 bits that stand for plain data, whatever the order of its tables' keys."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+    """128 bits that stand for plain data, whatever the order of its tables' keys.
+
+    Numbers count to 12 digits. The last bits of a computed one, such as log 0.8, depend on the
+    system, and must decide neither the random numbers nor whether a store can be resumed.
+    """
+    text = json.dumps(content, sort_keys=True)
+    rounded = _LONG_NUMBER.sub(lambda number: repr(float(f"{float(number[0]):.12g}")), text)
+    return hashlib.sha256(rounded.encode()).hexdigest()[:32]
 
 
 def _range(low: float, high: float) -> str:

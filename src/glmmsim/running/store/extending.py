@@ -16,10 +16,13 @@ from glmmsim.running.store.differences import differences, study_differences
 from glmmsim.running.store.manifest import Manifest, StoredScenario, plain
 from glmmsim.running.versions import NUMERICS
 from glmmsim.study.grid import flattened
+from glmmsim.study.keys import digest
 from glmmsim.study.plan import Plan
 from glmmsim.study.scenario import Scenario
 
 _MOST_DIFFERENCES_LISTED = 8
+# A true value that was converted, as an ICC is, has last digits that depend on the system.
+_RELATIVE_ERROR, _ABSOLUTE_ERROR = 1e-9, 1e-12
 
 
 def extended_manifest(
@@ -89,8 +92,9 @@ def _joined(entry: StoredScenario, stored: StoredScenario, directory: Path) -> S
     if new.shape != old.shape or not np.allclose(new, old, rtol=1e-9, atol=0):
         cause = f"numerics: this installation generates other data for scenario {entry.info.number}"
         _refuse(directory, [cause])
-    others = (method for method in stored.info.methods if method.name not in entry.method_keys)
-    info = replace(entry.info, methods=(*entry.info.methods, *others))
+    others = {method.name: method for method in stored.info.methods}
+    asked = [replace(m, truth=others.pop(m.name, m).truth) for m in entry.info.methods]
+    info = replace(entry.info, methods=(*asked, *others.values()))
     return replace(entry, info=info, method_keys=stored.method_keys | entry.method_keys)
 
 
@@ -138,23 +142,34 @@ def _match(held: list[StoredScenario], plan: Plan) -> dict[int, StoredScenario]:
 
 def _same_label(stored: StoredScenario, scenario: Scenario) -> bool:
     info = scenario.info
-    return stored.info.name == info.name and stored.info.varied == plain(info.varied)
+    return stored.info.name == info.name and _alike(stored.info.varied, info.varied)
 
 
 def _same_cell(stored: StoredScenario, scenario: Scenario, axes: list[str]) -> bool:
     old, new = stored.info, scenario.info
-    return old.name == new.name and all(old.varied.get(k) == plain(new.varied.get(k)) for k in axes)
+    return old.name == new.name and all(_alike(old.varied.get(k), new.varied.get(k)) for k in axes)
+
+
+def _alike(stored: object, current: object) -> bool:
+    return stored == plain(current) or digest(stored) == digest(plain(current))
 
 
 def _redefined(stored: StoredScenario, scenario: Scenario) -> list[str]:
     """The methods that have kept their names, but not their meanings or true values."""
-    truths = {method.name: plain(method.truth) for method in stored.info.methods}
+    truths = {method.name: method.truth for method in stored.info.methods}
     return [
         name
         for analysis in scenario.analyses
         if (name := analysis.info.name) in truths
-        and (stored.method_keys[name], truths[name]) != (analysis.key, plain(analysis.info.truth))
+        and not (
+            stored.method_keys[name] == analysis.key
+            and _same_truth(truths[name], analysis.info.truth)
+        )
     ]
+
+
+def _same_truth(stored: tuple[float, ...], current: tuple[float, ...]) -> bool:
+    return np.allclose(stored, current, _RELATIVE_ERROR, _ABSOLUTE_ERROR, equal_nan=True)
 
 
 def _unclaimed(

@@ -1,9 +1,12 @@
 """Claim a folder, and put files into it whole or not at all."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from time import monotonic, sleep
+from typing import TypeVar
 
 from glmmsim.errors import GlmmsimError
 
@@ -11,6 +14,9 @@ MANIFEST = "glmmsim.json"
 _LOCK = ".glmmsim-lock"
 _PARTIAL = ".glmmsim-partial-"
 _LEFT_BY_FILE_BROWSERS = (".DS_Store", "Thumbs.db", "desktop.ini")
+_SECONDS_TO_WAIT_FOR_A_FILE = 10 if os.name == "nt" else 0
+
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -64,26 +70,39 @@ def write_whole(directory: Path, contents: Mapping[str, bytes], durable: bool = 
 
     A `durable` file survives a power cut. Chunks need not: their checksums would show the harm.
     """
-    partial = {name: directory / f"{_PARTIAL}{index}" for index, name in enumerate(contents)}
+    hidden = {name: directory / f"{_PARTIAL}{index}" for index, name in enumerate(contents)}
     try:
         for name, content in contents.items():
-            with partial[name].open("wb") as file:
+            with hidden[name].open("wb") as file:
                 file.write(content)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-        for name, path in partial.items():
+        for name, path in hidden.items():
             (directory / name).parent.mkdir(exist_ok=True)
-            path.replace(directory / name)
+            when_free(partial(path.replace, directory / name))
     except OSError as error:
-        for path in partial.values():
+        for path in hidden.values():
             with suppress(OSError):
                 path.unlink()
         raise cannot_write(directory, error) from error
 
 
+def when_free(use: Callable[[], Result]) -> Result:
+    """Windows lets no one replace a file that is being read, or read one that is being replaced."""
+    deadline = monotonic() + _SECONDS_TO_WAIT_FOR_A_FILE
+    while monotonic() < deadline:
+        with suppress(PermissionError):
+            return use()
+        sleep(0.05)
+    return use()
+
+
 def cannot_write(directory: Path, error: OSError) -> GlmmsimError:
+    cause = error.strerror
+    if isinstance(error, PermissionError) and error.filename2:
+        cause = f"{Path(error.filename2).name} is open in another program, or is read-only"
     return GlmmsimError(
-        f"Cannot write to {directory}: {error.strerror}. The replicates stored so far are safe. "
+        f"Cannot write to {directory}: {cause}. The replicates stored so far are safe. "
         "Put that right, and the same command will go on from them."
     )

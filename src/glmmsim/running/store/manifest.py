@@ -11,7 +11,7 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule, Inference
 from glmmsim.model.parameters import Kind
 from glmmsim.records import MethodInfo, ScenarioInfo, StudyInfo
-from glmmsim.running.store.files import MANIFEST, write_whole
+from glmmsim.running.store.files import MANIFEST, when_free, write_whole
 
 FORMAT = 1
 SCENARIOS = "scenarios.json"
@@ -75,13 +75,22 @@ def write_manifest(directory: Path, manifest: Manifest) -> None:
     ]
     documents = {MANIFEST: {"format": FORMAT, **asdict(manifest)}, SCENARIOS: listing}
     encoded = {name: json.dumps(plain(data), indent=1).encode() for name, data in documents.items()}
-    write_whole(directory, encoded, durable=True)
+    # On Windows, a program that has a file open would hold up a run that only resumes.
+    changed = {name: data for name, data in encoded.items() if not _holds(directory / name, data)}
+    write_whole(directory, changed, durable=True)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    try:
+        return path.read_bytes() == content
+    except OSError:
+        return False
 
 
 def read_manifest(directory: Path) -> Manifest:
     path = directory / MANIFEST
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(when_free(path.read_bytes))
         number = int(document.pop("format"))
         if number == FORMAT:
             return _manifest(document)

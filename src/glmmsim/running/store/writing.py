@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
@@ -15,10 +16,11 @@ from glmmsim.running.store.chunks import (
 )
 from glmmsim.running.store.extending import extended_manifest
 from glmmsim.running.store.files import MANIFEST, cannot_write, claimed, resumable
-from glmmsim.running.store.manifest import read_manifest, write_manifest
+from glmmsim.running.store.manifest import StoredScenario, read_manifest, write_manifest
 from glmmsim.running.store.reading import Holdings, StoredRecords, damage_notice
 from glmmsim.running.tasks import Task
 from glmmsim.study.plan import Plan
+from glmmsim.study.scenario import Scenario
 
 # A kill loses at most a tenth of the time spent, within these limits. Saving more often would
 # leave a long run with a great many files.
@@ -99,6 +101,7 @@ def open_store(
             raise cannot_write(directory, error) from error
         write_manifest(directory, manifest)
         holdings = Holdings(manifest, contents.chunks)
+        plan = replace(plan, scenarios=tuple(map(_as_stored, plan.scenarios, manifest.scenarios)))
         keeper = StoreKeeper(directory, plan, holdings)
         if contents.chunks:
             note(_resuming(directory, plan, holdings, keeper.missing()))
@@ -106,6 +109,13 @@ def open_store(
             yield keeper
         finally:
             keeper.save()
+
+
+def _as_stored(scenario: Scenario, stored: StoredScenario) -> Scenario:
+    """With the store's true values to the last bit, so that its tables hold one of each."""
+    methods = stored.info.methods[: stored.asked]
+    analyses = (replace(a, info=info) for a, info in zip(scenario.analyses, methods, strict=True))
+    return replace(scenario, info=replace(scenario.info, methods=methods), analyses=tuple(analyses))
 
 
 def _resuming(directory: Path, plan: Plan, holdings: Holdings, missing: list[Task]) -> str:
