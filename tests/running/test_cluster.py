@@ -2,9 +2,9 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -13,6 +13,7 @@ from running.studies import assert_same, study, wait_until
 import glmmsim
 from glmmsim import GlmmsimError
 from glmmsim.running import cluster
+from glmmsim.running.progress import Progress
 from glmmsim.running.runner import run_plan
 
 distributed = pytest.importorskip("distributed")
@@ -67,7 +68,7 @@ def test_a_killed_worker_loses_nothing_and_a_users_client_stays_open(address, tm
         if os.getpid() != parent and data.y.sum() > 12:
             try:
                 marker.touch(exist_ok=False)
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(9)
             except FileExistsError:
                 pass
         return {"x": data.y.mean()}
@@ -76,6 +77,25 @@ def test_a_killed_worker_loses_nothing_and_a_users_client_stays_open(address, tm
     with distributed.Client(address, set_as_default=False) as client:
         assert_same(fatal.run(scheduler=client), fatal.run(jobs=1))
         assert len(client.nthreads()) == 1
+
+
+def test_an_adaptive_cluster_grows(tmp_path):
+    def slow(data):
+        time.sleep(0.1)
+        return {"x": 0}
+
+    class UntilGrown(Progress):
+        def advance(self, done, total):
+            if len(local.workers) == 3:
+                raise InterruptedError
+
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    private |= {"protocol": "tcp://", "local_directory": str(tmp_path)}
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, **private) as local:
+        local.adapt(minimum=0, maximum=3, interval="100ms")
+        plan = study(methods=[{"name": "slow", "method": slow}], replicates=400).plan
+        with pytest.raises(InterruptedError):
+            run_plan(plan, scheduler=local, progress=UntilGrown())
 
 
 def test_jobs_and_a_scheduler_exclude_each_other(address):

@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import signal
 import sys
 import threading
 from dataclasses import fields
@@ -62,7 +61,7 @@ def test_a_killed_worker_is_replaced(tmp_path, capsys):
     def mean(data):
         if os.getpid() != parent and data.y.sum() > 12 and not marker.exists():
             marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os._exit(9)
         return {"x": data.y.mean()}
 
     fatal = study(methods=["laplace", {"name": "mean", "method": mean}])
@@ -119,6 +118,17 @@ def test_tasks_grow_to_the_time_asked_for(seconds_each, largest):
         agenda.finish(taken[-1], Outcome([], seconds_each * len(taken[-1].replicates), True))
     assert [number for task in taken for number in task.replicates] == list(range(1, 6001))
     assert max(len(task.replicates) for task in taken) == pytest.approx(largest, abs=1)
+
+
+def test_a_long_queue_gets_one_task_of_each_kind_until_its_cost_is_known():
+    scenarios = study(vary={"truth.x": [0, 1]}).plan.scenarios
+    agenda = Agenda([Task(one, one.analyses, range(1, 1001)) for one in scenarios])
+    agenda.start_small()
+    first, second = agenda.take_ahead(1.0, 100, [])
+    agenda.finish(second, Outcome([], 0.1, True))
+    ahead = agenda.take_ahead(1.0, 50, [first])
+    assert [(task.kind, len(task.replicates)) for task in ahead] == [(second.kind, 10)] * 50
+    assert [task.replicates for task in agenda.waiting] == [range(2, 1001), range(502, 1001)]
 
 
 def test_only_foreseeable_work_starts_with_many_replicates():

@@ -13,6 +13,7 @@ from glmmsim.threads import one_thread
 
 _CONNECTION_SECONDS = 15
 _SECONDS_BETWEEN_COUNTS = 2.0
+_LEAST_BACKLOG, _BACKLOG_PER_THREAD = 200, 10
 
 
 class ClusterWorkers:
@@ -51,6 +52,10 @@ class ClusterWorkers:
                 raise _lost_scheduler() from error
             self._counted = monotonic()
         return self._threads
+
+    def backlog(self) -> int:
+        """An adaptive cluster asks for a worker for every five seconds of work that it can see."""
+        return _LEAST_BACKLOG + _BACKLOG_PER_THREAD * self.size()
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         request = pack(function, arguments)

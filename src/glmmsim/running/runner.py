@@ -18,6 +18,7 @@ from glmmsim.running.loop import run_chunk
 from glmmsim.running.memory import MemoryKeeper
 from glmmsim.running.outside.fitters import check_outside_methods
 from glmmsim.running.outside.lme4 import lme4_versions
+from glmmsim.running.pinning import pinned
 from glmmsim.running.progress import Progress
 from glmmsim.running.tasks import Agenda, Outcome, Task, run_task
 from glmmsim.running.versions import library_versions
@@ -44,6 +45,9 @@ class Workers(Protocol):
     task_seconds: float
 
     def size(self) -> int: ...
+
+    def backlog(self) -> int:
+        """How many tasks to keep queued beyond two for each worker."""
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]: ...
 
@@ -85,13 +89,14 @@ class Runner:
         versions = dict(library_versions())
         if any(isinstance(analysis.method, str) for analysis in analyses):
             versions |= cluster.submit(lme4_versions).result() if cluster else lme4_versions()
-        if out is None:
-            return self._fill(MemoryKeeper(plan, versions), plan.rule)
+        with pinned(plan) as plan:
+            if out is None:
+                return self._fill(MemoryKeeper(plan, versions), plan.rule)
 
-        from glmmsim.running.store.writing import open_store
+            from glmmsim.running.store.writing import open_store
 
-        with open_store(as_path(out), plan, versions, self._progress.note) as keeper:
-            return self._fill(keeper, plan.rule)
+            with open_store(as_path(out), plan, versions, self._progress.note) as keeper:
+                return self._fill(keeper, plan.rule)
 
     def _fill(self, keeper: Keeper, rule: FittingRule) -> RecordSource:
         agenda, before = Agenda(keeper.missing()), self._replicates_before
@@ -177,11 +182,14 @@ def _kernels_of(task: Task) -> object:
 def _run_on(workers: Workers, agenda: Agenda, rule: FittingRule) -> Iterator[tuple[Task, Outcome]]:
     agenda.start_small()
     running: dict[Future[Outcome], Task] = {}
+    seconds = workers.task_seconds
     while agenda.waiting or running:
         # A second task for each worker keeps it busy while this process writes.
-        while agenda.waiting and len(running) < 2 * max(1, workers.size()):
-            task = agenda.take(workers.task_seconds)
-            running[workers.submit(run_task, task, rule)] = task
+        needed = 2 * max(1, workers.size())
+        tasks = [agenda.take(seconds) for _ in range(needed - len(running)) if agenda.waiting]
+        busy = [*running.values(), *tasks]
+        tasks += agenda.take_ahead(seconds, needed + workers.backlog() - len(busy), busy)
+        running |= {workers.submit(run_task, task, rule): task for task in tasks}
         finished, _ = wait(running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED)
         current_activity().show()
         for future in finished:

@@ -110,6 +110,20 @@ class Agenda:
             self.waiting.appendleft(whole.over(whole.replicates[size:]))
         return whole.over(whole.replicates[:size])
 
+    def take_ahead(self, seconds: float, most: int, running: Iterable[Task]) -> list[Task]:
+        """Tasks for a long queue. A kind of unknown cost gets one, lest it be cut into crumbs."""
+        tasks: list[Task] = []
+        passed_over, busy = [], {task.kind for task in running}
+        while self.waiting and len(tasks) < most:
+            kind = self.waiting[0].kind
+            if kind in busy and self._last.get(kind, (0, 0.0))[1] < seconds / _MOST_GROWTH:
+                passed_over.append(self.waiting.popleft())
+            else:
+                tasks.append(self.take(seconds))
+                busy.add(kind)
+        self.waiting.extendleft(reversed(passed_over))
+        return tasks
+
     def finish(self, task: Task, outcome: Outcome) -> None:
         self.done += len(task.replicates)
         self._work_left -= task.work

@@ -46,6 +46,9 @@ class LocalWorkers:
     def size(self) -> int:
         return self._size
 
+    def backlog(self) -> int:
+        return 0
+
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         return self._threads.submit(self._call, pack(function, arguments))
 

@@ -31,7 +31,9 @@ class Analysis:
     """The parameters that a converged fit must have finite estimates of. None for all."""
     estimands: dict[str, Expression]
     key: str
-    """A digest of all that decides its fits. Its name and its true values do not."""
+    """A digest of all that decides its fits. Its name and its true values do not.
+
+    A function's code and the values that it reads are added when a run starts."""
     names_inference: bool = False
     """Whether the study chose `info.inference.kind`, rather than leave it at the default."""
 

@@ -15,7 +15,7 @@ from glmmsim.model.parameters import Kind
 from glmmsim.records import MethodInfo
 from glmmsim.study.analysis import Analysis
 from glmmsim.study.assembling import TriedGenerator, sample_streams
-from glmmsim.study.functions import identity_of
+from glmmsim.study.functions import name_of
 from glmmsim.study.identities import identities_of
 from glmmsim.study.keys import Table, digest
 from glmmsim.study.models import declared_coding
@@ -144,7 +144,7 @@ class AnalysisBuilder:
             identities=tuple(identities.get(name, name) for name in reported),
         )
         expressions = {name: estimand.text for name, estimand in estimands.items()}
-        how = identity_of(method) if callable(method) else str(method)
+        how = name_of(method) if callable(method) else str(method)
         deciding = [info.model_key, how, astuple(request.inference)]
         key = digest([*deciding, needed, reported, expressions])
         return Analysis(

@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from glmmsim.errors import quoted
 from glmmsim.records import ScenarioInfo
+from glmmsim.running.pinning import changed_variables
 from glmmsim.running.store.manifest import Manifest, StoredScenario, plain
+from glmmsim.study.analysis import Analysis
 from glmmsim.study.grid import flattened
 from glmmsim.study.plan import Plan
 from glmmsim.study.scenario import Scenario
@@ -36,9 +39,16 @@ def study_differences(
     return (
         differences(_written(earlier.study, before, methods), _written(plan.keys, after, methods))
         or differences(_resolved(before, methods), _resolved(after, methods))
-        or [f"methods.{name} has other code or settings; it needs a new name" for name in methods]
+        or [_other_code(stored, one) for one in scenario.analyses if one.info.name in methods]
         or [f"the data of scenario {after.number} are not those that were stored"]
     )
+
+
+def _other_code(stored: StoredScenario, analysis: Analysis) -> str:
+    name = analysis.info.name
+    changed = changed_variables(stored.method_keys[name], analysis.key)
+    cause = f"uses {quoted(changed, 5)}, which changed" if changed else "has other code or settings"
+    return f"methods.{name} {cause}; it needs a new name"
 
 
 def _written(keys: Mapping[str, Any], scenario: ScenarioInfo, methods: list[str]) -> dict[str, Any]:
