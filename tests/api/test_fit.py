@@ -10,14 +10,14 @@ from glmmsim import GlmmsimError
 
 
 def test_a_failed_fit_gives_nothing_that_looks_like_a_result():
-    data = clustered().assign(copy=lambda d: d.y)
-    fit = glmmsim.fit("y ~ x + copy + (1 | g)", data)
+    data = clustered().assign(y=lambda d: d.g % 2)
+    fit = glmmsim.fit("y ~ x + (1 | g)", data)
     assert np.isnan([fit.llf, fit.aic, fit.bic]).all()
     for inference in ("wald", "t", "lrt", "profile", "bootstrap"):
         assert fit.conf_int(0.1, inference).isna().to_numpy().all()
     checked = fit.check()
     assert set(checked.verdicts.values()) == {"not checked"}
-    assert "The fit failed: separation" in checked.summary()
+    assert "The fit failed: unbounded_variance" in checked.summary()
     assert all(table.empty for table in (checked.numerical, checked.recovery, checked.stability))
     for ask in (
         lambda: fit.random_effects,
@@ -25,7 +25,7 @@ def test_a_failed_fit_gives_nothing_that_looks_like_a_result():
         lambda: glmmsim.compare(fit, glmmsim.fit("y ~ x + (1 | g)", data)),
         lambda: checked.study,
     ):
-        with pytest.raises(GlmmsimError, match=r"failed \(separation\).*copy"):
+        with pytest.raises(GlmmsimError, match=r"failed \(unbounded_variance\).*for ever"):
             ask()
 
 

@@ -103,7 +103,7 @@ def test_other_mismatches_are_refused():
         (poisson("x + arm + (1 | g)", data=gap), r"different rows \(360 and 359\).*missing"),
         (poisson("(1 | g)", data=DATA.assign(y=DATA.y + 1)), "different responses"),
         (fit("y ~ x + (1 | g)", DATA, "gaussian"), "probability"),
-        (poisson("x + twice + (1 | g)"), r"failed \(not_identified\)"),
+        (fit("y ~ x + (1 | g)", DATA, "poisson", max_iterations=0), r"failed \(iteration_limit\)"),
         ("y ~ 1", "results of glmmsim.fit"),
     ]:
         with pytest.raises(GlmmsimError, match=message):

@@ -1,5 +1,6 @@
 """Hard data gets the right status, by every method, for every family and structure."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,18 @@ MIXED = [name for name in STRUCTURES if name != "glm"]
 WITH_INTERCEPT = [name for name in MIXED if name != "lone slope"]
 
 
+def lacking(case, status, names):
+    """One of the fits, after checking that every method lacks these estimates and no others."""
+    for method in methods_for(case.family, case.structure):
+        fit = case.fit(method)
+        assert (method, fit.status, fit.converged) == (method, status, False)
+        assert not np.isfinite([*fit.params[names], *fit.bse[names], *fit.pvalues[names]]).any()
+        # A fixed grid may find no maximum, and a correlation beside an SD of 0 is undefined.
+        others = [name for name in fit.params.index.difference(names) if "cor(" not in name]
+        assert method == "gh:5" or not np.isnan([*fit.params[others], fit.llf]).any()
+    return fit
+
+
 def failure_of(case, status):
     """One of the fits, after checking that every method failed alike and gives no numbers."""
     for method in methods_for(case.family, case.structure):
@@ -34,7 +47,9 @@ def failure_of(case, status):
 def test_complete_separation(family, structure):
     case = make(family, structure, trials=1)
     cuts = [0, 1] if family == "ordinal" else [0.5]
-    fit = failure_of(case.changed(y=1.0 * np.digitize(case.columns["x"], cuts)), "separation")
+    case = case.changed(y=1.0 * np.digitize(case.columns["x"], cuts))
+    fit = lacking(case, "separation", case.fit().params.index)
+    assert fit.llf == pytest.approx(0, abs=1e-12)
     assert fit.params["x"] == np.inf and "x (+inf)" in fit.cause
 
 
@@ -42,17 +57,25 @@ def test_complete_separation(family, structure):
 @pytest.mark.parametrize("family", [*BOUNDED, *COUNTS])
 def test_quasi_complete_separation_names_its_coefficient(family, structure):
     case = make(family, structure)
-    fit = failure_of(case.changed(y=case.columns["y"] * (1 - case.columns["t"])), "separation")
-    assert fit.params["t"] == -np.inf and fit.cause.endswith(": t (-inf).")
+    case = case.changed(y=case.columns["y"] * (1 - case.columns["t"]))
+    fit = case.fit()
+    assert fit.params["t"] == -np.inf and ": t (-inf)." in fit.cause and "t = 1" in fit.cause
+    if fit.has_estimates:
+        own = [name for name in fit.params.index if re.search(r"(^|\(|,)t\b", name)]
+        lacking(case, "separation", own)
+    else:
+        rest = case.take(case.columns["t"] == 0)
+        assert "rises for ever" in fit.cause and existence.variance_can_grow(rest.data)
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
 @pytest.mark.parametrize("family", [*LINKS, *COUNTS])
 def test_no_events_or_nothing_but_events(family, structure):
     case = make(family, structure)
-    assert "no events" in failure_of(case.changed(y=0 * case.columns["y"]), "separation").cause
+    names = case.fit().params.index
+    assert "no events" in lacking(case.changed(y=0 * case.columns["y"]), "separation", names).cause
     if family in LINKS:
-        assert "Every trial" in failure_of(case.changed(y=case.columns["n"]), "separation").cause
+        assert "Every" in lacking(case.changed(y=case.columns["n"]), "separation", names).cause
 
 
 @pytest.mark.parametrize("structure", ["glm", "intercept", "slope", "nested", "crossed"])
@@ -95,7 +118,7 @@ def test_slopes_that_order_every_cluster_have_an_unbounded_variance(family, stru
 
 
 @pytest.mark.parametrize("structure", WITH_INTERCEPT)
-@pytest.mark.parametrize("family", [*BOUNDED, "gaussian"])
+@pytest.mark.parametrize("family", BOUNDED)
 def test_one_row_a_cluster_is_not_identified(family, structure):
     case = make(family, structure, clusters=80, rows=(1, 1), trials=1)
     assert (
@@ -115,20 +138,25 @@ def test_one_row_of_counts_a_cluster_shows_its_variance(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_aliased_columns_are_named(family, structure):
     case = make(family, structure)
-    fit = failure_of(case.changed(t=0.1 * case.columns["x"]), "not_identified")
-    assert ": x, t." in fit.cause
+    fit = case.changed(t=0.1 * case.columns["x"]).fit()
+    assert fit.status == "not_identified" and fit.params[["x", "t"]].isna().all()
+    assert ": x, t." in fit.cause and fit.has_estimates
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_two_factors_with_the_same_clusters_are_not_identified(family):
     case = make(family, "nested")
-    failure_of(case.changed(inner=20 - case.columns["g"]), "not_identified")
+    sds = ["sd(Intercept|g)", "sd(Intercept|inner)"]
+    fit = lacking(case.changed(inner=20 - case.columns["g"]), "not_identified", sds)
+    assert "have the same clusters" in fit.cause
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_slope_on_a_cluster_level_binary_covariate_is_not_identified(family):
     case = make(family, "slope")
-    failure_of(case.changed(x=case.columns["g"] % 2.0), "not_identified")
+    names = ["sd(x|g)", "cor(Intercept,x|g)"]
+    fit = lacking(case.changed(x=case.columns["g"] % 2.0), "not_identified", names)
+    assert "x does not vary within a cluster" in fit.cause
 
 
 @pytest.mark.parametrize("structure", ["glm", "intercept", "slope", "crossed"])

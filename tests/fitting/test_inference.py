@@ -42,7 +42,7 @@ def test_covariance_is_the_inverse_hessian_in_all_parameters(family, structure, 
 
 
 def test_wald_intervals_use_the_log_of_an_sd_and_fishers_z():
-    _, fit, _ = interior_fit("gamma", "slope", "laplace")
+    fit = interior_fit("gamma", "slope", "laplace")[0].fit(inference="wald")
     limits, z = fit.conf_int(alpha=0.1), stats.norm.ppf([0.05, 0.95])
     for name, estimate in fit.params.items():
         margin = z * fit.bse[name]

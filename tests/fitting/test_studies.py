@@ -49,7 +49,7 @@ def study_of(family, structure, clusters, replicates, method):
 def assert_fits_match(study, model, method, replicates):
     results = study.run(jobs=1, progress=False)
     for replicate in replicates:
-        fit = glmmsim.fit(data=study.dataset(replicate), method=method, **model)
+        fit = glmmsim.fit(data=study.dataset(replicate), method=method, inference="wald", **model)
         own = f"replicate == {replicate} and method == '{method}'"
         stored, estimates = results.fits.query(own), results.estimates.query(own)
         assert stored[["status", "boundary", "llf"]].to_numpy().tolist() == [

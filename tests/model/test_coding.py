@@ -124,7 +124,6 @@ def test_arrays_have_the_one_type_that_compiled_code_takes(formula):
 @pytest.mark.parametrize(
     ("formula", "cause"),
     [
-        ("y ~ (1 | k) + (x | k)", r"two parameters named 'sd\(Intercept\|k\)'.*0 \+ x"),
         ("y ~ Intercept", "two parameters named 'Intercept'"),
         ("y ~ a + factor(a)", "two parameters"),
         ("cbind(y, x) ~ 1", "binomial"),

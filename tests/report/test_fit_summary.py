@@ -15,12 +15,15 @@ DATA = {"y": ["no", "yes", "yes", "no", "no"], "x": [1, 2, 3, 4, None], "g": [1,
 def summary(estimates, family="binomial", status=Status.CONVERGED, cause="", **changes):
     observed = prepare_data("y ~ x + (1 | g)", DATA | changes, find_family(family))
     estimate = np.array([estimates], dtype=float)
-    firsts = (status, estimates[2] == 0, -10.0, Integration.BENCHMARK, 15, 0.0, 5)
+    llf = np.nan if np.isnan(estimates).any() else -10.0
+    firsts = (status, estimates[2] == 0, llf, Integration.BENCHMARK, 15, 0.0, 5)
     se, df, p_value = (np.full_like(estimate, value) for value in (0.25, np.inf, 0.04))
     fits = Fits(
         *map(np.atleast_1d, firsts), estimate, se, df, estimate - 0.5, estimate + 0.5, p_value
     )
-    return summary_text(observed, fits, Method(Integration.AUTO), Inference(), cause)
+    return summary_text(
+        observed, fits, Method(Integration.AUTO), Inference(), cause, len(estimates)
+    )
 
 
 def test_a_converged_fit_says_what_was_fitted_and_how():

@@ -104,7 +104,7 @@ class Check:
 
     def _recovered(self) -> tuple[Plan, RecordSource]:
         recovery = self._checked.recovery
-        self._checked.fit.require_converged("recovery study")
+        self._checked.fit.require_estimates("recovery study")
         if recovery.plan is None or recovery.records is None:
             raise GlmmsimError(" ".join(recovery.answer.remarks[0][1:]))
         return recovery.plan, recovery.records

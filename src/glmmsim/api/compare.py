@@ -19,14 +19,14 @@ def compare(*fits: Fit, test: bool = True) -> pd.DataFrame:
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise GlmmsimError("Give two or more results of glmmsim.fit, as in compare(small, large).")
-    numbered = sorted(enumerate(on_one_scale(fits), 1), key=lambda one: len(one[1].model.kinds))
+    numbered = sorted(enumerate(on_one_scale(fits), 1), key=lambda one: one[1].rank)
     table = pd.DataFrame(
         {
             "model": number,
             "formula": fit.model.formula,
             "family": fit.model.family.name,
             "method": fit.method,
-            "parameters": len(fit.model.parameters),
+            "parameters": fit.rank,
             "llf": fit.fits.llf[0],
         }
         for number, fit in numbered

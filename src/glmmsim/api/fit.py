@@ -2,14 +2,15 @@
 
 import math
 import warnings
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from glmmsim.arguments import check_alpha, check_choice
 from glmmsim.arrays import Floats
-from glmmsim.fitting.inference import infer
+from glmmsim.fitting.inference import default_inference, infer
 from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, Integration, parse_method
 from glmmsim.fitting.profiles import why_missing
 from glmmsim.fitting.single import SingleFit
@@ -19,7 +20,6 @@ from glmmsim.reading.observed import prepare_data
 
 if TYPE_CHECKING:
     from glmmsim.api.check import Check
-    from glmmsim.fitting.modes import Modes
 
 
 @doing("Fitting")
@@ -30,7 +30,7 @@ def fit(
     link: str | None = None,
     method: str = "auto",
     *,
-    inference: str = "wald",
+    inference: str | None = None,
     confidence: float = 0.95,
     df: float | None = None,
     tolerance: float = FittingRule.tolerance,
@@ -39,13 +39,15 @@ def fit(
 ) -> "Fit":
     """Fit a model to a pandas or polars frame, a dict of columns or the path of a data file.
 
-    Bad input raises a GlmmsimError. A fit that fails is returned, with its `status` and `cause`
-    and no finite estimates.
+    Bad input raises a GlmmsimError. A fit reports all that the data determine, and its `status`
+    and `cause` say what is missing. By default `inference` is `t` for a mixed model or one that
+    estimates its scale, and otherwise `wald`.
     """
     asked = parse_method(method)
     rule = FittingRule(tolerance, max_iterations, benchmark_tolerance)
     observed = prepare_data(formula, data, find_family(family, link))
-    return Fit(observed, asked, Inference(inference, confidence, df), rule, _index_of(data))
+    kind = default_inference(observed.coding.model) if inference is None else inference
+    return Fit(observed, asked, Inference(kind, confidence, df), rule, _index_of(data))
 
 
 class Fit(SingleFit):
@@ -118,11 +120,11 @@ class Fit(SingleFit):
         confidence = self.inference.confidence if alpha is None else 1 - alpha
         kind = inference or self.inference.kind
         check_choice("inference", kind, (*INFERENCES, "bootstrap"))
-        if kind == "bootstrap" and self.converged:
+        if kind == "bootstrap" and self.has_estimates:
             return self._bootstrap(1 - confidence, replicates, seed, jobs)
         fits = self.fits
         is_own = kind == self.inference.kind and confidence == self.inference.confidence
-        if self.converged and not is_own:
+        if self.has_estimates and not is_own:
             # The intervals of `lrt` are those of `t`.
             wanted = Inference("t" if kind == "lrt" else kind, confidence, self.inference.df)
             if kind == "profile" and self.solved.method.integration is Integration.REML:
@@ -131,7 +133,7 @@ class Fit(SingleFit):
                 fits = infer(self.solved, wanted)
         if (
             kind == "profile"
-            and self.converged
+            and self.has_estimates
             and (why := why_missing(fits, self.model.parameters))
         ):
             warnings.warn(why, stacklevel=2)
@@ -142,15 +144,13 @@ class Fit(SingleFit):
         """A row for each cluster and effect: its conditional mode (`estimate`) and SD (`sd`)."""
         from glmmsim.fitting.modes import groupings_of
 
-        modes = self._modes
-        rows = [
-            (one.name, label, effect, mode, sd)
-            for one in groupings_of(self)
-            for effect, values, sds in zip(
-                one.effects, modes.values[one.name].T, modes.sds[one.name].T, strict=True
-            )
-            for label, mode, sd in zip(one.labels, values.tolist(), sds.tolist(), strict=True)
-        ]
+        self.require_estimates("random effects")
+        rows = []
+        for one in groupings_of(self):
+            found = self.determined(partial(_modes_of, one.name))
+            for effect, (values, sds) in zip(one.effects, found.tolist(), strict=True):
+                each = zip(one.labels, values, sds, strict=True)
+                rows += [(one.name, label, effect, mode, sd) for label, mode, sd in each]
         return pd.DataFrame(rows, columns=["group", "cluster", "effect", "estimate", "sd"])
 
     def predict(
@@ -171,7 +171,7 @@ class Fit(SingleFit):
         """
         from glmmsim.fitting.prediction import predict
 
-        values = predict(self, lambda: self._modes, new_data, clusters, unseen, scale)
+        values = predict(self, new_data, clusters, unseen, scale)
         index = self.row_labels if new_data is None else _index_of(new_data)
         if values.ndim == 2:
             return pd.DataFrame(values, index, list(self.model.categories))
@@ -188,17 +188,11 @@ class Fit(SingleFit):
     def summary(self) -> str:
         from glmmsim.report.fit_summary import summary_text
 
-        return _Text(summary_text(self.observed, self.fits, self.asked, self.inference, self.cause))
+        parts = self.observed, self.fits, self.asked, self.inference, self.cause
+        return _Text(summary_text(*parts, self.rank))
 
     def __repr__(self) -> str:
         return f"<Fit of {self.model.formula!r} by {self.method}: {self.status}>"
-
-    @cached_property
-    def _modes(self) -> "Modes":
-        from glmmsim.fitting.modes import conditional_modes
-
-        self.require_converged("random effects")
-        return conditional_modes(self)
 
     def _bootstrap(
         self, alpha: float, replicates: int, seed: int, jobs: int | None
@@ -223,7 +217,7 @@ class Fit(SingleFit):
     def _criterion(self, penalty: float) -> float:
         if self.solved.method.integration is Integration.REML:
             return math.nan
-        return penalty * len(self.model.parameters) - 2 * self.llf
+        return penalty * self.rank - 2 * self.llf
 
     @property
     def _names(self) -> pd.Index:
@@ -231,6 +225,11 @@ class Fit(SingleFit):
 
     def _series(self, values: Floats) -> pd.Series:
         return pd.Series(values[0], self._names, copy=True)
+
+
+def _modes_of(group: str, fit: SingleFit) -> Floats:
+    """For each effect, its clusters' modes and their SDs."""
+    return np.stack([fit.modes.values[group].T, fit.modes.sds[group].T], axis=1)
 
 
 @lru_cache(maxsize=64)

@@ -20,7 +20,7 @@ def check(
     ] = None,
     link: given.LinkName = None,
     method: given.MethodName = "auto",
-    inference: given.InferenceName = "wald",
+    inference: given.InferenceName = None,
     confidence: given.Confidence = 0.95,
     replicates: Annotated[int, typer.Option(metavar="R", help="Data sets to simulate.")] = 500,
     seed: Annotated[int, typer.Option(help="Of the simulation and the random changes.")] = 1,
@@ -35,7 +35,7 @@ def check(
 ) -> None:
     """Fit a model to a data file, and say whether to trust the fit.
 
-    The exit status is 1 if the fit fails, and 0 whatever the verdicts.
+    The exit status is 0 if every parameter is estimated, whatever the verdicts, and otherwise 1.
     """
     options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
     fitted = fit_file(data, formula, options, order, family, link, method, inference, confidence)

@@ -23,7 +23,7 @@ def fit(
     family: given.FamilyName,
     link: given.LinkName = None,
     method: given.MethodName = "auto",
-    inference: given.InferenceName = "wald",
+    inference: given.InferenceName = None,
     confidence: given.Confidence = 0.95,
     as_json: given.Json = False,
     separator: given.Separator = None,
@@ -34,7 +34,7 @@ def fit(
     missing: given.Missing = None,
     order: given.Order = None,
 ) -> None:
-    """Fit a model to a data file. The exit status is 1 if the fit fails."""
+    """Fit a model to a data file. The exit status is 1 unless every parameter is estimated."""
     options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
     result = fit_file(data, formula, options, order, family, link, method, inference, confidence)
     if as_json:
@@ -49,7 +49,7 @@ def fit(
 
 def fit_file(
     data: Path, formula: str, options: FileOptions, order: str | None,
-    family: str, link: str | None, method: str, inference: str, confidence: float,
+    family: str, link: str | None, method: str, inference: str | None, confidence: float,
 ) -> "Fit":  # fmt: skip
     """A bad formula is refused before the file is opened, and a bad file before Numba loads."""
     from glmmsim.formula import parse_formula

@@ -29,7 +29,9 @@ FamilyName = Annotated[
 ]
 LinkName = Annotated[str | None, typer.Option(help="For binomial: logit, probit or cloglog.")]
 MethodName = Annotated[str, typer.Option(help="auto, laplace, gh:K, agq:K, benchmark or reml.")]
-InferenceName = Annotated[str, typer.Option(help="wald, t, lrt or profile.")]
+InferenceName = Annotated[
+    str | None, typer.Option(help="t, wald, lrt or profile. A mixed model's default is t.")
+]
 Confidence = Annotated[float, typer.Option(help="The level of the intervals.")]
 Separator = Annotated[
     str | None, typer.Option(help="The character between cells, or 'tab'. Found if not given.")

@@ -9,7 +9,8 @@ from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.likelihood import Approximation, Likelihood
 from glmmsim.fitting.maxima import put_maxima, take_maxima
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.scales import estimates_at, latent_sd, snap_to_boundary
+from glmmsim.fitting.ridges import variances_of
+from glmmsim.fitting.scales import effect_map, estimates_at, latent_sd, snap_to_boundary
 from glmmsim.kernels.optimiser import CONVERGED, Maxima
 
 
@@ -21,6 +22,12 @@ class Solution:
     nodes: Ints
     change: Floats
     """The larger of the last rung's changes to the log likelihood and, in SEs, to an estimate."""
+    verified: Flags
+
+    def put(self, rows: Ints, other: "Solution", own: Flags | slice) -> None:
+        put_maxima(self.maxima, rows, take_maxima(other.maxima, own))
+        self.nodes[rows], self.change[rows] = other.nodes[own], other.change[own]
+        self.verified[rows] = other.verified[own]
 
 
 def climb_ladder(
@@ -30,18 +37,21 @@ def climb_ladder(
     start: Floats,
     rungs: tuple[int, ...],
     seen_enough: Callable[[Floats, Floats], Flags] | None = None,
+    tolerated: float = 0.0,
 ) -> Solution:
     """Each rung starts from the one below, or from `start` where that one found no maximum.
 
-    `seen_enough` can end a climb early, from the latent SDs of the last two rungs.
+    `seen_enough` can end a climb early, from the latent SDs of the last two rungs. With a move
+    that is `tolerated`, a fit that makes no more at the top is verified too, and any other goes on
+    to the structure's reserve of rungs.
     """
     layout = likelihood.layout
     maxima = likelihood.maximise(Approximation(rungs[0]), fitting, numbers, start)
     snap_to_boundary(layout, maxima, fitting.tolerance)
     nodes = np.full(len(numbers), rungs[0])
     change = np.full(len(numbers), np.inf if len(rungs) > 1 else 0.0)
-    rows = np.arange(len(numbers))
-    for rung in rungs[1:]:
+    rows, move = np.arange(len(numbers)), change.copy()
+    for rung in rungs[1:] + likelihood.structure.reserve * bool(tolerated):
         below, own = take_maxima(maxima, rows), numbers[rows]
         sound = below.outcome == CONVERGED
         origin = np.where(sound[:, None], below.theta, start[rows])
@@ -50,21 +60,30 @@ def climb_ladder(
         snap_to_boundary(layout, above, fitting.tolerance)
         above.iterations[:] += below.iterations
         both = sound & (above.outcome == CONVERGED)
-        change[rows] = np.where(both, _change(likelihood, own, below, above), np.inf)
+        move[rows] = np.where(both, _largest_move(likelihood, own, below, above), np.inf)
+        change[rows] = np.fmax(move[rows], np.abs(above.value - below.value))
         nodes[rows] = rung
         put_maxima(maxima, rows, above)
         sds = latent_sd(layout, below.theta), latent_sd(layout, above.theta)
         # More nodes cannot mend a search that has failed twice running at a modest SD.
         failing = ~sound & (above.outcome != CONVERGED) & (np.minimum(*sds) < 3)
         done = (change[rows] < fitting.benchmark_tolerance) | failing
+        if rung >= rungs[-1]:
+            done |= move[rows] < tolerated
         rows = rows[~(done | seen_enough(*sds)) if seen_enough else ~done]
         if not len(rows):
             break
-    return Solution(maxima, nodes, change)
+    verified = (change < fitting.benchmark_tolerance) | (move < tolerated)
+    return Solution(maxima, nodes, change, verified)
 
 
 @np.errstate(all="ignore")
-def _change(likelihood: Likelihood, numbers: Ints, below: Maxima, above: Maxima) -> Floats:
+def _largest_move(likelihood: Likelihood, numbers: Ints, below: Maxima, above: Maxima) -> Floats:
     old, new = (estimates_at(likelihood, numbers, maxima) for maxima in (below, above))
     moves = np.abs(new.values - old.values) / np.fmax(new.se, old.se)
-    return np.fmax(np.abs(above.value - below.value), np.fmax.reduce(moves, axis=1, initial=0.0))
+    layout = likelihood.layout
+    if ridges := likelihood.ridges.get(False):
+        hidden = np.zeros(moves.shape, dtype=bool)
+        hidden[:, variances_of(layout)] = ridges.hidden(numbers, effect_map(likelihood, numbers))
+        moves[hidden[:, layout.order]] = 0.0
+    return np.fmax.reduce(moves, axis=1, initial=0.0)

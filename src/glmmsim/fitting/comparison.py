@@ -28,7 +28,7 @@ class RatioTest(NamedTuple):
 def on_one_scale(fits: Sequence[SingleFit]) -> list[SingleFit]:
     """The fits, with those that left the choice to `auto` refitted by the method they all share."""
     for fit in fits:
-        fit.require_converged("likelihood to compare")
+        fit.require_estimates("likelihood to compare")
     for pair in pairwise(fits):
         _check_same_rows(*pair)
     method = _shared_method(fits)
@@ -37,9 +37,9 @@ def on_one_scale(fits: Sequence[SingleFit]) -> list[SingleFit]:
             _check_same_fixed_effects(*pair)
     shared = []
     for fit in fits:
-        if fit.solved.method != method:
-            fit = SingleFit(fit.observed, method, Inference(), fit.rule)
-            fit.require_converged(f"likelihood by '{method}' to compare")
+        if fit.method != str(method):
+            fit = fit.by(method, Inference())
+            fit.require_estimates(f"likelihood by '{method}' to compare")
         shared.append(fit)
     return shared
 
@@ -111,7 +111,7 @@ def ratio_test(small: SingleFit, large: SingleFit) -> RatioTest:
     """Twice the gain in log likelihood, referred to chi-squared."""
     from scipy.special import chdtrc
 
-    df = len(large.model.parameters) - len(small.model.parameters)
+    df = large.rank - small.rank
     if reason := why_not_nested(small, large) or ("" if df else "they are the same model"):
         raise GlmmsimError(
             f"A likelihood-ratio test needs nested models, and {_both(small, large)} are not: "

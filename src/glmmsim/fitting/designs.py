@@ -1,17 +1,13 @@
-"""What the designs of a batch show before any response is read: nesting, and identification."""
+"""What the designs of a batch show before any response is read: their clusters and nesting."""
 
 from functools import cached_property
 
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.layout import Factor, Layout
+from glmmsim.fitting.layout import Factor
 from glmmsim.model.batch import Batch
-from glmmsim.model.families import Support
-from glmmsim.model.parameters import INTERCEPT
 
-# The smallest eigenvalue of a Gram matrix with a unit diagonal that still counts as positive.
-_INDEPENDENT = 1e-10
 _END_ROWS, _WORTH_SAMPLING = 32, 20_000
 
 
@@ -29,9 +25,11 @@ class Designs:
         return len(self.rows)
 
     def only(self, numbers: Ints) -> "Designs":
-        """Some data sets of a batch that does not share its design."""
-        rows = np.flatnonzero(np.repeat(np.isin(np.arange(len(self)), numbers), self.rows))
-        return self._of_rows(rows, np.concatenate([[0], np.cumsum(self.rows[numbers])]))
+        return Designs(self.batch.take(numbers))
+
+    def of(self, numbers: Ints) -> Ints:
+        """Which design each of these data sets has."""
+        return numbers % len(self)
 
     @cached_property
     def same_groups(self) -> bool:
@@ -49,7 +47,7 @@ class Designs:
         """These designs, or the first where that says all there is about their clusters."""
         if len(self) == 1 or not (self.same_groups and self._repeats(self.batch.trials)):
             return self
-        return self._of_rows(np.arange(self.rows[0]), self.starts[:2])
+        return self.only(np.arange(1))
 
     @cached_property
     def sample(self) -> "Designs | None":
@@ -61,22 +59,7 @@ class Designs:
             return None
         ends = np.column_stack([self.starts[:-1], self.starts[1:] - _END_ROWS])
         rows = (ends[:, :, None] + np.arange(_END_ROWS)).ravel()
-        return self._of_rows(rows, np.arange(len(self) + 1) * 2 * _END_ROWS)
-
-    def _of_rows(self, rows: Ints, starts: Ints) -> "Designs":
-        whole = self.batch
-        return Designs(
-            Batch(
-                starts,
-                whole.response[rows],
-                whole.trials[rows],
-                whole.offset[rows],
-                whole.fixed.take(rows, axis=1),
-                whole.effects.take(rows, axis=1),
-                whole.groups.take(rows, axis=1),
-                None if whole.weights is None else whole.weights[rows],
-            )
-        )
+        return Designs(self.batch.rows(rows, np.arange(len(self) + 1) * 2 * _END_ROWS))
 
     @cached_property
     def _first_code(self) -> Ints:
@@ -94,9 +77,6 @@ class Designs:
         sums = np.bincount(self.clusters(factor), values, len(self) * self.codes)
         return np.asarray(sums, dtype=float).reshape(len(self), self.codes)
 
-    def levels(self, factor: Factor) -> Ints:
-        return np.resize(np.count_nonzero(self._groupings.by_cluster(factor), axis=1), len(self))
-
     def sizes(self, factor: Factor) -> Floats:
         """Each cluster's trials, with one row if that serves all designs."""
         return self._groupings.by_cluster(factor, self._groupings.batch.trials)
@@ -107,87 +87,24 @@ class Designs:
         sums[filled] = np.add.reduceat(values, self.starts[:-1][filled], dtype=float)
         return sums
 
-    def follows(self, factor: Factor, column: Floats | Ints, along: Floats | None = None) -> Flags:
-        """Whether `column` is constant within clusters, or else a multiple of `along` in each."""
+    def follows(self, factor: Factor, column: Floats | Ints) -> Flags:
+        """Whether `column` is constant within clusters."""
         clusters = self.clusters(factor)
-        multiple = np.zeros(len(self) * self.codes, dtype=column.dtype)
-        if along is None:
-            multiple[clusters] = column
-            return self.by_design(multiple[clusters] != column) == 0
-        moving = along != 0
-        multiple[clusters[moving]] = column[moving] / along[moving]
-        return (
-            self.by_design(np.abs(multiple[clusters] * along - column) > 1e-14 * np.abs(column))
-            == 0
-        )
+        value = np.zeros(len(self) * self.codes, dtype=column.dtype)
+        value[clusters] = column
+        return self.by_design(value[clusters] != column) == 0
+
+    def padded(self, columns: Floats) -> Floats:
+        """Shape (designs, columns, rows), with zeros after the end of a shorter design."""
+        longest = int(self.rows.max())
+        if (self.rows == longest).all():
+            return columns.reshape(len(columns), len(self), longest).transpose(1, 0, 2)
+        table = np.zeros((len(columns), len(self), longest))
+        table[:, np.arange(longest) < self.rows[:, None]] = columns
+        return table.transpose(1, 0, 2)
 
     def nests(self, inner: Factor, outer: Factor) -> Flags:
         if self.sample is not None and not (nests := self.sample.nests(inner, outer)).any():
             return nests
         groupings = self._groupings
         return np.resize(groupings.follows(inner, groupings.batch.groups[outer.term]), len(self))
-
-
-def variances_show(designs: Designs, layout: Layout, basis: Floats) -> Flags:
-    """Whether different covariance parameters give the data different distributions.
-
-    `basis` standardises each design's random-effect columns.
-    """
-    if (
-        designs.sample is not None
-        and (shown := variances_show(designs.sample, layout, basis)).all()
-    ):
-        return shown
-    shown = np.ones(len(designs), dtype=bool)
-    for number, factor in enumerate(layout.factors):
-        sizes = designs.sizes(factor)
-        shown &= np.count_nonzero(sizes, axis=1) > 1
-        if not factor.is_intercept:
-            shown &= _covariances_show(designs, layout, number, basis)
-        elif layout.model.family.support is not Support.COUNTS:
-            shown &= sizes.max(axis=1) > 1
-        for other in layout.factors[:number]:
-            if INTERCEPT in factor.effects and INTERCEPT in other.effects:
-                twins = designs.nests(factor, other)
-                if twins.any():
-                    shown &= ~(twins & designs.nests(other, factor))
-    return shown
-
-
-def _covariances_show(designs: Designs, layout: Layout, number: int, basis: Floats) -> Flags:
-    """Whether the matrices ∂(ZΣZ′)/∂Σₐᵦ of one factor are linearly independent.
-
-    Their diagonals do not count for a single trial, whose mean fixes its variance. In a Gaussian
-    model the residual's identity matrix joins them.
-    """
-    factor, support = layout.factors[number], layout.model.family.support
-    first, stop = layout.factor_starts[number : number + 2]
-    raw = designs.batch.effects[layout.effect_rows[first:stop]]
-    z = {
-        a: sum(
-            np.repeat(basis[:, a, b], designs.rows) * raw[b - first]
-            for b in range(a, stop)
-            if basis[:, a, b].any()
-        )
-        for a in range(first, stop)
-    }
-    products = {(a, b): z[a] * z[b] for a in z for b in z if b <= a}
-    trials = designs.batch.trials
-    sums = {pair: designs.by_cluster(factor, trials * value) for pair, value in products.items()}
-    sums |= {(b, a): value for (a, b), value in sums.items()}
-    free = [(a, b) for a, b in layout.entries.tolist() if first <= a < stop]
-    gaussian = support is Support.REAL
-    gram = np.zeros((len(designs), len(free) + gaussian, len(free) + gaussian))
-    scale = np.ones(gram.shape[:2])
-    for i, (a, b) in enumerate(free):
-        for j, (c, d) in enumerate(free[: i + 1]):
-            gram[:, i, j] = (sums[a, c] * sums[b, d] + sums[a, d] * sums[b, c]).sum(axis=1) / 2
-            scale[:, i] = gram[:, i, j]
-            if support in (Support.EVENTS, Support.CATEGORIES):
-                gram[:, i, j] -= designs.by_design(trials * products[a, b] * products[c, d])
-        if gaussian:
-            gram[:, -1, i] = sums[a, b].sum(axis=1)
-    if gaussian:
-        gram[:, -1, -1] = scale[:, -1] = designs.rows
-    root = np.sqrt(np.maximum(scale, 1e-100))
-    return np.linalg.eigvalsh(gram / root[:, :, None] / root[:, None, :])[:, 0] > _INDEPENDENT

@@ -8,7 +8,7 @@ import numpy as np
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.fits import Fits
-from glmmsim.fitting.inference import infer, joint_test
+from glmmsim.fitting.inference import JointTest, infer, joint_test
 from glmmsim.fitting.layout import Layout, lay_out
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
 from glmmsim.fitting.solving import Solved, Solver
@@ -34,12 +34,12 @@ class Fitted:
     parts: tuple[tuple[Ints, Solved], ...]
     """The maxima behind them, each with the data sets that it covers."""
 
-    def test(self, names: Sequence[str], inference: Inference) -> tuple[Floats, Floats]:
-        """For each data set, the p-value that these coefficients are all 0, and its df."""
-        p_value, df = np.empty((2, len(self.fits)))
+    def test(self, names: Sequence[str], inference: Inference) -> JointTest:
+        """The test that these coefficients are all 0."""
+        found = np.empty((len(JointTest._fields), len(self.fits)))
         for numbers, solved in self.parts:
-            p_value[numbers], df[numbers] = joint_test(solved, names, inference)
-        return p_value, df
+            found[:, numbers] = joint_test(solved, names, inference)
+        return JointTest(*found)
 
 
 def check_method(model: Model, method: Method, inference: Inference, batch: Batch) -> None:

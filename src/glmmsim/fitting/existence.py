@@ -56,6 +56,7 @@ class Existence:
         self._link_sd = math.sqrt(layout.model.family.latent_variance or 0.0)
         self._has_grid = bool(self._link_sd and likelihood.structure.dimensions)
         self._probed = np.full(len(start), _UNKNOWN)
+        self._orders: dict[int, Ints] = {}
         self._free = np.zeros((len(start), layout.effects, layout.effects))
 
     def status(self, numbers: Ints) -> Ints:
@@ -165,9 +166,10 @@ class Existence:
         return (first.outcome == CONVERGED) & (farthest < 2 * _MODEST_SD * self._link_sd) & ~flat
 
     def _orderings(self, factor: int) -> Ints:
-        verdicts = np.empty(len(self._start), dtype=np.int64)
-        ordering.find_order(self._likelihood.packing.packed, factor, verdicts, self._memory())
-        return verdicts
+        if factor not in self._orders:
+            self._orders[factor] = verdicts = np.empty(len(self._start), dtype=np.int64)
+            ordering.find_order(self._likelihood.packing.packed, factor, verdicts, self._memory())
+        return self._orders[factor]
 
     def _memory(self) -> Floats:
         clusters = self._likelihood.packing.most_clusters
@@ -187,7 +189,7 @@ class Existence:
     def _status_if_ordered(self, numbers: Ints) -> Ints:
         """Clusters of one outcome need no quadrature, unless an offset gives the SD a scale."""
         designs = self._designs
-        plain = designs.by_design(designs.batch.offset != 0)[numbers % len(designs)] == 0
+        plain = designs.by_design(designs.batch.offset != 0)[designs.of(numbers)] == 0
         status = np.where(plain, self._status_if_pure(numbers), Status.CONVERGED)
         left = np.flatnonzero(status == Status.CONVERGED)
         status[left[self._limit_is_highest(numbers[left])]] = Status.UNBOUNDED_VARIANCE
@@ -218,8 +220,16 @@ class Existence:
         origin, free = self._start[numbers], likelihood.free[numbers]
         origin[:, covariances] = free[:, covariances] = 0
         without = likelihood.maximise(Approximation(), _PROBE, numbers, origin, free=free)
-        targets, reaches = np.fmax(targets, without.value) - 1e-6, np.empty_like(numbers)
-        ordering.limit_reaches(
-            likelihood.packing.packed, factor, numbers, targets, reaches, self._memory()
-        )
-        return reaches.astype(bool)
+        targets = np.fmax(targets, without.value) - 1e-6
+        return self._maximise_limit(factor, numbers, targets)[:, 0] >= targets
+
+    def limit(self, numbers: Ints) -> tuple[Floats, Floats]:
+        """Where one intercept's SD is unbounded: the supremum, and the limit of θ's β over σ."""
+        found = self._maximise_limit(0, numbers, np.full(len(numbers), np.nan))
+        return found[:, 0], found[:, 1:]
+
+    def _maximise_limit(self, factor: int, numbers: Ints, targets: Floats) -> Floats:
+        packed = self._likelihood.packing.packed
+        found = np.zeros((len(numbers), 1 + packed.fixed))
+        ordering.maximise_limit(packed, factor, numbers, targets, found, self._memory())
+        return found

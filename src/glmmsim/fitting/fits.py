@@ -40,7 +40,8 @@ STATUS_MEANINGS = {
 class Fits:
     """Every array has one row for each data set, and the last six a column for each parameter.
 
-    A failed fit holds NaN, except that a coefficient that separation sends to infinity is ±inf.
+    A parameter that the data do not determine is NaN, or ±inf if it goes there. Under `separation`
+    and `not_identified` the others may have estimates, and then `llf` is the supremum.
     """
 
     status: Ints

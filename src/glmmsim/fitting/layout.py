@@ -64,6 +64,10 @@ class Layout:
         """The part of θ that fills Λ."""
         return slice(self.coefficients, self.coefficients + len(self.entries))
 
+    def rows_of(self, factor: int) -> Ints:
+        """One grouping factor's rows of `Batch.effects`."""
+        return self.effect_rows[self.factor_starts[factor] : self.factor_starts[factor + 1]]
+
     def root(self, theta: Floats, entries: Ints | None = None) -> Floats:
         """The standardised Λ for each θ, which fills the layout's own entries unless told."""
         rows, columns = (self.entries if entries is None else entries).T

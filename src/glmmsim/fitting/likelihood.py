@@ -7,7 +7,7 @@ from importlib import import_module
 
 import numpy as np
 
-from glmmsim.arrays import Floats, Ints
+from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting import gaussian
 from glmmsim.fitting.grids import hermite_grid
 from glmmsim.fitting.layout import Layout
@@ -15,6 +15,7 @@ from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.packing import Packing, aligned
 from glmmsim.fitting.patterns import with_patterns
 from glmmsim.fitting.pivoting import climb_with_pivoting
+from glmmsim.fitting.ridges import Ridges
 from glmmsim.fitting.searching import maximise
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import constants, densities, optimiser, sparse, sweep
@@ -70,6 +71,9 @@ class Likelihood:
             constants.steady_constants(packing.packed, _constant(family.name), self._shift)
         self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
         self.free[:, : layout.coefficients] = packing.stands[:, : layout.coefficients]
+        self.free[packing.empty] = 0
+        self.ridges: dict[bool, Ridges | None] = {}
+        """Those that are known, of the restricted likelihood and of the full one."""
 
     def rule(self, structure: Structure, approximation: Approximation) -> Rule:
         """It holds addresses, which mean nothing to another process, so it is never kept."""
@@ -119,26 +123,42 @@ class Likelihood:
         if self._closed_form and information is None and tethers is None and fitting.max_iterations:
             information = gaussian.information(self.layout, self.packing, numbers, start)
 
-        def climb(
-            entries: Ints, rows: Ints | slice, theta: Floats, steps: int, guess: Floats | None
-        ) -> Maxima:
-            packed = self.packing.packed._replace(entries=entries)
-            limits = fitting.tolerance, steps
-            return self.climb(packed, rule, exact, limits, numbers[rows], theta, free[rows], guess)
+        def search(own: Ints, theta: Floats, moving: Ints, guess: Floats | None) -> Maxima:
+            def climb(
+                entries: Ints, rows: Ints | slice, theta: Floats, steps: int, guess: Floats | None
+            ) -> Maxima:
+                packed = self.packing.packed._replace(entries=entries)
+                limits = fitting.tolerance, steps
+                return self.climb(
+                    packed, rule, exact, limits, own[rows], theta, moving[rows], guess
+                )
 
-        # A tether is tied to Λ's own entries, and a fixed grid's value depends on them.
-        if len(self.layout.pairs) and approximation.adaptive and tethers is None:
-            maxima = climb_with_pivoting(
-                self.layout, climb, start, fitting.max_iterations, information
-            )
+            # A tether is tied to Λ's own entries, and a fixed grid's value depends on them.
+            if len(self.layout.pairs) and approximation.adaptive and tethers is None:
+                return climb_with_pivoting(self.layout, climb, theta, fitting.max_iterations, guess)
+            return climb(self.layout.entries, slice(None), theta, fitting.max_iterations, guess)
+
+        def search_holding(rows: Ints, theta: Floats, held: Flags) -> Maxima:
+            guess = None
+            if information is not None:
+                apart = held[:, :, None] | held[:, None, :]
+                guess = np.where(apart, np.eye(self.layout.size), information[rows])
+            return search(numbers[rows], theta, free[rows] * ~held, guess)
+
+        if ridges := self.ridges.get(approximation.restricted):
+            maxima = ridges.climb(numbers, start, search_holding)
         else:
-            maxima = climb(
-                self.layout.entries, slice(None), start, fitting.max_iterations, information
-            )
+            maxima = search(numbers, start, free, information)
         maxima.value[:] += self._shift[numbers]
         if self._closed_form:
             maxima.value[:] += gaussian.constant(self.packing, approximation.restricted)[numbers]
         return maxima
+
+    def gradient(self, approximation: Approximation, numbers: Ints, theta: Floats) -> Floats:
+        rule, guess = self.rule(self.structure, approximation), np.eye(self.layout.size)
+        free, guesses = self.free[numbers], np.tile(guess, (len(numbers), 1, 1))
+        packed = self.packing.packed
+        return self.climb(packed, rule, 0, (0.0, 0), numbers, theta, free, guesses).gradient
 
     def climb(
         self,
@@ -165,6 +185,7 @@ class Likelihood:
             np.array(start, order="C"),
             np.ascontiguousarray(free),
             np.empty(count),
+            np.empty((count, size)),
             np.empty((count, size, size)) if information is None else information.copy(),
             np.empty((count, size, size)),
             np.empty(count, dtype=np.int64),

@@ -4,7 +4,7 @@ from glmmsim.arrays import Flags, Ints
 from glmmsim.kernels.optimiser import Maxima
 
 
-def take_maxima(maxima: Maxima, rows: Ints | Flags) -> Maxima:
+def take_maxima(maxima: Maxima, rows: Ints | Flags | slice) -> Maxima:
     return Maxima._make(array[rows] for array in maxima)
 
 

@@ -26,6 +26,8 @@ class Integration(IntEnum):
 class Method:
     integration: Integration
     nodes: int = 1
+    tolerated: float = 0.0
+    """The accuracy, in standard errors, that will do where the benchmark's own is out of reach."""
 
     def __str__(self) -> str:
         name = self.integration.name.lower()

@@ -9,6 +9,7 @@ from scipy import sparse
 from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.elimination import eliminate
+from glmmsim.fitting.estimable import row_forms, values_of
 from glmmsim.fitting.likelihood import sweep_address
 from glmmsim.fitting.packing import aligned
 from glmmsim.fitting.scales import effect_map
@@ -69,10 +70,13 @@ def groupings_of(fit: SingleFit) -> list[Grouping]:
     return sorted(groupings, key=lambda grouping: grouping.term)
 
 
-def coefficients_of(fit: SingleFit) -> tuple[Floats, Floats]:
-    """The fixed effects, and an ordinal model's thresholds."""
-    estimates, model = fit.fits.estimate[0], fit.model
-    return estimates[: len(model.fixed)], estimates[len(estimates) - len(model.thresholds) :]
+def fixed_predictors(fit: SingleFit, offset: Floats, fixed: Floats) -> Floats:
+    """offset + x′β, less each threshold in turn if there are any: shape (thresholds or 1, rows).
+
+    It is infinite for a separated row, and NaN where the data do not determine it.
+    """
+    layout = fit.solved.solver.likelihood.layout
+    return offset + np.array([values_of(fit.solved, one) for one in row_forms(layout, fixed)])
 
 
 def conditional_modes(fit: SingleFit) -> Modes:
@@ -80,9 +84,8 @@ def conditional_modes(fit: SingleFit) -> Modes:
 
     The conditional variance of b is ΛH⁻¹Λ′, where H = I + Λ′Z′diag(−ℓ″)ZΛ at the maximum.
     """
-    batch, density = fit.observed.batch, _Density(fit)
-    fixed_part = batch.offset + coefficients_of(fit)[0] @ batch.fixed
-    value, scores, information = density.at(fixed_part)
+    density = _Density(fit)
+    value, scores, information = density.at(np.zeros(fit.observed.rows))
     groupings = sorted(groupings_of(fit), key=lambda grouping: -len(grouping.labels))
     if not groupings:
         return Modes({}, {}, scores, information)
@@ -99,7 +102,7 @@ def conditional_modes(fit: SingleFit) -> Modes:
         step, before = curvature.solve(gradient), value
         length = step @ gradient
         while True:
-            value, scores, information = density.at(fixed_part + loads @ (u + step))
+            value, scores, information = density.at(loads @ (u + step))
             if not step @ gradient > _SAFE or (value - before).sum() > step @ (u + step / 2):
                 break
             step /= 2
@@ -129,7 +132,7 @@ def _loads(fit: SingleFit, grouping: Grouping) -> sparse.csr_array:
 
 
 class _Density:
-    """The fitted density of each row, as a function of its linear predictor."""
+    """The fitted density of each row, as a function of what the effects add to its predictor."""
 
     def __init__(self, fit: SingleFit) -> None:
         family, batch = fit.model.family, fit.observed.batch
@@ -137,20 +140,29 @@ class _Density:
         if family.dispersion:
             unit = fit.solved.solver.likelihood.packing.unit[0]
             self._phi = float(fit.solved.maxima.theta[0, -1] + math.log(unit))
-        self._parts: list[tuple[np.ndarray, ...]] = [(batch.response, batch.trials, np.zeros(1))]
-        if len(thresholds := coefficients_of(fit)[1]):
+        fixed = fixed_predictors(fit, batch.offset, batch.fixed)
+        parts = [(batch.response, batch.trials, fixed[0])]
+        if fit.model.thresholds:
             # A category is an event at the threshold below it, and none at the one above.
-            category, cuts = batch.response.astype(np.int64), np.pad(thresholds, 1)
-            below, above = 1.0 * (category > 0), 1.0 * (category < len(thresholds))
-            self._parts = [(below, below, cuts[category]), (0 * above, above, cuts[category + 1])]
+            fixed = np.pad(fixed, ((1, 1), (0, 0)), constant_values=np.inf)
+            category, rows = batch.response.astype(np.int64), np.arange(len(batch.trials))
+            ones = batch.trials
+            parts = [
+                (ones, ones, fixed[category, rows]),
+                (0 * ones, ones, fixed[category + 1, rows]),
+            ]
+        # A separated row is certain, whatever its effects.
+        self._parts = [
+            [np.where(np.isfinite(part[2]), values, 0.0) for values in part] for part in parts
+        ]
 
     def at(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
         """ℓ up to a constant, ℓ′ and −ℓ″."""
         slots = -(-len(eta) // WIDTH)
         rows, found = (aligned(slots * n * WIDTH).reshape(slots, n, -1) for n in (FIRST_FIXED, 3))
         total = np.zeros(found.shape)
-        for response, count, cut in self._parts:
-            for column, values in ((RESPONSE, response), (COUNT, count), (OFFSET, eta - cut)):
+        for response, count, fixed in self._parts:
+            for column, values in ((RESPONSE, response), (COUNT, count), (OFFSET, fixed + eta)):
                 rows[:, column] = np.pad(values, (0, -len(eta) % WIDTH)).reshape(slots, WIDTH)
             memory = aligned(derivatives.MEMORY)
             derivatives.row_derivatives(self._sweep, rows, self._phi, found, memory)

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from glmmsim.arrays import Flags, Floats
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting import ordinal
 from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.structures import Structure
@@ -27,7 +28,7 @@ from glmmsim.model.batch import Batch
 from glmmsim.model.families import Support
 
 # A coefficient takes part in a vanishing combination if its share of it is above this.
-_INVOLVED = 1e-7
+INVOLVED = 1e-7
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Packing:
     lost: Flags
     """Those, and the ones that only separated rows could tell apart."""
     escape: Floats
-    """+1 or −1 for a coefficient that separation sends to infinity, and otherwise 0."""
+    """+1 or −1 for a coefficient that goes to infinity, and otherwise 0."""
     categories: Floats
     """An ordinal response's count in each category."""
     unit: Floats
@@ -54,11 +55,33 @@ class Packing:
     """The coefficients at θ = 0: a Gaussian model's least squares, and otherwise 0."""
     same_rows: bool = False
     """Whether all data sets have their rows in the same clusters, where lanes are not clusters."""
+    separation: "Separation | None" = None
+    """None if no data set has separated rows."""
+
+    @property
+    def whole(self) -> "Packing":
+        """With any separated rows."""
+        return self.separation.whole if self.separation else self
+
+    @cached_property
+    def separated(self) -> Flags:
+        return self.separation.removed > 0 if self.separation else np.zeros(len(self.unit), bool)
+
+    @property
+    def empty(self) -> Flags:
+        return self.totals[:, standard.TOTAL_COUNT] == 0
 
     @cached_property
     def stands(self) -> Flags:
         """The standardised columns that are not 0."""
         return self.summary[:, :, standard.SCALE] > 0
+
+    def vanishing(self, numbers: Ints, size: int) -> Floats:
+        """Rows of combinations of the first `size` columns that are 0, in their own RMS units."""
+        sizes = self.summary[numbers, None, :size, standard.SIZE]
+        shares = self.basis[numbers, :size, :size] * np.where(sizes > 0, sizes, 1.0)
+        shares /= np.maximum(np.abs(shares).max(axis=2, keepdims=True), 1e-300)
+        return shares * ~self.stands[numbers, :size, None]
 
     @cached_property
     def most_slots(self) -> int:
@@ -68,6 +91,29 @@ class Packing:
     @cached_property
     def most_clusters(self) -> int:
         return int(self.packed.sets[:, FIRST_LEVELS:].max(initial=1))
+
+
+@dataclass(frozen=True)
+class Separation:
+    whole: Packing
+    removed: Ints
+    """How many packed rows are separated."""
+    direction: Floats
+    """Of the standardised coefficients of `whole`. Far along it those rows are fitted exactly."""
+    bounded_above: bool
+
+    def signs(self, numbers: Ints, forms: Floats) -> Floats:
+        """The sign of each a′θ that must go to infinity, and 0 for one that need not.
+
+        Each form a has its data set in `numbers`, and only the separated rows determine it.
+        """
+        whole, size = self.whole, forms.shape[1]
+        signs = np.sign((forms * self.direction[numbers]).sum(axis=1))
+        found = np.empty(len(numbers), dtype=np.int64)
+        forms = np.ascontiguousarray(forms * signs[:, None] * whole.stands[numbers, :size])
+        memory = np.empty(separation.memory_for(whole.most_slots, size))
+        separation.never_falls(whole.packed, self.bounded_above, numbers, forms, found, memory)
+        return signs * found
 
 
 def aligned(count: int) -> Floats:
@@ -81,43 +127,46 @@ def pack(layout: Layout, structure: Structure, designs: Designs) -> Packing:
     batch, support, size = designs.batch, layout.model.family.support, layout.coefficients
     if support is Support.REAL:
         return _added_up(layout, designs)
-    stack = _stack(layout, structure, batch, designs.codes)
-    packing = _standardised(layout, _collapsed(layout, stack))
-    if support in (Support.EVENTS, Support.CATEGORIES, Support.COUNTS):
-        removed, direction = np.zeros(len(batch), dtype=np.int64), np.zeros((len(batch), size))
-        memory = np.empty(separation.memory_for(packing.most_slots, size))
-        bounded_above = support is not Support.COUNTS
-        separation.remove_separated(packing.packed, bounded_above, removed, direction, memory)
-        if removed.any():
-            packing = _without_separated(layout, stack, packing, direction)
+    categories = ordinal.count_categories(layout, batch)
+    stack = _stack(layout, structure, batch, designs.codes, categories)
+
+    def standardised(packed: Packed) -> Packing:
+        packing = _standardised(layout, packed)
+        if layout.thresholds:
+            return _with_thresholds(layout, packing, categories)
+        return replace(packing, same_rows=True) if batch.shares_design else packing
+
+    whole = standardised(_collapsed(layout, stack))
+    if support is Support.POSITIVE:
+        return whole
+    removed, direction = np.zeros(len(batch), dtype=np.int64), np.zeros((len(batch), size))
+    memory = np.empty(separation.memory_for(whole.most_slots, size))
+    bounded_above = support is not Support.COUNTS
+    separation.remove_separated(whole.packed, bounded_above, removed, direction, memory)
+    if not removed.any():
+        return whole
+    # Standardise anew from the raw columns, in which what is now aliased vanishes exactly.
+    raw, rows, outcomes = _collapsed(layout, stack), whole.packed.rows, [RESPONSE, COUNT]
+    raw.rows[:, outcomes], rows[:, outcomes] = rows[:, outcomes], raw.rows[:, outcomes]
+    rest, found = standardised(raw), Separation(whole, removed, direction, bounded_above)
+    numbers, places = np.nonzero(rest.lost & ~whole.lost)
+    forms = whole.basis[numbers, :size, places]
+    rest.escape[numbers, places] = found.signs(np.ascontiguousarray(numbers), forms)
+    return replace(rest, aliased=whole.aliased, separation=found)
+
+
+def _stack(
+    layout: Layout, structure: Structure, batch: Batch, codes: int, categories: Floats
+) -> collapse.Stack:
     if layout.thresholds:
-        return _with_gaps(layout, batch, packing)
-    return replace(packing, same_rows=True) if batch.shares_design else packing
-
-
-def _stack(layout: Layout, structure: Structure, batch: Batch, codes: int) -> collapse.Stack:
-    starts, response, trials, weights = batch.starts, batch.response, batch.trials, batch.weights
+        batch = ordinal.as_binary(batch, categories)
     groups = [batch.groups[factor.term] for factor in layout.factors]
     effects = [batch.effects[row] for row in layout.effect_rows]
     design = np.array([batch.offset, *batch.fixed, *effects, *groups], dtype=float)
-    if layout.thresholds:
-        design, trials = (
-            np.tile(part, len(response) // max(len(trials), 1)) for part in (design, trials)
-        )
-        # A row is an event at the threshold below its category, and none at the one above.
-        sides = np.column_stack([response > 0, response < layout.thresholds])
-        source, above = np.nonzero(sides)
-        crossed = response[source] - 1 + above == np.arange(layout.thresholds)[:, None]
-        design = np.vstack([design[0, source], -1.0 * crossed, design[1:, source]])
-        starts, response, trials = (
-            np.searchsorted(source, starts),
-            np.where(above, 0.0, 1.0),
-            trials[source],
-        )
-        weights = None if weights is None else weights[source]
-    weights = np.empty(0) if weights is None else weights
-    design = np.ascontiguousarray(design)
-    return collapse.Stack(starts, response, trials, weights, design, codes, structure.clustered)
+    weights = np.empty(0) if batch.weights is None else batch.weights
+    return collapse.Stack(
+        batch.starts, batch.response, batch.trials, weights, design, codes, structure.clustered
+    )
 
 
 def _room_for(
@@ -201,7 +250,7 @@ def _packing(packed: Packed, basis: Floats, summary: Floats, totals: Floats) -> 
     lost = summary[:, :size, standard.SCALE] == 0
     if lost.any():
         shares = np.abs(basis[:, :size, :size]) * summary[:, None, :size, standard.SIZE]
-        involved = shares > _INVOLVED * shares.max(axis=2, keepdims=True)
+        involved = shares > INVOLVED * shares.max(axis=2, keepdims=True)
         lost = lost | (involved & lost[:, :, None]).any(axis=1)
     escape, origin = np.zeros((2, count, size))
     return Packing(
@@ -218,33 +267,27 @@ def _packing(packed: Packed, basis: Floats, summary: Floats, totals: Floats) -> 
     )
 
 
-def _without_separated(
-    layout: Layout, stack: collapse.Stack, first: Packing, direction: Floats
-) -> Packing:
-    """Standardise anew from the raw columns, in which what is now aliased vanishes exactly."""
-    packed, size = _collapsed(layout, stack), layout.coefficients
-    packed.rows[:, [RESPONSE, COUNT]] = first.packed.rows[:, [RESPONSE, COUNT]]
-    second = _standardised(layout, packed)
-    heading = (direction[:, :, None] * first.basis[:, :size, :size]).sum(axis=1)
-    heading *= first.summary[:, :size, standard.SIZE]
-    moves = np.abs(heading) > 1e-12 * np.abs(heading).max(axis=1, keepdims=True, initial=0)
-    escape = np.sign(heading) * (moves & second.lost & ~first.lost)
-    return replace(second, aliased=first.lost, escape=escape)
+def _with_thresholds(layout: Layout, packing: Packing, categories: Floats) -> Packing:
+    """Give each threshold without a column its value, and `constants.ordinal` its tally."""
+    count, size, thresholds = len(categories), layout.coefficients, layout.thresholds
+    basis, lost, escape = packing.basis, packing.lost.copy(), packing.escape
+    columns, ends = ordinal.columns_of(categories), ordinal.infinite_ends(categories)
+    tied = (columns != np.arange(thresholds)) & (ends == 0)
+    if tied.any():
+        basis[:, :thresholds][tied] = 0.0
+        basis[:, :, :thresholds] = np.take_along_axis(basis, columns[:, None, :], axis=2)
+        lost[:, :thresholds] = np.take_along_axis(lost, columns, axis=1)
+    aliased = lost.copy()
+    aliased[:, :thresholds] &= ends == 0
+    escape[:, :thresholds] = ends
 
-
-def _with_gaps(layout: Layout, batch: Batch, packing: Packing) -> Packing:
-    """Replace the tally by what `constants.ordinal` reads."""
-    count, size, thresholds = len(batch), layout.coefficients, layout.thresholds
-    cells = np.repeat(np.arange(count) * (thresholds + 1), np.diff(batch.starts))
-    cells += batch.response.astype(np.int64)
-    categories = np.bincount(cells, batch.weights, count * (thresholds + 1)).reshape(count, -1)
-    gaps = np.diff(packing.basis[:, :size, :thresholds], axis=2).transpose(0, 2, 1)
-    # A gap that separation leaves free is infinite, and its term is 0.
-    endless = ((np.abs(gaps) > _INVOLVED) & ~packing.stands[:, None, :size]).any(axis=2)
+    gaps = np.diff(basis[:, :size, :thresholds], axis=2).transpose(0, 2, 1)
+    # A gap that the rows leave free is infinite, and its term is 0.
+    endless = ((np.abs(gaps) > INVOLVED) & ~packing.stands[:, None, :size]).any(axis=2)
     tally = np.zeros((count, thresholds - 1, 1 + layout.size))
     tally[:, :, 0] = categories[:, 1:-1] * ~endless
     tally[:, :, 1 : 1 + size] = gaps
     sets = packing.packed.sets
     sets[:, FIRST_TALLY], sets[:, TALLIES] = np.arange(count) * (thresholds - 1), thresholds - 1
     packed = packing.packed._replace(tally=tally.reshape(-1, 1 + layout.size))
-    return replace(packing, packed=packed, categories=categories.astype(float))
+    return replace(packing, packed=packed, categories=categories, lost=lost, aliased=aliased)

@@ -1,7 +1,6 @@
 """Predictions for known clusters, for a typical cluster, and averaged over the population."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ import numpy as np
 from glmmsim.arguments import check_choice
 from glmmsim.arrays import Flags, Floats
 from glmmsim.errors import GlmmsimError
-from glmmsim.fitting.modes import Modes, coefficients_of, groupings_of
+from glmmsim.fitting.estimable import values_of
+from glmmsim.fitting.modes import fixed_predictors, groupings_of
 from glmmsim.fitting.single import SingleFit
 from glmmsim.model.families import Family
 from glmmsim.reading.frames import columns_of, row_name
@@ -20,37 +20,45 @@ from glmmsim.reading.observed import complete_rows
 _REACH, _STEP, _STEP_IN_ETA = 10.0, 0.5, 0.3
 
 
-def predict(
-    fit: SingleFit, modes: Callable[[], Modes], data: Any, clusters: str, unseen: str, scale: str
-) -> Floats:
+def predict(fit: SingleFit, data: Any, clusters: str, unseen: str, scale: str) -> Floats:
     """One value a row, or a row of category probabilities. `data` is None for the rows fitted."""
     check_choice("clusters", clusters, ("known", "typical", "average"))
     check_choice("unseen", unseen, ("warn", "typical", "average", "error"))
     check_choice("scale", scale, ("response", "link"))
-    fit.require_converged("predictions")
-    known, family = clusters == "known", fit.model.family
+    fit.require_estimates("predictions")
+    known = clusters == "known"
     averages = (unseen if known else clusters) == "average"
-    coefficients, thresholds = coefficients_of(fit)
-    if averages and scale == "link" and len(thresholds):
+    if averages and scale == "link" and fit.model.thresholds:
         raise GlmmsimError("An ordinal model's population average has no linear predictor.")
 
     new = _rows(fit, data, known and (_names_clusters(fit, data) or unseen == "error"))
-    eta, variance = new.offset + coefficients @ new.fixed, np.zeros(len(new.offset))
+    if known and unseen in ("warn", "error"):
+        for grouping in groupings_of(fit):
+            absent = (new.groups[grouping.term] == UNSEEN) & ~np.isnan(new.offset)
+            _report_unseen(data, grouping.name, absent, unseen == "error")
+    return fit.determined(lambda own: _predicted(own, new, known, averages, scale))
+
+
+def _predicted(fit: SingleFit, new: NewData, known: bool, averages: bool, scale: str) -> Floats:
+    family, thresholds = fit.model.family, fit.model.thresholds
+    eta, variance = fixed_predictors(fit, new.offset, new.fixed), np.zeros(len(new.offset))
+    if thresholds and scale == "link":
+        forms = np.pad(new.fixed.T, ((0, 0), (len(thresholds), 0)))
+        eta = new.offset + values_of(fit.solved, forms)[None]
     for grouping in groupings_of(fit):
         columns, codes = new.effects[grouping.rows], new.groups[grouping.term]
         seen = (codes != UNSEEN) & known
         if seen.any():
-            eta += seen * (modes().values[grouping.name][codes].T * columns).sum(axis=0)
+            eta += seen * (fit.modes.values[grouping.name][codes].T * columns).sum(axis=0)
         if averages:
             variance += ~seen * np.square(grouping.root.T @ columns).sum(axis=0)
-        elif known and unseen != "typical":
-            _report_unseen(data, grouping.name, ~seen & ~np.isnan(eta), unseen == "error")
     with np.errstate(all="ignore"):
-        if len(thresholds):
-            return eta if scale == "link" else _categories(family, eta, variance, thresholds)
+        if thresholds and scale == "response":
+            below = np.column_stack([average(family, -one, variance) for one in eta])
+            return np.diff(below, axis=1, prepend=0.0, append=1.0)
         if scale == "response":
-            return average(family, eta, variance)
-        return np.where(variance > 0, family.apply_link(average(family, eta, variance)), eta)
+            return average(family, eta[0], variance)
+        return np.where(variance > 0, family.apply_link(average(family, eta[0], variance)), eta[0])
 
 
 def _names_clusters(fit: SingleFit, data: Any) -> bool:
@@ -114,8 +122,3 @@ def average(family: Family, eta: Floats, variance: Floats) -> Floats:
         terms = zip(nodes, weights / weights.sum(), strict=True)
         mean[rows] = sum(weight * family.inverse_link(centre + spread * u) for u, weight in terms)
     return np.minimum(mean, 1.0)
-
-
-def _categories(family: Family, eta: Floats, variance: Floats, thresholds: Floats) -> Floats:
-    below = [average(family, threshold - eta, variance) for threshold in thresholds]
-    return np.diff(np.column_stack(below), axis=1, prepend=0.0, append=1.0)

@@ -1,4 +1,4 @@
-"""Likelihood ratios and profile limits: refits with a parameter held, through `kernels.tether`."""
+"""Profile likelihoods: refits with a parameter held, through `kernels.tether`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,7 +68,7 @@ def _climb(
     solved: Solved, rows: Ints, start: Floats, tethers: Floats, information: Floats | None
 ) -> Maxima:
     """Maximise each of `rows` of the fits again, tethered, by the function that it maximised."""
-    solver, nodes = solved.solver, solved.nodes[solved.converged][rows]
+    solver, nodes = solved.solver, solved.nodes[solved.reached][rows]
     numbers = solved.numbers[rows]
     # 0 is stationary, so a parameter that was on its boundary starts afresh.
     fresh = solver.start[numbers]
@@ -113,23 +113,20 @@ def _coefficient_forms(solved: Solved, places: list[int]) -> tuple[Floats, Float
 
 
 def _estimable(solved: Solved, places: list[int]) -> Ints:
-    lost = solved.solver.likelihood.packing.lost[solved.numbers]
-    return np.flatnonzero(
-        ~lost[:, [place for place in places if place < lost.shape[1]]].any(axis=1)
-    )
+    columns = np.isin(solved.solver.likelihood.layout.order, places)
+    return np.flatnonzero(~solved.missing[solved.reached][:, columns].any(axis=1))
 
 
-def likelihood_ratio(solved: Solved, places: list[int]) -> Floats:
-    """Twice the log likelihood lost by holding some coefficients at 0, for each converged fit.
+def loss_when_held(solved: Solved, places: list[int]) -> Floats:
+    """The log likelihood lost by holding some coefficients at 0, for each of the maxima.
 
-    `places` are in the layout's order. It is NaN where the smaller model has no maximum.
+    `places` are in the layout's order. It is NaN unless they are finite and the refit succeeds.
     """
     rows, (forms, origin) = _estimable(solved, places), _coefficient_forms(solved, places)
     held, _ = _refit_linear(solved, rows, solved.maxima.theta[rows], forms[rows], -origin[rows])
-    statistic = np.full(len(solved.numbers), np.nan)
-    loss = np.maximum(solved.maxima.value[rows] - held.value, 0.0)
-    statistic[rows] = np.where(_is_sound(held), 2 * loss, np.nan)
-    return statistic
+    loss = np.full(len(solved.numbers), np.nan)
+    loss[rows] = np.where(_is_sound(held), solved.maxima.value[rows] - held.value, np.nan)
+    return loss
 
 
 @dataclass(frozen=True)
@@ -203,7 +200,7 @@ def _quantity(solved: Solved, place: int) -> _Quantity:
 
 @np.errstate(all="ignore")
 def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats, Floats]:
-    """Where the root of the likelihood ratio reaches `critical`, for each converged fit.
+    """Where the root of the likelihood ratio reaches `critical`, for each of the maxima.
 
     `place` is among the layout's coefficients, SDs, correlations and dispersion. A limit is the
     end of the parameter's range if the profile never falls that far, and NaN if refits fail.
@@ -230,8 +227,8 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
 
 
 def why_missing(fits: Fits, parameters: Sequence[str]) -> str:
-    """What to tell the user of one converged fit with profile limits. Empty if it has them all."""
-    lacking = np.isnan(fits.lower[0]) | np.isnan(fits.upper[0])
+    """What to tell the user of one fit with profile limits. Empty if each estimate has both."""
+    lacking = (np.isnan(fits.lower[0]) | np.isnan(fits.upper[0])) & np.isfinite(fits.estimate[0])
     if not lacking.any():
         return ""
     return (

@@ -45,9 +45,14 @@ def snap_to_boundary(layout: Layout, maxima: Maxima, tolerance: float) -> None:
     rows = zero.any(axis=1) & (maxima.outcome == CONVERGED)
     theta[zero & rows[:, None]] = 0.0
     # The other parameters' covariance is that with these held.
-    held = zero[rows, :, None] | zero[rows, None, :]
-    information = np.where(held, np.eye(layout.size), maxima.information[rows])
-    maxima.covariance[rows] = np.where(held, 0.0, np.linalg.inv(information))
+    held = zero[rows] | (maxima.free[rows] == 0)
+    maxima.covariance[rows] = covariance_holding(maxima.information[rows], held)
+
+
+def covariance_holding(information: Floats, held: Flags) -> Floats:
+    apart = held[:, :, None] | held[:, None, :]
+    inverse = np.linalg.inv(np.where(apart, np.eye(held.shape[1]), information))
+    return np.where(apart, 0.0, inverse)
 
 
 def coefficient_map(likelihood: Likelihood, numbers: Ints) -> tuple[Floats, Floats]:

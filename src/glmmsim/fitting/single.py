@@ -1,14 +1,28 @@
 """One model fitted to one user's data set: what every later question starts from."""
 
-from typing import Any
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
+from glmmsim.arrays import Floats
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.causes import cause_of
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.fits import Status
-from glmmsim.fitting.methods import FittingRule, Inference, Method
+from glmmsim.fitting.identification import find_ridges
+from glmmsim.fitting.likelihood import Likelihood
+from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
+from glmmsim.fitting.ridges import inwards
 from glmmsim.model.parameters import Model
 from glmmsim.reading.observed import Observed
+
+if TYPE_CHECKING:
+    from glmmsim.fitting.modes import Modes
+
+_SAME = 1e-4
 
 
 class SingleFit:
@@ -44,14 +58,30 @@ class SingleFit:
         return bool(self.fits.converged[0])
 
     @property
+    def has_estimates(self) -> bool:
+        """Whether it converged, or lacks only the parameters that the data do not determine."""
+        return bool(self.solved.reached[0])
+
+    @cached_property
+    def rank(self) -> int:
+        """The number of parameters, less any that others can stand in for."""
+        likelihood, first = self.solved.solver.likelihood, np.zeros(1, dtype=np.int64)
+        layout, whole = likelihood.layout, likelihood.packing.whole
+        ridges = likelihood.ridges[False]
+        if likelihood.packing.separation:
+            ridges = find_ridges(Likelihood(layout, likelihood.structure, whole), first, False)
+        aliased = np.count_nonzero(~whole.stands[0, : layout.coefficients])
+        return int(layout.size - aliased - (ridges.dimensions[0] if ridges else 0))
+
+    @property
     def boundary(self) -> bool:
         """Whether the maximum has an SD of 0, a correlation of ±1 or an infinite NB2 size."""
         return bool(self.fits.boundary[0])
 
     @property
     def cause(self) -> str:
-        """Why the fit failed. Empty if it converged."""
-        return cause_of(self.solved)
+        """What the fit lacks, why, and what to do. Empty if it converged."""
+        return cause_of(self.solved, self.observed)
 
     @property
     def method(self) -> str:
@@ -73,8 +103,40 @@ class SingleFit:
         every = every if self._index is None else self._index
         return every if observed.kept is None else every[observed.kept]
 
-    def require_converged(self, wanted: str) -> None:
-        if not self.converged:
+    def by(self, method: Method, inference: Inference | None = None) -> "SingleFit":
+        """The same rows and model, by another method."""
+        inference = inference or self.inference
+        return SingleFit(self.observed, method, inference, self.rule, self._index)
+
+    def determined(self, values_of: Callable[[Self], Floats]) -> Floats:
+        """Something that rests on the variances, with NaN where it differs along their ridge."""
+        values, other = values_of(self), self._along_ridge
+        if other is None:
+            return values
+        scale = self.solved.solver.likelihood.packing.unit[0]
+        same = np.isclose(values, values_of(other), rtol=_SAME, atol=_SAME * scale)
+        return np.where(same, values, np.nan)
+
+    @cached_property
+    def _along_ridge(self) -> Self | None:
+        """The same fit at another of its maxima, if it has a ridge of them."""
+        solved, solver = self.solved, self.solved.solver
+        if not solver.identification.ridges(solved.method.integration is Integration.REML):
+            return None
+        other, start = copy(self), inwards(solver.likelihood.layout, solved.maxima.theta)
+        other.solved = solver.solve(solved.method, solved.given, start)
+        vars(other).pop("modes", None)
+        return other if other.has_estimates else None
+
+    @cached_property
+    def modes(self) -> "Modes":
+        from glmmsim.fitting.modes import conditional_modes
+
+        self.require_estimates("random effects")
+        return conditional_modes(self)
+
+    def require_estimates(self, wanted: str) -> None:
+        if not self.has_estimates:
             raise GlmmsimError(
                 f"The fit of {self.model.formula!r} failed ({self.status}), so it has no {wanted}. "
                 f"{self.cause}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,13 +11,13 @@ from glmmsim.fitting.benchmark import Solution, climb_ladder
 from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.existence import Existence
 from glmmsim.fitting.fits import Status
-from glmmsim.fitting.identification import is_flat, status_of_data
+from glmmsim.fitting.identification import Identification, is_flat
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.likelihood import Approximation, Likelihood
-from glmmsim.fitting.maxima import put_maxima, take_maxima
+from glmmsim.fitting.maxima import take_maxima
 from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.fitting.packing import pack
-from glmmsim.fitting.scales import Estimates, estimates_at, snap_to_boundary
+from glmmsim.fitting.scales import Estimates, covariance_holding, estimates_at, snap_to_boundary
 from glmmsim.fitting.start import second_start, starting_values
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import optimiser
@@ -30,24 +31,33 @@ _CLEAR_GAIN = 1e-4
 
 @dataclass(frozen=True)
 class Solved:
-    """One method's result. All but `maxima` and `numbers` have a row for each data set given."""
+    """One method's result. All but `maxima` have a row for each data set given."""
 
     solver: "Solver"
     method: Method
+    given: Ints
+    """The solver's number for each data set."""
     status: Ints
+    search_status: Ints
+    """The status apart from any parameters that do not exist: CONVERGED if the rest were found."""
+    missing: Flags
+    """Those parameters."""
     llf: Floats
     nodes: Ints
     change: Floats
     iterations: Ints
     estimates: Estimates
     maxima: Maxima
-    """A row for each data set that converged."""
-    numbers: Ints
-    """The solver's number for each of those."""
+    """A row for each data set that `reached` its supremum."""
 
-    @property
-    def converged(self) -> Flags:
-        return self.status == Status.CONVERGED
+    @cached_property
+    def reached(self) -> Flags:
+        return self.search_status == Status.CONVERGED
+
+    @cached_property
+    def numbers(self) -> Ints:
+        """The solver's number for each of `maxima`."""
+        return self.given[self.reached]
 
     def approximation(self, nodes: int) -> Approximation:
         return _approximation(self.method, nodes)
@@ -67,51 +77,59 @@ class Solver:
         rule: FittingRule,
         assess: Collection[str] | None,
     ) -> None:
-        self.designs, self.rule = designs, rule
+        self.designs, self.rule, self._assess = designs, rule, assess
         packing = pack(layout, structure, designs)
         self.likelihood = Likelihood(layout, structure, packing)
-        self._status = status_of_data(self.likelihood, designs, assess)
-        hopeful = np.flatnonzero(self._status == Status.CONVERGED)
+        self.identification = Identification(self.likelihood, designs)
+        self._status = Status.NOT_IDENTIFIED * self.identification.hopeless.astype(np.int64)
+        hopeful = np.flatnonzero((self._status == Status.CONVERGED) & ~packing.empty)
         self.start, self._scattered = starting_values(self.likelihood, hopeful)
-        self._existence = Existence(self.likelihood, designs, self.start)
-        self._status[hopeful] = self._existence.status(hopeful)
+        self.existence = Existence(self.likelihood, designs, self.start)
+        self._status[hopeful] = self.existence.status(hopeful)
 
     def solve(self, method: Method, given: Ints, start: Floats | None = None) -> Solved:
         """Fit the data sets `given`, from the shared start unless there is one for each."""
         likelihood, layout = self.likelihood, self.likelihood.layout
-        status = self._status[given]
-        tried = np.flatnonzero(status == Status.CONVERGED)
+        restricted = method.integration is Integration.REML
+        missing, searched = self.identification.missing(given, restricted), self._status[given]
+        tried = np.flatnonzero(searched == Status.CONVERGED)
         numbers = given[tried]
         solution = self.search(
             method, numbers, self.start[numbers] if start is None else start[tried]
         )
         maxima = solution.maxima
-        if method.integration is Integration.REML:
+        if restricted:
             _use_generalised_least_squares(maxima, layout.coefficients)
         found = estimates_at(likelihood, numbers, maxima)
-        status[tried] = self._judge(method, numbers, solution)
+        searched[tried] = self._judge(method, numbers, solution)
 
-        converged, llf = status == Status.CONVERGED, maxima.value
-        good = converged[tried]
+        reached, llf = searched == Status.CONVERGED, maxima.value
         effort: list[np.ndarray] = [solution.nodes, solution.change, maxima.iterations]
-        if not converged.all():
-            llf, maxima = _spread(llf[good], converged, len(given)), take_maxima(maxima, good)
+        if not reached.all():
+            good = reached[tried]
+            llf, maxima = _spread(llf[good], reached, len(given)), take_maxima(maxima, good)
             effort = [_spread(values, tried, len(given)) for values in effort]
             found = Estimates(
-                *(_spread(values[good], converged, len(given)) for values in vars(found).values())
+                *(_spread(values[good], reached, len(given)) for values in vars(found).values())
             )
-        self._mark_lost(given, found)
+        status = self.identification.status(given, missing, self._assess)
+        status = np.where(status == Status.CONVERGED, searched, status)
+        if missing.any():
+            self._leave_out(given, missing, found)
+        if layout.thresholds:
+            found.boundary[reached & (likelihood.packing.categories[given] == 0).any(axis=1)] = True
         nodes, change, iterations = effort
         return Solved(
-            self, method, status, llf, nodes, change, iterations, found, maxima, numbers[good]
-        )
+            self, method, given, status, searched, missing, llf, nodes, change, iterations, found,
+            maxima,
+        )  # fmt: skip
 
     def search(self, method: Method, numbers: Ints, start: Floats) -> Solution:
         """Where the method's search ends. If an SD of 0 is in doubt, the better of two searches."""
         likelihood, solution = self.likelihood, self._maximise(method, numbers, start)
         if solution.maxima.theta[:, likelihood.layout.covariances].all():
             return solution
-        maxima, sizes = solution.maxima, self.designs.rows[numbers % len(self.designs)]
+        maxima, sizes = solution.maxima, self.designs.rows[self.designs.of(numbers)]
         rows, start = second_start(
             likelihood, numbers, maxima.theta, self._scattered[numbers], sizes
         )
@@ -121,25 +139,23 @@ class Solver:
             flat = is_flat(likelihood, own, other.maxima)
             sound = (other.maxima.outcome == optimiser.CONVERGED) & ~flat
             better = sound & (other.maxima.value > maxima.value[rows] + _CLEAR_GAIN)
-            put_maxima(maxima, rows[better], take_maxima(other.maxima, better))
-            solution.nodes[rows[better]] = other.nodes[better]
-            solution.change[rows[better]] = other.change[better]
+            solution.put(rows[better], other, better)
         return solution
 
     def _maximise(self, method: Method, numbers: Ints, start: Floats) -> Solution:
         likelihood = self.likelihood
         if method.integration is Integration.BENCHMARK:
-            return climb_ladder(likelihood, self.rule, numbers, start, likelihood.structure.rungs)
+            rungs, tolerated = likelihood.structure.rungs, method.tolerated
+            return climb_ladder(likelihood, self.rule, numbers, start, rungs, tolerated=tolerated)
         nodes = 1 if likelihood.structure.dimensions == 0 else method.nodes
         maxima = likelihood.maximise(_approximation(method, nodes), self.rule, numbers, start)
         snap_to_boundary(likelihood.layout, maxima, self.rule.tolerance)
-        return Solution(maxima, np.full(len(numbers), nodes), np.full(len(numbers), np.nan))
+        return Solution(maxima, *(np.full(len(numbers), value) for value in (nodes, np.nan, True)))
 
     def _judge(self, method: Method, numbers: Ints, solution: Solution) -> Ints:
         maxima = solution.maxima
         status = _STATUS_OF_OUTCOME[maxima.outcome]
-        missed = solution.change >= self.rule.benchmark_tolerance
-        status[(maxima.outcome == optimiser.CONVERGED) & missed] = Status.UNVERIFIED
+        status[(maxima.outcome == optimiser.CONVERGED) & ~solution.verified] = Status.UNVERIFIED
         flat = is_flat(self.likelihood, numbers, maxima)
         # A fixed grid cannot follow a Gamma's noise as it vanishes.
         gamma = self.likelihood.layout.model.family.dispersion == "shape"
@@ -149,21 +165,22 @@ class Solver:
             # no approximation: it is flat where the fixed effects can stand in for the random ones.
             restricted = method.integration is Integration.REML
             status[flat] = Status.NOT_IDENTIFIED if restricted else Status.NUMERICAL_ERROR
-            verdicts = self._existence.probe(numbers[doubtful])
+            verdicts = self.existence.probe(numbers[doubtful])
             status[doubtful] = np.where(verdicts == Status.CONVERGED, status[doubtful], verdicts)
         return status
 
-    def _mark_lost(self, given: Ints, estimates: Estimates) -> None:
-        """A coefficient with no finite estimate is ±inf where it has a direction, else NaN."""
-        layout, packing = self.likelihood.layout, self.likelihood.packing
-        if not packing.lost.any():
-            return
-        lost, escape = np.zeros(estimates.values.shape, bool), np.zeros(estimates.values.shape)
-        lost[:, : layout.coefficients] = packing.lost[given]
-        escape[:, : layout.coefficients] = packing.escape[given]
-        lost, escape = lost[:, layout.order], escape[:, layout.order]
-        estimates.values[lost] = np.where(escape == 0, np.nan, np.copysign(np.inf, escape))[lost]
-        estimates.covariance[lost[:, :, None] | lost[:, None, :]] = np.nan
+    def _leave_out(self, given: Ints, missing: Flags, estimates: Estimates) -> None:
+        """A parameter with no finite estimate is ±inf where it has a direction, else NaN."""
+        layout, values = self.likelihood.layout, estimates.values
+        escape = np.zeros(values.shape)
+        escape[:, : layout.coefficients] = self.likelihood.packing.escape[given]
+        escape = escape[:, layout.order]
+        values[missing] = np.where(escape == 0, np.nan, np.copysign(np.inf, escape))[missing]
+        estimates.covariance[missing[:, :, None] | missing[:, None, :]] = np.nan
+        # Where a ridge ends Λ is singular, which says nothing about the data.
+        on_ridge = (missing & (layout.order >= layout.coefficients)).any(axis=1)
+        on_edge = np.isnan(estimates.se) & ~missing & ~np.isnan(values)
+        estimates.boundary[on_ridge] &= on_edge[on_ridge].any(axis=1)
 
 
 def _spread(values: np.ndarray, rows: Ints | Flags, count: int) -> np.ndarray:
@@ -178,4 +195,6 @@ def _use_generalised_least_squares(maxima: Maxima, size: int) -> None:
     """REML's coefficients have the covariance (X′V⁻¹X)⁻¹, apart from the variances'."""
     sound = maxima.outcome == optimiser.CONVERGED
     maxima.covariance[:, :size, size:] = maxima.covariance[:, size:, :size] = 0.0
-    maxima.covariance[sound, :size, :size] = np.linalg.inv(maxima.information[sound, :size, :size])
+    maxima.covariance[sound, :size, :size] = covariance_holding(
+        maxima.information[sound, :size, :size], maxima.free[sound, :size] == 0
+    )

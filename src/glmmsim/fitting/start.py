@@ -15,7 +15,7 @@ from glmmsim.model.families import Support
 
 # The GLM's tolerance, in standard errors, and its most steps.
 _ROUGHLY = 0.3, 100
-_LARGEST_VARIANCE = 9.0
+_LARGEST_VARIANCE, _UNSEEN_VARIANCE = 9.0, 0.01
 # With no more rows than this, the coefficients can hide the clusters' spread from any moment.
 _FEW_ROWS = 30
 
@@ -36,14 +36,13 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     if family.support is Support.REAL:
         return Start(*gaussian.start(layout, packing))
     glm = np.full((len(packing.totals), size + bool(family.dispersion)), 0.7)
-    glm[:, :size] = _level(likelihood)
+    glm[:, :size] = level_coefficients(likelihood)
     if not layout.factors:
         return Start(glm, np.zeros((len(glm), 0), dtype=bool))
 
     rule = likelihood.rule(GLM, Approximation())
     packed = packing.packed._replace(entries=layout.entries[:0])
-    free = np.ones((len(numbers), glm.shape[1]), dtype=np.int64)
-    free[:, :size] = likelihood.free[numbers, :size]
+    free = np.delete(likelihood.free[numbers], layout.covariances, axis=1)
     glm[numbers] = likelihood.climb(packed, rule, size, _ROUGHLY, numbers, glm[numbers], free).theta
     # The GLM's dispersion has taken in the effects too. With less of it, the moments err towards
     # large SDs, from which a search is not caught by a lesser maximum at 0.
@@ -60,6 +59,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     # The floor, about half a standard error, keeps the start off the stationary point at 0.
     floor = np.sqrt(0.5 / squares)
     variance = np.fmax((scores - information) / squares, floor)
+    variance[~packing.stands[:, size:]] = _UNSEEN_VARIANCE
 
     theta = np.zeros((len(glm), layout.size))
     theta[:, :size] = glm[:, :size]
@@ -121,16 +121,20 @@ def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Fl
     return start
 
 
-def _level(likelihood: Likelihood) -> Floats:
+def level_coefficients(likelihood: Likelihood) -> Floats:
     """The coefficients that come nearest to giving every row the overall mean."""
     layout, packing = likelihood.layout, likelihood.packing
     family, size = layout.model.family, layout.coefficients
     summary = packing.summary[:, :size]
+    if family.support is Support.REAL:
+        return np.zeros((len(summary), size))
     if layout.thresholds:
         below = np.cumsum(packing.categories + 0.01, axis=1)
         wanted = np.zeros((len(below), size, 1))
         wanted[:, : layout.thresholds, 0] = family.apply_link(below[:, :-1] / below[:, -1:])
-        theta = np.linalg.solve(packing.basis[:, :size, :size].transpose(0, 2, 1), wanted)
+        matrix = packing.basis[:, :size, :size].transpose(0, 2, 1)
+        # A threshold that is tied to another has no coordinate of its own.
+        theta = np.linalg.solve(matrix + np.eye(size) * (matrix == 0), wanted)
         return theta[:, :, 0] * packing.stands[:, :size]
     counts = np.maximum(packing.totals[:, standard.TOTAL_COUNT], 1e-300)
     mean = packing.totals[:, standard.TOTAL_RESPONSE] / counts

@@ -17,9 +17,12 @@ _RUNGS = {
     2: (7, 11, 15, 21, 31, 45, 65, 95, 139, 201),
     3: (5, 7, 11, 15, 21, 29, 41, 57),
 }
+_RESERVE = 301, 451
 
 # `auto` runs the benchmark up to this many rows × points in a typical grid × (parameters + 8).
 _BEARABLE_COST, _TYPICAL_NODES = 3e8, 15
+
+AUTO_BENCHMARK = Method(Integration.BENCHMARK, tolerated=0.01)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Structure:
     def rungs(self) -> tuple[int, ...]:
         assert self.dimensions is not None
         return tuple(rung for rung in _RUNGS[self.dimensions] if rung <= self.most_nodes)
+
+    @property
+    def reserve(self) -> tuple[int, ...]:
+        """Rungs that are too dear for the last digits, but not for an answer."""
+        return _RESERVE if self.dimensions == 2 else ()
 
     @property
     def most_nodes(self) -> int:
@@ -88,7 +96,7 @@ def choose(layout: Layout, structure: Structure, inference: Inference, rows: flo
         return Method(Integration.LAPLACE)
     cost = rows * _TYPICAL_NODES**dimensions * (layout.size + 8)
     bearable = dimensions <= 1 or cost <= _BEARABLE_COST
-    return Method(Integration.BENCHMARK if bearable else Integration.LAPLACE)
+    return AUTO_BENCHMARK if bearable else Method(Integration.LAPLACE)
 
 
 def check_serves(

@@ -63,11 +63,15 @@ class Search(NamedTuple):
 
 
 class Maxima(NamedTuple):
-    """A row for each data set. `theta` arrives with the start, and only `free` entries move."""
+    """A row for each data set. `theta` arrives with the start, and only `free` entries move.
+
+    The others have no gradient and no variance.
+    """
 
     theta: Floats
     free: Ints
     value: Floats
+    gradient: Floats
     information: Floats
     covariance: Floats
     outcome: Ints
@@ -299,7 +303,11 @@ def maximise(
             view_of(maxima.value)[i] = value
             view_of(maxima.outcome)[i] = outcome
             view_of(maxima.iterations)[i] = iterations
-            invert(factor, size, reshaped(part(view_of(maxima.covariance), i, 0), size))
+            copy(part(view_of(maxima.gradient), i, 0), work.gradient, size)
+            covariance = reshaped(part(view_of(maxima.covariance), i, 0), size)
+            invert(factor, size, covariance)
+            for a in range(size):
+                covariance[a, a] *= work.free[a]
         if needed > len(memory):
             return needed
     return 0

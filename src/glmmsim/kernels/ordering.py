@@ -20,11 +20,12 @@ from glmmsim.kernels.rows import (
     Packed,
     rows_of,
 )
-from glmmsim.kernels.views import View, cell, clear, part, take_floats, take_ints, view_of
+from glmmsim.kernels.views import View, cell, clear, copy, part, take_floats, take_ints, view_of
 
 UNORDERED, ORDERED, PURE = range(3)
 
 _EVENT, _OTHER = range(2)
+_CLOSE = 1e-9
 
 
 def memory_for(clusters: int, fixed: int) -> int:
@@ -141,13 +142,14 @@ def _limit(
 
 
 @entry
-def limit_reaches(
-    packed: Packed, factor: int, numbers: Ints, targets: Floats, reaches: Ints, memory: Floats
+def maximise_limit(
+    packed: Packed, factor: int, numbers: Ints, targets: Floats, found: Floats, memory: Floats
 ) -> None:
-    """Whether the supremum over γ of the limiting log likelihood reaches each data set's target.
+    """For each data set, a row of `found`: the highest limiting log likelihood met, and its γ.
 
     The limit is concave in γ but has kinks. The ellipsoid method does not mind them, and bounds
-    the supremum from both sides, so it stops as soon as the answer is known.
+    the supremum from both sides. So it stops as soon as it knows on which side of its target that
+    lies, or, for a target of NaN, when it has found it.
     """
     fixed, later = packed.fixed, len(packed.factor_starts) - 2 - factor
     group = packed.rows.shape[1] - 1 - later
@@ -165,14 +167,19 @@ def limit_reaches(
             axes[a, a] = 1e3
         stretch = size / math.sqrt(size * size - 1.0)
         squeeze = 1.0 - math.sqrt((size - 1.0) / (size + 1.0))
-        value = -math.inf
+        best, target = part(view_of(found), i, 0), view_of(targets)[i]
+        best[0] = -math.inf
         for _ in range(80 * size * size):
             _extremes(rows, slots, fixed, group, clusters, gamma, low, at)
             value = _limit(rows, fixed, clusters, later == 0, low, at, slope)
             for a in range(size):
                 unit[a] = dot(part(axes, a, 0), slope, size)
             room = normalise(unit, size)
-            if value >= view_of(targets)[i] or -math.inf < value + room < view_of(targets)[i]:
+            if value > best[0]:
+                best[0] = value
+                copy(part(best, 0, 1), gamma, fixed)
+            ceiling = value + room if value > -math.inf else math.inf
+            if value >= target or ceiling < target or ceiling < best[0] + _CLOSE:
                 break
             clear(move, size)
             for a in range(size):
@@ -181,4 +188,3 @@ def limit_reaches(
             for a in range(size):
                 for b in range(size):
                     axes[a, b] = stretch * (axes[a, b] - squeeze * unit[a] * move[b])
-        view_of(reaches)[i] = value >= view_of(targets)[i]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from glmmsim.arrays import Floats, Ints
 
 
@@ -36,3 +38,24 @@ class Batch:
     @property
     def shares_design(self) -> bool:
         return len(self.offset) != len(self.response)
+
+    def rows(self, index: Ints, starts: Ints) -> "Batch":
+        """Some rows of the stack, divided into data sets anew. Each has its own design."""
+        own = index % len(self.offset) if self.shares_design else index
+        return Batch(
+            starts,
+            self.response[index],
+            self.trials[own],
+            self.offset[own],
+            self.fixed.take(own, axis=1),
+            self.effects.take(own, axis=1),
+            self.groups.take(own, axis=1),
+            None if self.weights is None else self.weights[index],
+        )
+
+    def take(self, numbers: Ints) -> "Batch":
+        """Some of the data sets, each with its own design."""
+        sizes = np.diff(self.starts)[numbers]
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        shifts = np.repeat(self.starts[numbers] - starts[:-1], sizes)
+        return self.rows(np.arange(starts[-1]) + shifts, starts)

@@ -163,14 +163,24 @@ def _coding(
     else:
         fixed = regressors_of(formula.fixed, levels_of)
     effects = [regressors_of(part.effects, levels_of) for part in formula.random]
+    seen: Counter[tuple[str, str]] = Counter()
     terms = tuple(
-        RandomTerm(part.group_name, tuple(r.name for r in regressors), part.correlated)
-        for part, regressors in zip(formula.random, effects, strict=True)
+        RandomTerm(part.group_name, _effect_names(part.group_name, own, seen), part.correlated)
+        for part, own in zip(formula.random, effects, strict=True)
     )
     model = Model(formula.text, family, tuple(r.name for r in fixed), terms, categories)
     _check_parameters(model)
     stacked = tuple(regressor for regressors in effects for regressor in regressors)
     return Coding(model, formula, levels, tuple(fixed), stacked, ids_are_codes)
+
+
+def _effect_names(
+    group: str, effects: list[Regressor], seen: Counter[tuple[str, str]]
+) -> tuple[str, ...]:
+    """An effect that an earlier term gave the same group is numbered, as in `Intercept.1`."""
+    names = tuple(f"{r.name}.{n}" if (n := seen[group, r.name]) else r.name for r in effects)
+    seen.update((group, regressor.name) for regressor in effects)
+    return names
 
 
 def _check_parameters(model: Model) -> None:
@@ -185,12 +195,10 @@ def _check_parameters(model: Model) -> None:
     names += replace(model, fixed=(), terms=()).parameters
     for name, count in Counter(names).items():
         if count > 1:
-            advice = (
-                "A random term has an intercept unless it starts with 0, as in (0 + x | g)."
-                if name.startswith("sd(")
-                else "Rename the column, or remove one of the terms."
+            raise GlmmsimError(
+                f"The model has two parameters named {name!r}. Rename the column, or remove one "
+                "of the terms."
             )
-            raise GlmmsimError(f"The model has two parameters named {name!r}. {advice}")
 
 
 def _finite(expression: Expression, columns: Columns) -> np.ndarray:

@@ -7,8 +7,9 @@ from textwrap import fill
 
 import numpy as np
 
+from glmmsim.errors import quoted
 from glmmsim.fitting.fits import STATUS_MEANINGS, Fits, Status
-from glmmsim.fitting.methods import Inference, Integration, Method
+from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
 from glmmsim.fitting.profiles import why_missing
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Kind, Model
@@ -17,6 +18,7 @@ from glmmsim.study.marginal import Population, Unavailable
 
 _WIDTH = 96
 _FEW_CLUSTERS = 30
+_VARIANCES = Kind.SD, Kind.DISPERSION
 _INFERENCE = {
     "wald": "Wald intervals and z tests.",
     "t": "Intervals and tests from the t distribution.",
@@ -26,14 +28,16 @@ _INFERENCE = {
 
 
 def summary_text(
-    observed: Observed, fits: Fits, method: Method, inference: Inference, cause: str
+    observed: Observed, fits: Fits, method: Method, inference: Inference, cause: str, rank: int
 ) -> str:
-    """`fits` has one row, `method` is what was asked for, and `cause` says why a fit failed."""
+    """`fits` has one row, `method` is what was asked for, and `cause` says what the fit lacks."""
     model, status = observed.coding.model, Status(fits.status[0])
     blocks = [_heading(observed, fits, method)]
-    if status is Status.CONVERGED:
+    if np.isfinite(fits.llf[0]):
+        if status is not Status.CONVERGED:
+            blocks.append([f"SOME PARAMETERS HAVE NO ESTIMATE: {status}", *_wrapped(cause)])
         blocks += [
-            _likelihood(observed, fits),
+            _likelihood(observed, fits, rank),
             _variation(model, fits, inference),
             _intraclass_correlations(observed, fits),
             _coefficients(model, fits, inference),
@@ -82,8 +86,9 @@ def _method(model: Model, fits: Fits, asked: Method) -> str:
     elif not model.terms or model.family.support is Support.REAL:
         meaning = "maximum likelihood, with no integral to approximate"
     elif used.integration is Integration.BENCHMARK:
-        settled = f", settled at {used.nodes} nodes" if fits.converged[0] else ""
-        meaning = f"maximum likelihood by adaptive quadrature{settled}"
+        meaning = "maximum likelihood by adaptive quadrature"
+        if np.isfinite(fits.llf[0]):
+            meaning += f", settled at {used.nodes} nodes"
     else:
         meaning = "maximum likelihood by " + {
             Integration.GH: "fixed Gauss-Hermite quadrature",
@@ -92,12 +97,14 @@ def _method(model: Model, fits: Fits, asked: Method) -> str:
     return f"{used}{', chosen by auto' if asked.integration is Integration.AUTO else ''}: {meaning}"
 
 
-def _likelihood(observed: Observed, fits: Fits) -> list[str]:
-    llf, count = fits.llf[0], len(observed.coding.model.parameters)
-    state = "Converged on a boundary." if fits.boundary[0] else "Converged."
+def _likelihood(observed: Observed, fits: Fits, rank: int) -> list[str]:
+    llf, state = fits.llf[0], "Converged" if fits.converged[0] else "The others converged"
+    state += " on a boundary." if fits.boundary[0] else "."
+    if not np.isfinite(fits.estimate).any():
+        state = "The data are fitted exactly."
     if fits.integration[0] == Integration.REML:
         return [f"{state} Restricted log likelihood {llf:.3f}"]
-    aic, bic = (penalty * count - 2 * llf for penalty in (2, math.log(observed.rows)))
+    aic, bic = (penalty * rank - 2 * llf for penalty in (2, math.log(observed.rows)))
     return [f"{state} Log likelihood {llf:.3f}, AIC {aic:.1f}, BIC {bic:.1f}"]
 
 
@@ -146,7 +153,8 @@ def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
     estimates = dict(zip(model.parameters, fits.estimate[0].tolist(), strict=True))
     population = Population(model, estimates, "normal", extra_zeros=0.0)
     sds = population.intercept_sds
-    if not sds:
+    variances = [estimates[name] for name, kind in model.kinds.items() if kind in _VARIANCES]
+    if not sds or np.isnan(variances).any():
         return []
     icc, scale = population.icc, " on the latent scale"
     if model.family.support is Support.REAL:
@@ -176,7 +184,7 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
         edges = [
             f"{name} is {'infinite' if np.isinf(value) else int(value)}"
             for (name, kind), value in zip(model.kinds.items(), fits.estimate[0], strict=True)
-            if np.isinf(value)
+            if (kind is Kind.DISPERSION and np.isinf(value))
             or (kind is Kind.SD and value == 0)
             or (kind is Kind.CORRELATION and abs(value) == 1)
         ]
@@ -184,6 +192,18 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
         lines += _wrapped(
             f"Boundary (singular) fit: {edge}. This is the maximum and not a failure, but a "
             "parameter on its boundary has no standard error."
+        )
+    if fits.change[0] >= FittingRule.benchmark_tolerance:
+        lines += _wrapped(
+            f"Accuracy: the last rise in the number of nodes changed the estimates, in standard "
+            f"errors, and the log likelihood by at most {fits.change[0]:.1g}."
+        )
+    names, at = _of_kind(model, [Kind.FIXED])
+    if (untested := np.isnan(fits.df[0, at]) & np.isfinite(fits.estimate[0, at])).any():
+        which = quoted(np.array(names)[untested].tolist(), 8)
+        lines += _wrapped(
+            f"No degrees of freedom are left to test {which}: there are no more clusters, or rows, "
+            "than coefficients at that level."
         )
     if inference.kind == "profile":
         lines += _wrapped(why_missing(fits, model.parameters))

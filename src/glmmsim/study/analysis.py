@@ -60,26 +60,38 @@ class Analysis:
             columns = [np.hstack(pair) for pair in zip(columns, added, strict=True)]
         return replace(fits, **dict(zip(PARAMETER_FIELDS, columns, strict=True)))
 
+    @np.errstate(all="ignore")
     def _delta_method(self, estimand: Expression, fits: Fits, covariance: Floats) -> Floats:
-        """Its estimate, its SE by central differences, and the least df among its parameters."""
+        """Its estimate, its SE by central differences, and the least df among its parameters.
+
+        A parameter on its boundary is held there, as it is for the other parameters' SEs.
+        """
         model = self.coding.model
         used = [model.parameters.index(name) for name in estimand.names]
-        values = {name: fits.estimate[:, k] for name, k in zip(estimand.names, used, strict=True)}
-        estimate = np.array(evaluate(estimand, values), dtype=np.float64)
-        slopes = []
-        with np.errstate(all="ignore"):
-            for (name, value), k in zip(values.items(), used, strict=True):
-                step = _STEP * np.minimum(fits.se[:, k], _room(value, model.kinds[name]))
-                up, down = (evaluate(estimand, values | {name: value + s}) for s in (step, -step))
-                slopes.append(np.subtract(up, down, dtype=np.float64) / (2 * step))
-            variance = sum(
-                first * second * covariance[:, i, j]
-                for first, i in zip(slopes, used, strict=True)
-                for second, j in zip(slopes, used, strict=True)
+        estimates, kinds = fits.estimate[:, used], [model.kinds[name] for name in estimand.names]
+        # A correlation beside an SD of 0 can be anything, and may not matter.
+        anything = (
+            np.isnan(estimates) & (np.array(kinds) == Kind.CORRELATION) & fits.boundary[:, None]
+        )
+
+        def at(values: Floats) -> Floats:
+            return np.array(
+                evaluate(estimand, dict(zip(estimand.names, values.T, strict=True))), float
             )
-            se = np.sqrt(variance)
-        estimate[~np.isfinite(fits.estimate[:, used]).all(axis=1) & ~fits.boundary] = np.nan
-        se[~np.isfinite(estimate)] = np.nan
+
+        estimate, other = (at(np.where(anything, value, estimates)) for value in (0.0, 0.5))
+        estimates[anything] = 0.0
+        room = np.column_stack([_room(*pair) for pair in zip(estimates.T, kinds, strict=True)])
+        held = (anything | (room == 0) | np.isinf(estimates)) & fits.boundary[:, None]
+        steps, slopes = _STEP * np.minimum(fits.se[:, used], room), np.zeros(estimates.shape)
+        for k, axis in enumerate(np.eye(len(used), dtype=bool)):
+            step = np.where(axis, steps, 0.0)
+            slopes[:, k] = (at(estimates + step) - at(estimates - step)) / (2 * steps[:, k])
+        terms = slopes[:, :, None] * slopes[:, None, :] * covariance[:, used][:, :, used]
+        se = np.sqrt(np.where(held[:, :, None] | held[:, None, :], 0.0, terms).sum(axis=(1, 2)))
+        estimate[(estimate != other) | ~(np.isfinite(estimates) | held).all(axis=1)] = np.nan
+        # What only a boundary decides, as an ICC of 0, is on its own boundary.
+        se[~np.isfinite(estimate) | (held.any(axis=1) & (se == 0))] = np.nan
         return np.stack([estimate, se, np.fmin.reduce(fits.df[:, used], axis=1)])
 
 
@@ -92,8 +104,8 @@ def by_model(analyses: Iterable[Analysis]) -> list[list[Analysis]]:
     return list(groups.values())
 
 
-def _room(value: Floats, kind: Kind) -> Floats | float:
+def _room(value: Floats, kind: Kind) -> Floats:
     """How far a parameter lies from the end of its range."""
     if kind is Kind.CORRELATION:
         return 1 - abs(value)
-    return value if kind in (Kind.SD, Kind.DISPERSION) else np.inf
+    return value if kind in (Kind.SD, Kind.DISPERSION) else np.full(len(value), np.inf)

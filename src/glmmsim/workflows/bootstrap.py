@@ -35,10 +35,14 @@ def bootstrap(
     if not _rank(replicates, alpha):
         needed = math.ceil(2 / alpha - 1 - 1e-9)
         raise GlmmsimError(f"Limits at this level need at least {needed:,} bootstrap replicates.")
-    plan = plan_from_keys(study_keys(fit, replicates, seed, Inference()))
+    names, columns = fit.model.parameters, np.flatnonzero(~fit.solved.missing[0])
+    if not len(columns):
+        raise GlmmsimError(f"The fit has no finite estimate to find limits for. {fit.cause}")
+    keys = study_keys(fit, replicates, seed, Inference())
+    plan = plan_from_keys(keys | {"assess": [names[column] for column in columns]})
     records = run_plan(plan, jobs=jobs, progress=progress).scenario(1)
-    lower, upper = np.full((2, len(fit.model.parameters)), np.nan)
-    for column, estimates in enumerate(records.methods[0].fits.estimate.T):
+    lower, upper = np.full((2, len(names)), np.nan)
+    for column, estimates in zip(columns, records.methods[0].fits.estimate.T, strict=True):
         ordered = np.sort(estimates[~np.isnan(estimates)])
         if 2 * len(ordered) >= replicates and (rank := _rank(len(ordered), alpha)):
             lower[column], upper[column] = ordered[rank - 1], ordered[-rank]

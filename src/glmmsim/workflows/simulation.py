@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from glmmsim.arguments import check_whole
+from glmmsim.fitting.estimable import representative
 from glmmsim.fitting.methods import Inference
 from glmmsim.fitting.single import SingleFit
 from glmmsim.formula import quote_name
@@ -27,17 +28,18 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
     """New random effects and responses for each replicate, refitted by the fit's own method."""
     model = fit.model
     formula, design = _drawable(fit)
+    truth = zip(model.parameters, representative(fit.solved).tolist(), strict=True)
     return {
         "title": f"Recovery of {' '.join(model.formula.split())}",
         "seed": int(seed),
         "replicates": int(replicates),
-        "methods": [fit.method],
+        "methods": ["auto" if fit.solved.method.tolerated else fit.method],
         "inference": inference.kind,
         "confidence": float(inference.confidence),
         **({} if inference.df is None else {"df": float(inference.df)}),
         "model": {"formula": formula, "family": model.family.name, "link": model.family.link},
         "data": {"frame": to_frame(design)},
-        "truth": {name: _stated(value) for name, value in fit.estimates.items()},
+        "truth": {name: _stated(value) for name, value in truth},
         "fitting": asdict(fit.rule),
     }
 

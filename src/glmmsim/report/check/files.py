@@ -64,9 +64,7 @@ def _study_text(keys: dict) -> str:
     tables = {name: value for name, value in keys.items() if isinstance(value, dict)}
     opening, comments = _OPENING, dict(_COMMENTS)
     if "assess" in keys:
-        opening += (
-            "# `assess` leaves out what is on a boundary. Remove it if you move that inside.\n"
-        )
+        opening += "# `assess` leaves out what has no standard error. Remove it if you vary that.\n"
     if keys["truth"].get("size") == POISSON_SIZE:
         comments["truth"] += " This size stands for infinity, the Poisson limit."
     parts = [opening, tomli_w.dumps({k: value for k, value in keys.items() if k not in tables})]

@@ -26,7 +26,7 @@ def _move(value: float) -> str:
 
 def estimates(checked: Checked) -> Table:
     fit = checked.fit
-    if not fit.converged:
+    if not fit.has_estimates:
         return _NONE
     fits, confidence = fit.fits, level(fit.inference.confidence)
 
@@ -53,7 +53,7 @@ def numerical(checked: Checked) -> list[Table]:
 
     def by_method(number: int, values: np.ndarray, as_percent: bool) -> Column[int]:
         def cell(at: int) -> str:
-            if not methods.fits.converged[number]:
+            if methods.failed[number]:
                 return flag_if(True, "failed")
             value = values[number, at]
             text = f"{rounded(100 * value, 1)}%" if as_percent else _move(value)
@@ -134,7 +134,7 @@ def clusters(deletions: Deletions) -> Table:
         text = _move(refits.moves[number, deletions.worst_column(number)])
         return flag_if(bool(deletions.beyond[number].any()), text)
 
-    converged = refits.fits.converged
+    converged = ~refits.failed
     columns: list[Column[int]] = [
         Column("Cluster", lambda n: flag_if(deletions.matters[n], refits.labels[n]), is_text=True),
         Column("Moves most", moved, is_text=True),
@@ -162,7 +162,7 @@ def disturbances(checked: Checked) -> Table:
         Column("Moves most", lambda row: moved(row[1]), is_text=True),
         Column("In SEs", lambda row: _move(row[1].largest.max())),
         Column("Refits", lambda row: f"{len(row[1])}"),
-        Column("Fail", lambda row: f"{(~row[1].fits.converged).sum()}"),
+        Column("Fail", lambda row: f"{row[1].failed.sum()}"),
         Column("Matter", lambda row: flag_if(bool(row[2].any()), f"{row[2].sum()}")),
     ]
     return tabulate("Small changes and other starts", checked.stability.disturbances, columns)

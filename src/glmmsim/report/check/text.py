@@ -55,6 +55,6 @@ def print_check(checked: Checked, console: Console) -> None:
         terminal.print_findings(findings, console)
         if rule := rules.get(topic):
             terminal.print_paragraph(f"Rule: {rule}", console, style="dim")
-    if checked.fit.converged:
+    if checked.fit.has_estimates:
         console.print()
         terminal.print_paragraph(SCOPE, console)

@@ -1,16 +1,19 @@
 """Three separate answers to whether one fit can be trusted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from glmmsim.analysis.findings import Finding, Tone, Topic
+from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.fitting.single import SingleFit
 from glmmsim.records import RecordSource
 from glmmsim.running.progress import Progress
 from glmmsim.running.runner import run_plan
 from glmmsim.study.plan import Plan
-from glmmsim.workflows.check.answers import Answer, not_checked
-from glmmsim.workflows.check.numerical import Numerical, check_numerical
+from glmmsim.workflows.check.answers import Answer, Remark, not_checked
+from glmmsim.workflows.check.numerical import Numerical, affordable_fit, check_numerical
 from glmmsim.workflows.check.recovery import Recovery, check_recovery
 from glmmsim.workflows.check.stability import Stability, check_stability
 from glmmsim.workflows.simulation import check_draws
@@ -43,7 +46,10 @@ class Checked:
             for remark in answer.remarks
         ]
         if not self.fit.converged:
-            headline = f"The fit failed: {self.fit.status}."
+            what = (
+                "Some parameters have no estimate" if self.fit.has_estimates else "The fit failed"
+            )
+            headline = f"{what}: {self.fit.status}."
             findings.insert(0, Finding(Topic.FIRST, Tone.WARNING, headline, self.fit.cause))
         return findings
 
@@ -57,10 +63,21 @@ def check_fit(
         return run_plan(plan, jobs=jobs, progress=listener())
 
     check_draws(replicates, seed)
-    if not fit.converged:
+    if not np.isfinite(fit.fits.estimate).any():
         none = not_checked("There are no estimates to check.", "")
         return Checked(fit, Numerical(none), Recovery(none), Stability(none))
-    recovery = check_recovery(fit, replicates, seed, run)
+    repeated = affordable_fit(fit)
+    recovery = check_recovery(repeated, replicates, seed, run)
     if recovery.summary and recovery.summary.efforts[0].seconds_per_fit > _SLOW_FIT:
         listener().note("Refitting by other methods, without each cluster and after small changes.")
-    return Checked(fit, check_numerical(fit), recovery, check_stability(fit, seed))
+    stability = check_stability(repeated, seed)
+    if repeated is not fit:
+        note = Remark(
+            Tone.NOTE,
+            f"The refits are by {repeated.method}.",
+            f"The benchmark is slow here, and that method's fit is within {NEGLIGIBLE / 2} "
+            "standard errors of it.",
+        )
+        recovery = replace(recovery, answer=recovery.answer.adding(note))
+        stability = replace(stability, answer=stability.answer.adding(note))
+    return Checked(fit, check_numerical(fit), recovery, stability)

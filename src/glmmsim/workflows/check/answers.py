@@ -28,6 +28,9 @@ class Answer:
     remarks: Sequence[Remark]
     rule: str = ""
 
+    def adding(self, remark: Remark) -> "Answer":
+        return Answer(self.verdict, [*self.remarks, remark], self.rule)
+
 
 def not_checked(headline: str, detail: str) -> Answer:
     return Answer(Verdict.NOT_CHECKED, [Remark(Tone.UNSURE, headline, detail)])

@@ -60,12 +60,12 @@ class Deletions:
 
     @cached_property
     def matters(self) -> Flags:
-        return self.beyond.any(axis=1) | ~self.refits.fits.converged
+        return self.beyond.any(axis=1) | self.refits.failed
 
     @cached_property
     def ranking(self) -> Ints:
         """Those that matter, failures first, and then by their largest move."""
-        return np.lexsort([-self.refits.largest, self.refits.fits.converged, ~self.matters])
+        return np.lexsort([-self.refits.largest, ~self.refits.failed, ~self.matters])
 
     def worst_column(self, number: int) -> int:
         sizes, beyond = self.refits.sizes[number], self.beyond[number]
@@ -149,8 +149,9 @@ def _pull(fit: SingleFit, modes: Modes, codes: Ints) -> Floats:
     """The largest move of a coefficient, in SEs, by one Newton step from the cluster's score."""
     size = len(fit.model.fixed)
     scores = [np.bincount(codes, column * modes.scores) for column in fit.observed.batch.fixed]
-    steps = fit.fitted.covariance[0, :size, :size] @ np.reshape(scores, (size, codes.max() + 1))
-    return np.abs(steps / fit.fits.se[0, :size, None]).max(axis=0, initial=0.0)
+    covariance = np.nan_to_num(fit.fitted.covariance[0, :size, :size])
+    steps = covariance @ np.reshape(scores, (size, codes.max() + 1))
+    return np.fmax.reduce(np.abs(steps / fit.fits.se[0, :size, None]), axis=0, initial=0.0)
 
 
 def remarks_on(deletions: Deletions, alpha: float) -> Iterator[Remark]:
@@ -184,8 +185,8 @@ def remarks_on(deletions: Deletions, alpha: float) -> Iterator[Remark]:
 def _without(deletions: Deletions, number: int) -> str:
     refits = deletions.refits
     opening = f"Leaving out {deletions.group} = {refits.labels[number]}"
-    if not refits.fits.converged[number]:
-        return f"{opening} makes the fit fail ({refits.status(number)})."
+    if refits.failed[number]:
+        return f"{opening} {refits.failure(number)}."
     text = f"{opening} moves {refits.change(number, deletions.worst_column(number))}."
     if deletions.odd_effect[number]:
         text += f" Its effect is outlying, at {figure(deletions.effect[number], 2)} SDs."

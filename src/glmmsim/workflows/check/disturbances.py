@@ -86,7 +86,7 @@ def change_start(fit: SingleFit, random: np.random.Generator) -> Refits:
         matrix = coefficient_map(solver.likelihood, numbers[:1])[0][0]
         natural = starts[:, :size] @ matrix.T
         natural[:, : layout.thresholds].sort(axis=1)
-        starts[:, :size] = np.linalg.solve(matrix, natural.T).T
+        starts[:, :size] = np.linalg.lstsq(matrix, natural.T)[0].T
     own, scatter = starts[:, layout.covariances], noise[:, layout.covariances]
     on_diagonal = layout.entries[:, 0] == layout.entries[:, 1]
     starts[:, layout.covariances] = np.where(on_diagonal, own * 3.0**scatter, scatter / 2)
@@ -100,7 +100,7 @@ def upset(refits: Refits, fit: SingleFit, modes: Modes) -> Flags:
     """The changes to the data that matter. A row's share allows for the rows' unequal weights."""
     share = np.square(modes.information).sum() / modes.information.sum() ** 2
     clusters = min(fit.observed.cluster_counts, default=fit.observed.rows)
-    return refits.beyond_chance(share, clusters).any(axis=1) | ~refits.fits.converged
+    return refits.beyond_chance(share, clusters).any(axis=1) | refits.failed
 
 
 def bettered(starts: Refits) -> Flags:
@@ -128,16 +128,14 @@ def remark_on_changes(changes: Sequence[Judged]) -> Remark:
 def _examples(changes: Sequence[Judged]) -> Iterator[str]:
     for kind, refits, matters in changes:
         if matters.any():
-            sizes = np.where(refits.fits.converged, refits.largest * matters, np.inf)
-            number = int(sizes.argmax())
-            result = f"makes the fit fail ({refits.status(number)})"
-            if refits.fits.converged[number]:
-                result = f"moves {refits.change(number)}"
+            number = int(np.where(refits.failed, np.inf, refits.largest * matters).argmax())
+            failed = refits.failed[number]
+            result = refits.failure(number) if failed else f"moves {refits.change(number)}"
             yield f"Having {kind} ({refits.labels[number]}) {result}."
 
 
 def remark_on_starts(starts: Refits, method: str) -> Remark:
-    converged = starts.fits.converged
+    converged = ~starts.failed
     same = int((converged & (starts.largest < NEGLIGIBLE)).sum())
     detail = f"{same} of {len(starts)} scattered starts reach this fit."
     if other := int(converged.sum()) - same:

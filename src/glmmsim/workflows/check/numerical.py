@@ -7,21 +7,23 @@ import numpy as np
 from glmmsim.analysis.findings import Tone
 from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.analysis.wording import figure, level, listed
-from glmmsim.arrays import Flags, Floats
+from glmmsim.arrays import Floats
 from glmmsim.fitting.causes import cause_of
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.methods import Inference, Integration, Method
 from glmmsim.fitting.single import SingleFit
-from glmmsim.fitting.structures import MOST_DIMENSIONS, choose
+from glmmsim.fitting.structures import AUTO_BENCHMARK, MOST_DIMENSIONS, choose
 from glmmsim.model.parameters import Kind
 from glmmsim.workflows.check.answers import Answer, Remark, Verdict, not_checked
 from glmmsim.workflows.check.refits import Refits, in_ses
 
-_BENCHMARK, _LAPLACE = Method(Integration.BENCHMARK), Method(Integration.LAPLACE)
+_LAPLACE = Method(Integration.LAPLACE)
 # The adaptive orders that are tried, by the number of dimensions.
 _NODES = {1: (3, 7, 15, 25), 2: (3, 7, 15), 3: (3, 7)}
 # A check can afford a benchmark this many times as costly as `auto` would run.
 _PATIENCE = 30
+# Rows times points of the benchmark's last grid.
+_DEAR = 5e6
 _RULE = (
     f"A method passes if every estimate is within {NEGLIGIBLE} standard errors of the benchmark's, "
     f"and every coefficient's standard error within {level(NEGLIGIBLE)} of the benchmark's. The "
@@ -43,9 +45,9 @@ def se_errors(methods: Refits) -> Floats:
     return np.nan_to_num(methods.fits.se / methods.reference.se - 1) * coefficients
 
 
-def passes(methods: Refits) -> Flags:
+def _worst(methods: Refits) -> Floats:
     worst = np.maximum(methods.largest, np.abs(se_errors(methods)).max(axis=1))
-    return methods.fits.converged & (worst < NEGLIGIBLE)
+    return np.where(methods.failed, np.inf, worst)
 
 
 def check_numerical(fit: SingleFit) -> Numerical:
@@ -63,23 +65,37 @@ def check_numerical(fit: SingleFit) -> Numerical:
             "cluster, binary outcomes and large SDs. Any bias in Recovery includes it.",
         )
     own = fit.solved.method
-    if _BENCHMARK not in (
-        own,
-        choose(layout, structure, Inference(), fit.observed.rows / _PATIENCE),
-    ):
+    is_benchmark = own.integration is Integration.BENCHMARK
+    affordable = choose(layout, structure, Inference(), fit.observed.rows / _PATIENCE)
+    if not (is_benchmark or affordable == AUTO_BENCHMARK):
         return _unchecked(
             "The benchmark would take too long for these data.",
             "Fit with method 'benchmark' and check that fit, if you can wait for it.",
         )
-    benchmark = fit.fitted if own == _BENCHMARK else fit.fitter.fit(_BENCHMARK)
-    if not benchmark.fits.converged[0]:
-        return _unchecked("The benchmark failed on these data.", cause_of(benchmark.parts[0][1]))
+    benchmark = fit.fitted if is_benchmark else fit.fitter.fit(AUTO_BENCHMARK)
+    if not (solved := benchmark.parts[0][1]).reached[0]:
+        return _unchecked("The benchmark failed on these data.", cause_of(solved, fit.observed))
 
     ladder = [_LAPLACE, *(Method(Integration.AGQ, k) for k in _NODES[structure.dimensions])]
-    tried = sorted({*ladder, own} - {_BENCHMARK}, key=lambda one: (one.nodes, one.integration))
+    ladder += [own] * (not is_benchmark and own not in ladder)
+    tried = sorted(ladder, key=lambda one: (one.nodes, one.integration))
     fits = Fits.concatenate([fit.fits if m == own else fit.fitter.fit(m).fits for m in tried])
     methods = Refits(fit.model, benchmark.fits, list(map(str, tried)), fits)
     return Numerical(_answer(methods, str(own)), methods)
+
+
+def affordable_fit(fit: SingleFit) -> SingleFit:
+    """The fit to repeat hundreds of times: by fewer nodes that do as well, if its own are dear."""
+    structure = fit.solved.solver.likelihood.structure
+    if fit.solved.method.integration is not Integration.BENCHMARK or not structure.dimensions:
+        return fit
+    if fit.observed.rows * int(fit.fits.nodes[0]) ** structure.dimensions < _DEAR:
+        return fit
+    for nodes in structure.rungs[:-3]:
+        other = fit.by(Method(Integration.AGQ, nodes))
+        if _worst(Refits(fit.model, fit.fits, [other.method], other.fits))[0] < NEGLIGIBLE / 2:
+            return other
+    return fit
 
 
 def _unchecked(headline: str, detail: str) -> Numerical:
@@ -87,7 +103,7 @@ def _unchecked(headline: str, detail: str) -> Numerical:
 
 
 def _answer(methods: Refits, own: str) -> Answer:
-    passed = dict(zip(methods.labels, passes(methods).tolist(), strict=True))
+    passed = dict(zip(methods.labels, (_worst(methods) < NEGLIGIBLE).tolist(), strict=True))
     sound, nodes = passed.get(own, True), int(methods.reference.nodes[0])
     if own not in passed:
         change = figure(methods.reference.change[0], 2)
@@ -113,7 +129,7 @@ def _answer(methods: Refits, own: str) -> Answer:
 
 def _error(methods: Refits, name: str) -> str:
     number = methods.labels.index(name)
-    if not methods.fits.converged[number]:
+    if methods.failed[number]:
         return f"It fails ({methods.status(number)}) where the benchmark converges."
     errors = se_errors(methods)[number]
     worst = int(np.abs(errors).argmax())

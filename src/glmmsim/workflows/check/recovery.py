@@ -76,10 +76,10 @@ def check_recovery(
 ) -> Recovery:
     keys = study_keys(fit, replicates, seed, fit.inference)
     # A parameter on its boundary has no interval that could cover it.
-    inside = np.isfinite(fit.fits.se[0])
-    edges = [name for name, own in zip(fit.model.parameters, inside, strict=True) if not own]
-    if edges and inside.any():
-        keys["assess"] = [name for name in fit.model.parameters if name not in edges]
+    names, inside = np.array(fit.model.parameters), np.isfinite(fit.fits.se[0])
+    edges = names[~inside & ~fit.solved.missing[0]].tolist()
+    if inside.any() and not inside.all():
+        keys["assess"] = names[inside].tolist()
     try:
         plan = plan_from_keys(keys)
     except GlmmsimError as error:

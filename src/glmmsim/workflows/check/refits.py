@@ -6,13 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from glmmsim.analysis.wording import figure
+from glmmsim.analysis.wording import figure, listed
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import Inference
 from glmmsim.fitting.single import SingleFit
-from glmmsim.model.batch import Batch
 from glmmsim.model.parameters import Kind, Model
 
 LARGE = 1.0
@@ -45,8 +44,28 @@ class Refits:
         unit = np.where(np.isfinite(unit), unit, np.where(correlations & np.isnan(se), 1.0, se))
         with np.errstate(all="ignore"):
             moves = np.where(values == origin, 0.0, (values - origin) / unit)
-        moves[~(self.fits.converged & self.reference.converged)] = np.nan
+            moves[self.failed[:, None] | ~np.isfinite(values + origin)] = np.nan
         return moves
+
+    @cached_property
+    def failed(self) -> Flags:
+        """With no estimates, or with separation where the reference has an estimate.
+
+        A refit that only lacks the rows of some level or category is as good as any other.
+        """
+        return np.isnan(self.fits.llf) | self._separated.any(axis=1)
+
+    @cached_property
+    def _separated(self) -> Flags:
+        fixed = np.array([kind is Kind.FIXED for kind in self.model.kinds.values()])
+        return np.isinf(self.fits.estimate) & np.isfinite(self.reference.estimate) & fixed
+
+    def failure(self, number: int) -> str:
+        """What a change does that `failed`, to end a sentence."""
+        if np.isnan(self.fits.llf[number]):
+            return f"makes the fit fail ({self.status(number)})"
+        names = np.array(self.model.parameters)[self._separated[number]].tolist()
+        return f"sends {listed(names)} to infinity (separation)"
 
     @cached_property
     def sizes(self) -> Floats:
@@ -103,16 +122,8 @@ def refit(fit: SingleFit, labels: Sequence[str], responses: Callable[[Ints], Flo
     for first in range(0, len(labels), step):
         versions = responses(np.arange(first, min(first + step, len(labels))))
         kept = ~np.isnan(versions)
-        rows = np.nonzero(kept)[1]
-        stack = Batch(
-            np.concatenate([[0], np.cumsum(kept.sum(axis=1))]),
-            versions[kept],
-            batch.trials[rows],
-            batch.offset[rows],
-            batch.fixed.take(rows, axis=1),
-            batch.effects.take(rows, axis=1),
-            batch.groups.take(rows, axis=1),
-        )
+        starts = np.concatenate([[0], np.cumsum(kept.sum(axis=1))])
+        stack = replace(batch.rows(np.nonzero(kept)[1], starts), response=versions[kept])
         parts.append(Fitter(fit.model, stack, fit.rule).fit(fit.solved.method, inference).fits)
     fits = Fits.concatenate(parts)
     if inference != fit.inference:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmmsim.fitting.modes import conditional_modes, groupings_of
+from glmmsim.fitting.modes import groupings_of
 from glmmsim.fitting.single import SingleFit
 from glmmsim.workflows.check import clusters, disturbances
 from glmmsim.workflows.check.answers import Answer, by_worst
@@ -21,7 +21,7 @@ class Stability:
 
 
 def check_stability(fit: SingleFit, seed: int) -> Stability:
-    modes, random = conditional_modes(fit), np.random.default_rng(seed)
+    modes, random = fit.modes, np.random.default_rng(seed)
     deletions = [clusters.delete_clusters(fit, modes, grouping) for grouping in groupings_of(fit)]
     changes = disturbances.change_data(fit, modes, random)
     starts = disturbances.change_start(fit, random)

@@ -58,7 +58,7 @@ class Test(Analysis):
         their root mean square."""
         assert isinstance(self.method, Method)
         fitted = fitter.fit(self.method)
-        p_value, df = fitted.test(self.coefficients, self.info.inference)
+        p_value, df, _ = fitted.test(self.coefficients, self.info.inference)
         fits = fitted.fits
         columns = [self.coding.model.parameters.index(name) for name in self.coefficients]
         se = np.sqrt(np.mean(fits.se[:, columns] ** 2, axis=1, keepdims=True))
@@ -206,8 +206,7 @@ def _check(test: Test, scenario: Scenario) -> None:
     check_outside_methods([test])
     if inference.kind in ("t", "lrt") and not inference.df and not scenario.generator.dropout:
         layout = lay_out(model)
-        every = np.ones((1, layout.coefficients), dtype=bool)
-        df = between_within(layout, Designs(batch), np.zeros(1, dtype=np.int64), every)[0]
+        df = between_within(layout, Designs(batch), np.zeros(1, dtype=np.int64))[0]
         for coefficient in test.coefficients:
             if np.isnan(df[layout.order[model.parameters.index(coefficient)]]):
                 raise GlmmsimError(
