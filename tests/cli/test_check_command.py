@@ -43,7 +43,7 @@ def test_a_failed_fit_has_status_1_and_leaves_no_earlier_study(run):
     run()
     status, out, _ = run("y ~ copy + (1 | g)")
     assert status == 1
-    assert "The fit failed: separation" in out
+    assert "Some parameters have no estimate: separation" in out
     assert "fine" not in out
     assert not Path("out/study.toml").exists()
 

@@ -28,12 +28,14 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
     """New random effects and responses for each replicate, refitted by the fit's own method."""
     model = fit.model
     formula, design = _drawable(fit)
+    # The benchmark that `auto` chose keeps its tolerance for a fit that it cannot verify.
+    method = {"name": fit.method, "method": "auto"} if fit.solved.method.tolerated else fit.method
     truth = zip(model.parameters, representative(fit.solved).tolist(), strict=True)
     return {
         "title": f"Recovery of {' '.join(model.formula.split())}",
         "seed": int(seed),
         "replicates": int(replicates),
-        "methods": ["auto" if fit.solved.method.tolerated else fit.method],
+        "methods": [method],
         "inference": inference.kind,
         "confidence": float(inference.confidence),
         **({} if inference.df is None else {"df": float(inference.df)}),
