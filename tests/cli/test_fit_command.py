@@ -46,10 +46,10 @@ def test_the_summary_follows_the_inference_asked_for(run):
 
 def test_a_failed_fit_exits_with_1(run):
     status, out, _ = run("ill ~ incidence + (1 | herd)")
-    assert (status, "separation" in out, "Estimate" in out) == (1, True, False)
+    assert (status, "NO ESTIMATE: separation" in out, "infinite" in out) == (1, True, True)
     status, out, _ = run("ill ~ incidence + (1 | herd)", "--json")
     fit = strict_json(out)
-    assert (status, fit["llf"], fit["params"]["incidence"]) == (1, None, None)
+    assert (status, fit["llf"], fit["params"]["incidence"]) == (1, pytest.approx(0, abs=1e-9), None)
 
 
 def test_code_in_a_formula_is_refused_and_does_nothing(run, tmp_path):

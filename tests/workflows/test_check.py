@@ -45,7 +45,9 @@ def test_a_large_well_behaved_design_passes():
 
 
 def test_six_clusters_get_a_warning_on_coverage_and_a_tested_remedy():
-    _, checked = check(clustered(clusters=6, size=60, sd=0.7, seed=2), replicates=500, inference="wald")
+    _, checked = check(
+        clustered(clusters=6, size=60, sd=0.7, seed=2), replicates=500, inference="wald"
+    )
     assert checked.verdicts["recovery"] == "warning"
     assert measure(checked, "coverage").value.arm < 0.9
     assert "Intervals for Intercept and arm cover too rarely" in said(checked)
@@ -100,8 +102,8 @@ def test_a_fit_that_rests_on_one_row_is_flagged_with_that_row():
     row = data.index[data.y == 0][3]
     data.loc[row, "rare"] = True
     _, checked = check(data, formula="y ~ rare + (1 | g)", replicates=100)
-    assert f"Leaving out g = {data.g[row]} sends rare[TRUE] to infinity (separation)" in said(checked)
-    assert f"(the row at index {row}) sends rare[TRUE] to infinity" in said(checked)
+    assert f"Leaving out g = {data.g[row]} sends rare to infinity (separation)" in said(checked)
+    assert f"(the row at index {row}) sends rare to infinity" in said(checked)
     assert "often cannot be fitted" in said(checked)
 
 
