@@ -1,5 +1,7 @@
 """The mistakes of someone who comes from lme4 or simr, and what each is told."""
 
+import math
+
 import pytest
 
 import glmmsim
@@ -149,6 +151,18 @@ def test_writing_results_spares_a_users_own_files(results, tmp_path, name):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     (tmp_path / name).unlink()
     assert results.write(tmp_path) == results.write(tmp_path)
+
+
+def test_true_values_on_a_boundary():
+    def truth(**keys):
+        (info,) = glmmsim.Study(**KEYS | keys).plan.scenarios[0].info.methods
+        return dict(zip(info.parameters, info.truth, strict=True))
+
+    counts = KEYS["model"] | {"family": "nbinom2", "truth": {"size": math.inf}}
+    assert truth(model=counts, generator={"family": "poisson"})["size"] == math.inf
+    slopes = {"formula": "y ~ x + (x | g)", "family": "binomial"}
+    found = truth(model=slopes, truth=KEYS["truth"] | {"sd(x|g)": 1})
+    assert math.isnan(found["cor(Intercept,x|g)"])
 
 
 def test_low_coverage_of_a_true_sd_of_0_is_explained(results):

@@ -243,6 +243,12 @@ def test_type_1_error_is_counted_among_the_scenarios_with_a_true_null():
     assert finding(study(*scenarios), "reject a true null too often in 1 of 1 null scenario")
 
 
+def test_sizes_that_both_methods_find_infinite_do_not_withhold_a_verdict():
+    sizes = np.r_[np.full(120, np.inf), unbiased(80, truth=5)]
+    source = study([method(rule, sizes, truth=5.0) for rule in ("laplace", "benchmark")])
+    assert finding(source, "laplace has negligible numerical error").tone is Tone.GOOD
+
+
 def test_infinite_sizes_do_not_spare_coverage_from_judgement():
     sizes = np.r_[np.full(120, np.inf), np.full(80, 5.0)]
     fitted = method("laplace", sizes, truth=5.0, parameter="size", kind=Kind.DISPERSION)

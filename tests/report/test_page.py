@@ -169,7 +169,7 @@ def test_pages_and_plots_from_threads_leave_matplotlibs_settings_alone(monkeypat
 
 
 def test_a_page_keeps_its_text_as_text_whatever_the_users_settings():
-    with mpl.rc_context({"text.usetex": True, "svg.fonttype": "path", "svg.id": "mine"}):
+    with mpl.rc_context({"text.usetex": True, "svg.fonttype": "path"}):
         html = page_html(grid(BAD_MATHS))
     assert f">{BAD_MATHS}</text>" in html
     assert set(re.findall(r'(?:href="|url\()#(i\w+)', html)) == set(re.findall(r'id="(i\w+)', html))

@@ -27,6 +27,8 @@ class Discrepancy:
     numerical: bool
     from_benchmark: bool
     """Both as in `Comparison`."""
+    both_missing: int
+    """As in `Pairs`. They are no failures, and so do not count against a verdict."""
 
     @property
     def measures(self) -> dict[str, Measure]:
@@ -97,5 +99,6 @@ def paired_discrepancies(
                     resolution=accuracy * (unit.value if unit.value > 0 else 1.0),
                     numerical=comparison.numerical,
                     from_benchmark=comparison.from_benchmark,
+                    both_missing=pairs.both_missing,
                 )
             yield discrepancy, pairs

@@ -88,7 +88,7 @@ class Evidence:
         return self._attempts[discrepancy.scenario, discrepancy.method]
 
     def can_judge(self, discrepancy: Discrepancy) -> bool:
-        return can_judge(discrepancy.rmse.n, self.attempted(discrepancy))
+        return can_judge(discrepancy.rmse.n, self.attempted(discrepancy) - discrepancy.both_missing)
 
     @property
     def mostly_failed(self) -> bool:

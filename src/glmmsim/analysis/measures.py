@@ -22,10 +22,15 @@ from glmmsim.records import MethodRecords
 _ENDS = {Kind.SD: (0.0,), Kind.CORRELATION: (-1.0, 1.0), Kind.DISPERSION: (math.inf,)}
 
 
+def is_end(value: float, kind: Kind) -> bool:
+    """Whether a parameter of this kind can go no further."""
+    return value in _ENDS.get(kind, ())
+
+
 def stuck_at(value: float, method: MethodRecords, column: int) -> Flags:
     """The fits whose estimate lies on a boundary at `value`, and so has no interval around it."""
     fits = method.fits
-    on_boundary = fits.boundary | (value in _ENDS.get(method.info.kinds[column], ()))
+    on_boundary = fits.boundary | is_end(value, method.info.kinds[column])
     rows = np.flatnonzero(on_boundary & ~(fits.lower[:, column] <= fits.upper[:, column]))
     stuck = np.zeros(len(fits), dtype=bool)
     stuck[rows] = np.isclose(fits.estimate[rows, column], value, rtol=1e-9, atol=0)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Pairs:
     estimate: Floats
     reference: Floats
     reference_se: Floats
+    both_missing: int
+    """The replicates left out in which the two agree on a boundary, such as an infinite size."""
 
 
 def _of_same_model(scenario: ScenarioRecords, method: MethodRecords) -> list[MethodRecords]:
@@ -107,14 +109,17 @@ def pairs_of(method: MethodRecords, reference: MethodRecords) -> Iterator[Pairs]
     ):
         if name not in columns or not _same_target(truth, reference.info.truth[columns[name]]):
             continue
-        arrays = [
+        arrays: list[Any] = [
             method.replicate[own],
             method.fits.estimate[:, column][own],
             reference.fits.estimate[:, columns[name]][other],
             reference.fits.se[:, columns[name]][other],
         ]
         finite = np.isfinite(arrays[1]) & np.isfinite(arrays[2])
-        yield Pairs(name, truth, *(arrays if finite.all() else [a[finite] for a in arrays]))
+        both_missing = int(np.count_nonzero(~(np.isfinite(arrays[1]) | np.isfinite(arrays[2]))))
+        kept = rows_where(finite)
+        replicate, ours, others, se = (array[kept] for array in arrays)
+        yield Pairs(name, truth, replicate, ours, others, se, both_missing)
 
 
 def _same_target(truth: float, other: float) -> bool:

@@ -9,7 +9,7 @@ from enum import StrEnum
 from glmmsim.analysis.attribution import Attribution
 from glmmsim.analysis.discrepancy import Discrepancy
 from glmmsim.analysis.evidence import Evidence
-from glmmsim.analysis.uncertainty import Z_95, can_judge, critical_z, ratio, replicates_to_settle
+from glmmsim.analysis.uncertainty import Z_95, critical_z, ratio, replicates_to_settle
 
 NEGLIGIBLE = 0.1
 """In standard errors. A shift of this size lowers the coverage of a 95% interval to 94.9%."""
@@ -43,13 +43,13 @@ def size(discrepancy: Discrepancy) -> float:
     return 0.0 if discrepancy.below_resolution or math.isnan(value) else value
 
 
-def grade_of(one: Attribution, attempted: int, z: float) -> Grade:
+def grade_of(evidence: Evidence, one: Attribution, z: float) -> Grade:
     """`z` allows for the number of comparisons.
 
     Only an alarm needs it: a method passes only if every one of its comparisons does.
     """
     error = one.discrepancy.in_se
-    if not can_judge(error.n, attempted):
+    if not evidence.can_judge(one.discrepancy):
         return Grade.TOO_FEW
     if one.discrepancy.below_resolution or error.upper < NEGLIGIBLE:
         return Grade.NEGLIGIBLE
@@ -60,7 +60,7 @@ def grade_of(one: Attribution, attempted: int, z: float) -> Grade:
 def grades_of(evidence: Evidence) -> list[Grade]:
     """One for each of the evidence's discrepancies."""
     z = critical_z(len(evidence.attributions))
-    return [grade_of(one, evidence.attempted(one.discrepancy), z) for one in evidence.attributions]
+    return [grade_of(evidence, one, z) for one in evidence.attributions]
 
 
 def verdicts_of(evidence: Evidence) -> dict[tuple[int, str], Verdict]:

@@ -11,7 +11,7 @@ from glmmsim.formula import Expression, Formula, evaluate, quote_name
 from glmmsim.formula.evaluation import as_numbers
 from glmmsim.model.coding import Coding
 from glmmsim.model.columns import Columns
-from glmmsim.model.parameters import Kind
+from glmmsim.model.parameters import Kind, Model
 from glmmsim.records import MethodInfo
 from glmmsim.study.analysis import Analysis
 from glmmsim.study.assembling import TriedGenerator, sample_streams
@@ -128,6 +128,7 @@ class AnalysisBuilder:
             return None
         if targets.left_out:
             self.left_out[request.name] = targets.left_out
+        truth |= dict.fromkeys(_undefined_correlations(model, truth), math.nan)
         identities = identities_of(coding)
         info = MethodInfo(
             name=request.name,
@@ -169,7 +170,7 @@ class AnalysisBuilder:
         entry, truth = request.entry, dict(targets.values)
         own_model = any(key in entry for key in ("formula", "family", "link"))
         for table in [self.model_truth] * (not own_model) + [entry.table("truth", kinds)]:
-            truth |= {n: read_parameter(table, n, kinds[n]) for n in table if n in kinds}
+            truth |= {n: _read_target(table, n, kinds[n]) for n in table if n in kinds}
         reasons = dict(targets.reasons)
         for name, estimand in estimands.items():
             values, defined = truth, self.estimands.get(name, estimand)
@@ -192,6 +193,23 @@ class AnalysisBuilder:
             question = _asking_for(names, reason, entry.path if own_model else None)
             self.faults.questions.append(question)
         return dict.fromkeys(reported, math.nan) | truth
+
+
+def _read_target(table: Table, name: str, kind: Kind) -> float:
+    """A negative binomial model of Poisson data has an infinite size, though no generator can."""
+    if kind is Kind.DISPERSION and name == "size" and table.entries[name] == math.inf:
+        return math.inf
+    return read_parameter(table, name, kind)
+
+
+def _undefined_correlations(model: Model, truth: Mapping[str, float]) -> list[str]:
+    """Beside an SD of 0, every correlation gives the same data, so no estimate of it can miss."""
+    return [
+        name
+        for term in model.terms
+        for name, pair in zip(term.correlation_names, term.pairs, strict=True)
+        if any(truth.get(term.sd_names[effect]) == 0 for effect in pair)
+    ]
 
 
 def _check_complete(formula: Formula, columns: Columns) -> None:

@@ -1,18 +1,22 @@
 """The sentences that say where a bias or a shortfall of coverage comes from."""
 
+import math
+
 from glmmsim.analysis.attribution import Attribution
 from glmmsim.analysis.evidence import Evidence
+from glmmsim.analysis.measures import is_end
 from glmmsim.analysis.performance import Performance
 from glmmsim.analysis.uncertainty import Z_95
-from glmmsim.analysis.wording import counted, listed, percent, with_error
+from glmmsim.analysis.wording import counted, listed, percent, stated, with_error
 from glmmsim.fitting.methods import Integration
-from glmmsim.model.parameters import Kind
 from glmmsim.records import MethodInfo
 
 
 def source_of_bias(evidence: Evidence, cell: Performance) -> str:
-    if cell.kind is Kind.SD and cell.truth == 0:
-        return " No estimate of an SD can lie below 0, so any method has some of this bias."
+    if is_end(cell.truth, cell.kind):
+        return (
+            f" No estimate can lie beyond {stated(cell.truth)}, so any method has some such bias."
+        )
     place = cell.scenario, cell.method
     effort = next(one for one in evidence.efforts if (one.scenario, one.method) == place)
     is_gaussian = _fitted(evidence, cell).family == "gaussian"
@@ -65,13 +69,15 @@ def _own_bias(evidence: Evidence, cell: Performance) -> str:
     return "maximum likelihood's own small-sample bias"
 
 
-def cause_of_misses(one: Performance) -> str:
+def cause_of_misses(evidence: Evidence, one: Performance) -> str:
     coverage, available = one["coverage"], one["coverage_available"]
-    if one.kind is Kind.SD and one.truth == 0 and not available.value > 0:
-        return (
-            " Only the estimates of exactly 0 hold it, since Wald and t intervals for an SD never "
-            "reach 0. Profile intervals can."
+    fitted = _fitted(evidence, one)
+    if is_end(one.truth, one.kind) and fitted.inference.kind != "profile":
+        end = "infinity" if math.isinf(one.truth) else stated(one.truth)
+        hits = f" That includes {counted(one.exact, 'estimate')} of exactly {end}." * (
+            one.exact > 0
         )
+        return f"{hits} Wald and t intervals never reach {end}. Profile intervals can."
     text = ""
     if missing := one.without_interval:
         text = f" The misses include {counted(missing, 'fit')} with no interval, as on a boundary"

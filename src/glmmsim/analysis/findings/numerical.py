@@ -60,7 +60,7 @@ def _answers(
         most = max(verdict.worst.rmse.n for own in verdicts.values() for verdict in own)
         yield _finding(
             Tone.UNSURE,
-            "Too few converged replicates to judge numerical error.",
+            "Too few estimates to judge numerical error.",
             f"A verdict needs at least {FEWEST_JUDGED} replicates, and half of all, in which a "
             f"method and {reference} both give a finite estimate of each parameter. There were "
             f"at most {most:,}.",

@@ -194,7 +194,7 @@ def _coverage_findings(evidence: Evidence, cells: list[Performance]) -> Iterator
         yield _finding(
             Tone.WARNING,
             f"Intervals for {names} cover too rarely{_extent(evidence, group)}.",
-            f"{_coverage_of(evidence, group, worst)}{cause_of_misses(worst)}",
+            f"{_coverage_of(evidence, group, worst)}{cause_of_misses(evidence, worst)}",
         )
     if cells and not low:
         yield _no_shortfall(evidence, cells)
