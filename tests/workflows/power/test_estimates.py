@@ -104,7 +104,9 @@ def test_failed_fits_do_not_reject():
 
 
 def test_when_most_fits_fail_that_is_the_headline():
-    table = power(binary_trial(size=4, effect=0.5, intercept=-7, replicates=100), "arm")
+    study = binary_trial(size=4, effect=0.5, intercept=-7, replicates=100)
+    assert "often has no finite estimate" in power(study, "arm").findings()[1]
+    table = power(study, "arm", inference="t")
     assert table.findings()[0].startswith("Most fits fail")
     assert "separation" in table.findings()[0]
     assert not any("Power for" in text for text in table.findings())

@@ -111,7 +111,7 @@ def test_the_search_stops_at_its_maximum():
 
 def test_power_peaks_where_larger_effects_separate_the_data():
     study = binary_trial(clusters=6, size=5, effect=-1.0, intercept=-1.0, replicates=200)
-    table = power(study, "arm", solve="truth.arm")
+    table = power(study, "arm", solve="truth.arm", inference="t")
     assert (table.needed, table["search"][0]) == (None, "ceiling")
 
 

@@ -25,13 +25,14 @@ _MEANINGS = {str(status): meaning for status, meaning in STATUS_MEANINGS.items()
     NO_TEST: "the fit converged, but its test could not be computed"
 }
 _MOST_SOLUTIONS_WORDED = 6
+_NOTABLY_INFINITE = 0.1
 
 
 def findings(answer: Answer) -> list[Finding]:
     by_method = grouped(answer.estimates, lambda one: one.trial.test.info.name)
     found = []
     main = _solutions if answer.solutions else _power
-    for judge in (_wrong_signs, _failures, main, type_1_findings):
+    for judge in (_wrong_signs, _failures, main, _infinite, type_1_findings):
         for name, own in by_method.items():
             for finding in judge(own, answer):
                 text = finding.headline
@@ -101,6 +102,18 @@ def _failures(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
             _ratio_exists(worst) or "Change the design or the model before asking about power.",
         )
         yield Finding(Topic.FIRST, Tone.WARNING, headline, detail)
+
+
+def _infinite(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
+    if sparse := [o for o in own if o.power.infinite >= _NOTABLY_INFINITE * o.power.attempts]:
+        worst = max(sparse, key=lambda one: one.power.infinite / one.power.attempts)
+        headline = f"{worst.trial.label} often has no finite estimate{wording.among(sparse, own)}."
+        detail = (
+            f"That is so in {worst.power.infinite:,} of {worst.power.attempts:,} replicates"
+            f"{_place(worst, sparse, answer)}, as when an arm has no events. Their tests exist and "
+            "are counted, but such a study could not say how large the effect is."
+        )
+        yield Finding(_TOPIC, Tone.UNSURE, f"the effect of {headline}", detail)
 
 
 def _how(one: Estimate, lead: str = "The test is") -> str:

@@ -77,11 +77,11 @@ def agreement(estimates: Floats, covariance: Floats, truth: Floats) -> Floats:
     """For several coefficients, estimate′ V⁻¹ truth: below 0, they point away from the truth.
 
     Its sign does not depend on units or on the reference level. Without V, as when an estimate is
-    infinite, it is negative only if no estimate has its true sign.
+    infinite, it is ±∞, and negative only if no estimate has its true sign.
     """
-    known = np.isfinite(covariance.sum(axis=(1, 2)) + abs(estimates).sum(axis=1))
-    signs = np.nan_to_num(np.sign(estimates)) * np.sign(truth)
-    scores = np.where((signs > 0).any(axis=1), 1.0, signs.min(axis=1))
+    known = np.isfinite(np.dstack([covariance, estimates])).all(axis=(1, 2))
+    signs = np.sign(estimates) * np.sign(truth)
+    scores = np.where((signs < 0).any(axis=1) & ~(signs > 0).any(axis=1), -np.inf, np.inf)
     se = np.sqrt(np.diagonal(covariance[known], axis1=1, axis2=2))
     precision = np.linalg.pinv(covariance[known] / (se[:, :, None] * se[:, None]), hermitian=True)
     scores[known] = np.einsum("ri,rij,rj->r", estimates[known] / se, precision, truth / se)

@@ -58,11 +58,14 @@ class Test(Analysis):
         their root mean square."""
         assert isinstance(self.method, Method)
         fitted = fitter.fit(self.method)
-        p_value, df, _ = fitted.test(self.coefficients, self.info.inference)
+        p_value, df, sign = fitted.test(self.coefficients, self.info.inference)
         fits = fitted.fits
         columns = [self.coding.model.parameters.index(name) for name in self.coefficients]
         se = np.sqrt(np.mean(fits.se[:, columns] ** 2, axis=1, keepdims=True))
         estimate, none = fits.estimate[:, columns], np.full(se.shape, np.nan)
+        # An estimate that grows for ever with an SD has no value, but it has a sign.
+        escaped = np.isnan(estimate[:, 0]) & (abs(sign) == 1)
+        estimate[escaped, 0] = np.inf * sign[escaped]
         if columns[1:]:
             covariance = fitted.covariance[:, columns][:, :, columns]
             estimate = agreement(estimate, covariance, np.array(self.truth))[:, None]

@@ -45,7 +45,7 @@ class Probe:
     wrong_sign: int = 0
     """Rejections against the true effect."""
     infinite: int = 0
-    """Tests that have no finite estimate and SE beside them."""
+    """Tests of an estimate that is infinite or undetermined."""
 
     @property
     def rate(self) -> Measure:

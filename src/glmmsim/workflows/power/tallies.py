@@ -71,7 +71,7 @@ def tally_of(fits: Fits, test: Test) -> Tally:
         failed=len(fits) - len(p_values),
         se=float(np.median(se)) if len(se) >= _SHARE_WITH_SE * len(fits) else math.nan,
         wrong_sign=wrong_sign,
-        infinite=int(np.count_nonzero(tested & ~np.isfinite(fits.se[:, 0]))),
+        infinite=int(np.count_nonzero(tested & ~np.isfinite(fits.estimate[:, 0]))),
         p_values=p_values,
         failures=dict(causes.most_common()),
         boundary=int(np.count_nonzero(fits.boundary & tested)),
