@@ -1,6 +1,7 @@
 """`run`, `report` and `dataset`, and the frame that all commands share."""
 
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +28,7 @@ def command(capsys):
 
 def edited(tmp_path, old, new):
     path = tmp_path / "study.toml"
-    path.write_text(EXAMPLE.read_text().replace(old, new))
+    path.write_text(EXAMPLE.read_text("utf-8").replace(old, new), "utf-8")
     return path
 
 
@@ -40,6 +41,12 @@ def test_help_loads_no_heavy_library():
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert "dataset" in shown
     assert shown.endswith("set()\n")
+
+
+def test_a_character_that_the_output_cannot_encode_is_spelt_out(tmp_path):
+    command = [sys.executable, "-m", "glmmsim", "init", "counts", "--out", "σ.toml"]
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert rb"Wrote \u03c3.toml" in subprocess.check_output(command, cwd=tmp_path, env=env)
 
 
 def test_run_then_report_then_a_changed_study(tmp_path, command):

@@ -136,11 +136,12 @@ def test_two_processors_share_no_file_and_load_none_of_the_others(kernels):
     assert run_variants(kernels, "up") == ["12", "compiled"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="no variable moves the user's cache on Windows")
 def test_kernels_compile_in_memory_when_no_folder_can_be_written(kernels):
     # A file where each folder would go stops even a superuser.
     blocked = kernels / "__pycache__"
     blocked.touch()
-    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(blocked))
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(blocked))
     assert run_variants(kernels, "up", **homes) == ["12", "compiled"]
     assert not list(kernels.parents[1].rglob("*.nbi"))
 

@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from running.studies import assert_same, stored, study, wait_until
 
@@ -16,6 +18,8 @@ import glmmsim
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples/integration.toml"
+CROSSED = "y ~ 1 + (1 | a) + (1 | b) + (1 | c)"
 
 # It saves after every few replicates, so that a kill often lands in the middle of a write.
 RESTLESS_RUN = """
@@ -27,16 +31,44 @@ runner._TASK_SECONDS = tasks._SAFE_ROW_NODES = 0
 writing._MOST_UNSAVED_ESTIMATES = 0
 stored(sys.argv[1], replicates=2000)
 """
+CATCH_CTRL_C = f"""
+import sys, glmmsim
+from glmmsim import notices
+notices.Activity.show = lambda activity: notices.tell(activity.text)
+try:
+    glmmsim.fit({CROSSED!r}, sys.argv[1])
+except KeyboardInterrupt:
+    sys.exit(7)
+"""
+# It stands for a long call to another library, which has started a process of its own.
+DEAF_COMMAND = """
+import signal, subprocess, sys, time
+from glmmsim.cli import app, main
+@app.command()
+def deaf():
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], start_new_session=True)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    print("deaf", file=sys.stderr)
+    time.sleep(600)
+main(["deaf"])
+"""
+BUSY_WORKER = """
+import subprocess, sys
+from glmmsim.running.workers import LocalWorkers
+child = [sys.executable, "-c", "import sys, time; print('busy', file=sys.stderr); time.sleep(600)"]
+LocalWorkers(1, print).submit(subprocess.call, child).result()
+"""
 
 
 @contextmanager
-def started(*arguments):
+def started(*arguments, **settings):
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT / "tests",
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
+        env=os.environ | settings,
         start_new_session=True,
     )
     with process:
@@ -68,22 +100,22 @@ def test_a_run_killed_several_times_ends_like_an_unbroken_one(tmp_path):
 
 
 def long_run(directory):
-    example = ROOT / "examples/integration.toml"
     return started(
-        "-m", "glmmsim", "run", example, "--out", directory, "--replicates", 10**6, "--jobs", 2
+        "-m", "glmmsim", "run", EXAMPLE, "--out", directory, "--replicates", 10**6, "--jobs", 2
     )
 
 
-def test_ctrl_c_saves_and_says_how_to_go_on(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_job_saves_and_says_how_to_go_on(tmp_path, stop):
     with long_run(tmp_path) as process:
         wait_for_a_chunk(process, tmp_path)
         with pytest.raises(glmmsim.GlmmsimError, match="Another run"):
             stored(tmp_path)
-        os.killpg(process.pid, signal.SIGINT)
+        os.killpg(process.pid, stop)
         said = process.communicate(timeout=120)[1]
     assert process.returncode == 130
-    assert "same command again" in said
-    assert "Traceback" not in said
+    assert "same command again" in said.splitlines()[-1]
+    assert not any(word in said for word in ("Traceback", "Fitted", "died"))
     assert len(glmmsim.load(tmp_path).fits) > 0
 
 
@@ -93,3 +125,52 @@ def test_workers_do_not_outlive_a_killed_run(tmp_path):
         process.kill()
         # The workers share its standard error, which ends only when the last of them does.
         assert "Traceback" not in process.communicate(timeout=120)[1]
+
+
+def last_words(process, cue, stop):
+    """What it says after a signal, which is sent once it has said `cue`. Each job here is long."""
+    assert any(cue in line for line in process.stderr)
+    process.send_signal(stop)
+    return process.communicate(timeout=30)[1].splitlines()
+
+
+@pytest.fixture(scope="module")
+def large_crossed_file(tmp_path_factory):
+    rng, path = np.random.default_rng(3), tmp_path_factory.mktemp("crossed") / "data.csv"
+    levels = {"y": 2, "a": 5000, "b": 4000, "c": 3000}
+    columns = {name: rng.integers(count, size=100_000) for name, count in levels.items()}
+    pd.DataFrame(columns).to_csv(path, index=False)
+    return path
+
+
+def test_a_long_fit_shows_progress_and_stops(large_crossed_file):
+    model = (large_crossed_file, CROSSED, "--family", "binomial")
+    with started("-m", "glmmsim", "fit", *model) as process:
+        said = last_words(process, "Fitting: evaluation", signal.SIGTERM)
+    assert (process.returncode, said[-1]) == (130, "Stopped.")
+
+
+def test_python_can_catch_ctrl_c_in_a_long_fit_and_end_as_it_likes(large_crossed_file):
+    with started("-c", CATCH_CTRL_C, large_crossed_file) as process:
+        last_words(process, "Fitting: evaluation", signal.SIGINT)
+    assert process.returncode == 7
+
+
+def test_compiling_stops(tmp_path):
+    command = ("-m", "glmmsim", "run", EXAMPLE, "--out", tmp_path / "out")
+    with started(*command, NUMBA_CACHE_DIR=str(tmp_path / "cache")) as process:
+        said = last_words(process, "Compiling", signal.SIGINT)
+    assert process.returncode == 130
+    assert said[-1].startswith("Stopped.")
+    assert not any("Traceback" in line for line in said)
+
+
+def test_a_command_that_cannot_hear_is_ended_with_its_processes():
+    with started("-c", DEAF_COMMAND) as process:
+        said = last_words(process, "deaf", signal.SIGTERM)
+    assert (process.returncode, said[-1]) == (130, "Stopped.")
+
+
+def test_a_busy_worker_and_its_own_processes_do_not_outlive_their_parent():
+    with started("-c", BUSY_WORKER) as process:
+        assert last_words(process, "busy", signal.SIGKILL) == []

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from glmmsim import GlmmsimError
 from glmmsim.fitting.fits import Fits
 from glmmsim.running import loop, runner, tasks, workers
-from glmmsim.running.progress import Progress
+from glmmsim.running.progress import Progress, TerminalProgress
 from glmmsim.running.tasks import Agenda, Outcome, Task
 
 RANDOM_DESIGN = {
@@ -188,6 +188,16 @@ def test_progress_counts_up_to_the_total():
     runner.run_plan(study(vary={"truth.x": [0, 1]}).plan, progress=Counting())
     assert (counts[0], counts[-1]) == ((0, 80), (80, 80))
     assert counts == sorted(counts)
+
+
+def test_a_stopped_run_does_not_say_that_it_has_fitted_everything(capsys):
+    with (
+        pytest.raises(KeyboardInterrupt),
+        runner.Runner(progress=TerminalProgress(always=True)) as searching,
+    ):
+        searching.run(study().plan)
+        raise KeyboardInterrupt
+    assert "Fitted" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("jobs", [0, -3, 1.5, "2", 10**6])
