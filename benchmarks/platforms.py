@@ -28,18 +28,19 @@ PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text("utf-8"))["proje
 MODEL = ("data.csv", "y ~ x + (1 | cluster)", "--family", "binomial")
 # An ICC and a marginal risk become parameters by a search, whose last bits depend on the system.
 STUDY = """
+title = "Bias in σ"
 methods = ["laplace", "agq:7"]
 model = { formula = "y ~ x + (1 | cluster)", family = "binomial" }
 levels = { cluster = { count = 30 }, person = { count = 10, within = "cluster" } }
 variables = { x = { per = "cluster", cycle = [0, 1] } }
 truth = { marginal_baseline_risk = 0.3, x = 0.8, "icc_observed(cluster)" = 0.05 }
 """
-RUN = ("run", "study.toml", "--replicates", 60_000, "--jobs", 2)
+RUN = ("run", "study.toml", "--replicates", 100_000, "--jobs", 2)
 # Only the run itself is killed. Its workers share its standard error, which ends when they do.
 KILL_A_RUN = """
 import pathlib, subprocess, sys, time
 run = subprocess.Popen([sys.executable, "-m", "glmmsim", *sys.argv[1:]], stderr=subprocess.PIPE)
-while not any(pathlib.Path("out").glob("fits/*")):
+while len(list(pathlib.Path("out").glob("fits/*"))) < 3:
     assert run.poll() is None, run.stderr.read()
     time.sleep(0.02)
 run.kill()
@@ -152,7 +153,7 @@ def kill_and_resume(python, folder):
     killed = glmmsim.load(folder / "out")
     assert not killed.complete
     held = len(killed.fits)
-    command(python, *RUN, "--out", "out")
+    assert "σ" in command(python, *RUN, "--out", "out")
     resumed = glmmsim.load(folder / "out")
     ours = run_here(folder, resumed.info.replicates)
     found = distance(resumed.estimates.estimate, ours.estimates.estimate)
@@ -217,7 +218,7 @@ def main():
         folder = root / f"used on {system}"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        (folder / "study.toml").write_text(STUDY)
+        (folder / "study.toml").write_text(STUDY, "utf-8")
         try:
             start, env = set_up(root)
         except subprocess.CalledProcessError as error:

@@ -74,6 +74,7 @@ def interruptibly(call: Callable[[], Result], detail: Callable[[], str]) -> Resu
     text, looks = current_activity().text, 0
     with doing(text) as activity:
         while not wait([future], SECONDS_BETWEEN_LOOKS).done:
+            check_not_stopped()
             looks += 1
             if text and looks >= _LOOKS_BEFORE_DETAIL:
                 activity.text = f"{text}: {detail()}"

@@ -152,7 +152,8 @@ def test_loading_is_not_timed_as_fitting(monkeypatch):
             return super().fit(*arguments)
 
     monkeypatch.setattr(loop, "Fitter", SlowAtFirst)
-    monkeypatch.setattr(loop, "perf_counter", lambda: clock[0])
+    for name in ("perf_counter", "_cpu_seconds"):
+        monkeypatch.setattr(f"glmmsim.running.clock.{name}", lambda: clock[0])
     assert list(study(replicates=1).run().timing.seconds_per_fit) == [1.0, 1.0, 1.0]
 
 

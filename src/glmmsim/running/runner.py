@@ -191,6 +191,7 @@ def _run_on(workers: Workers, agenda: Agenda, rule: FittingRule) -> Iterator[tup
         tasks += agenda.take_ahead(seconds, needed + workers.backlog() - len(busy), busy)
         running |= {workers.submit(run_task, task, rule): task for task in tasks}
         finished, _ = wait(running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED)
+        check_not_stopped()
         current_activity().show()
         for future in finished:
             yield running.pop(future), future.result()
