@@ -46,6 +46,12 @@ while len(list(pathlib.Path("out").glob("fits/*"))) < 3:
 run.kill()
 run.communicate(timeout=30)
 """
+PRESS_CTRL_C = """
+import signal, threading
+from glmmsim.cli import main
+threading.Timer(15, signal.raise_signal, [signal.SIGINT]).start()
+main("run study.toml --replicates 10000000 --jobs 2 --out stopped".split())
+"""
 ORPHAN_A_BUSY_WORKER = """
 import os, time
 from glmmsim.running.workers import LocalWorkers
@@ -160,6 +166,16 @@ def kill_and_resume(python, folder):
     return f"{held:,} of {len(resumed.fits):,} fits outlived the kill; {found}"
 
 
+def ctrl_c(python, folder):
+    try:
+        python("-c", PRESS_CTRL_C, timeout=60)
+    except subprocess.CalledProcessError as error:
+        if error.returncode != 130:
+            raise
+        return error.stderr.splitlines()[-1]
+    raise AssertionError("The run was not stopped.")
+
+
 def orphan(python, folder):
     python("-c", ORPHAN_A_BUSY_WORKER, timeout=60)
     return "a busy worker ended with its parent"
@@ -201,7 +217,7 @@ def power(python, folder):
 SYSTEMS = {
     "windows": (
         set_up_windows,
-        (init, kill_and_resume, orphan, open_manifest, resume_our_store, fit, check, power),
+        (init, kill_and_resume, ctrl_c, orphan, open_manifest, resume_our_store, fit, check, power),
     ),
     "arm64": (set_up_arm64, (fit, resume_our_store)),
 }

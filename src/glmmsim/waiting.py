@@ -44,14 +44,20 @@ def check_not_stopped() -> None:
         raise interruption
 
 
-def end_descendants(ancestor: int) -> None:
-    """Kill the processes that this one has started, such as workers and R, and theirs in turn."""
+def end_descendants(*ancestors: int) -> None:
+    """Kill all that these processes have started, such as R. They are this one or its children."""
     import psutil
 
-    with suppress(psutil.Error):
-        for process in psutil.Process(ancestor).children(recursive=True):
-            with suppress(psutil.Error):
-                process.kill()
+    family, doomed = set(ancestors), []
+    # One search, since it reads every process of the machine. Parents come before their children.
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.ppid() in family:
+                family.add(process.pid)
+                doomed.append(process)
+    for process in doomed:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def interruptibly(call: Callable[[], Result], detail: Callable[[], str]) -> Result:

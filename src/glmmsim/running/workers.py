@@ -55,10 +55,9 @@ class LocalWorkers:
     def close(self) -> None:
         with self._starting:
             self._closed.set()
+            end_descendants(*(process.pid for process, _ in self._workers.values()))
             for process, _ in self._workers.values():
-                if process.is_alive():
-                    end_descendants(process.pid)
-                    process.terminate()
+                process.terminate()
         self._lifeline.close()
         self._held.close()
         self._threads.shutdown(cancel_futures=True)
