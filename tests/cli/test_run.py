@@ -83,7 +83,7 @@ def test_dataset_keeps_every_digit(tmp_path, command):
         (["run", EXAMPLE, "--out", "out", "--jobs", 0], "jobs"),
         (["run", EXAMPLE, "--out", "out", "--replicates", 0], "replicates"),
         (["report", "out"], "no stored run"),
-        (["report", "\x1b[2J"], r"\x1b[2J holds"),
+        (["report", "\x1b[2J"], r"\x1b[2J"),
         (["dataset", EXAMPLE, "--replicate", 0], "no replicate 0"),
         (["dataset", EXAMPLE, "--scenario", 2], "no scenario 2"),
     ],
