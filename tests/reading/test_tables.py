@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from glmmsim import GlmmsimError
-from glmmsim.formula import parse_formula
 from glmmsim.model.families import find_family
 from glmmsim.reading.observed import prepare_data
 from glmmsim.reading.options import FileOptions
-from glmmsim.reading.tables import read_table, with_ordered_outcome
+from glmmsim.reading.tables import read_table
 
 FORMULA = "cured ~ dose + arm + (1 | site)"
 BINOMIAL = find_family("binomial")
@@ -110,7 +109,7 @@ def test_a_damaged_file_is_named(tmp_path, suffix):
 
 
 def test_numbers_are_read_exactly_in_a_file_of_many_chunks(saved, monkeypatch):
-    monkeypatch.setattr("glmmsim.reading.grids._CELLS_AT_ONCE", 600)
+    monkeypatch.setattr("glmmsim.reading.text_files._CELLS_AT_ONCE", 600)
     values = np.random.default_rng(1).lognormal(0, 20, 1000).tolist()
     table = read_table(saved("x,y\n" + "".join(f"{x!r},1\n" for x in values)))
     assert (table.x.tolist(), table.index[-1]) == (values, 1001)
@@ -135,7 +134,7 @@ def test_ids_that_are_equal_as_numbers_stay_apart(saved, ids):
         (CLEAN + "B,drug,2,no\n" * 300 + "B,drug,2,no,,,1\n", "too many cells.*306"),
         (CLEAN + '"B,drug,2,no\n', "unclosed quote"),
         (CLEAN.replace("0.5", '"0,5"'), "mixes decimal points and decimal commas"),
-        (EUROPEAN.replace("0,5", "1.500").replace("1250,25", "7"), "'1.500'.*--decimal"),
+        (EUROPEAN.replace("0,5", "1.500").replace("1250,25", "7"), "'1.500'.*decimal="),
         (CLEAN + "B,Drug,1,no\n", "'drug', but 'Drug' in row 6"),
         (CLEAN.replace("dose", "doses"), "Did you mean 'doses'"),
         (CLEAN.replace("\n", ",dose\n", 1), "More than one column"),
@@ -152,23 +151,20 @@ def test_faults_are_named(saved, text, cause):
 
 def test_options_settle_what_is_in_doubt(saved):
     path = saved("région;x\nNA;1.500\n-99;2.250\n", "cp1252")
-    with pytest.raises(GlmmsimError, match="--encoding"):
-        read_table(path)
+    with pytest.raises(GlmmsimError, match="encoding="):
+        read_table(path, FileOptions(encoding="utf-8"))
     for decimal, first in ((".", 1.5), (",", 1500)):
-        table = read_table(path, FileOptions(encoding="cp1252", decimal=decimal, missing=("-99",)))
+        options = FileOptions(decimal=decimal, missing=("-99",), not_missing=("NA",))
+        table = read_table(path, options)
         assert (table["région"].dropna().tolist(), table.x.iloc[0]) == (["NA"], first)
 
 
 def test_an_order_declares_an_ordinal_outcome(saved):
-    table, formula = read_table(saved("y,x\nhigh,1\nlow,2\nmid,3\n")), parse_formula("y ~ x")
-    ordered = with_ordered_outcome(table, formula, ["low", " mid", "high"])
-    assert prepare_data("y ~ x", ordered, find_family("ordinal")).batch.response.tolist() == [
-        2,
-        0,
-        1,
-    ]
+    path, ordinal = saved("y,x\nhigh,1\nlow,2\nmid,3\n"), find_family("ordinal")
+    observed = prepare_data("y ~ x", path, ordinal, order=["low", " mid", "high"])
+    assert observed.batch.response.tolist() == [2, 0, 1]
     with pytest.raises(GlmmsimError, match=r"lacks 'mid'.* row 4"):
-        with_ordered_outcome(table, formula, ["low", "high"])
+        prepare_data("y ~ x", path, ordinal, order="low,high")
 
 
 @settings(

@@ -67,8 +67,36 @@ def test_resizing_balances_an_arm_that_the_generator_leaves_out(count):
         {"frame": pilot, "resize": {"subject": count}},
         formula="y ~ (1 | subject)",
         truth={"Intercept": 0, "sd(Intercept|subject)": 1},
+        methods=[{"formula": "y ~ arm + (1 | subject)"}],
     )
     assert frame_of(keys).arm.mean() == 0.5
+
+
+@pytest.mark.parametrize("resize", [{}, {"subject": 7}])
+def test_an_unused_column_changes_no_draw(pilot, resize):
+    def drawn(frame):
+        noise = {"noise": {"per": "row", "normal": {}}}
+        keys = keys_for({"frame": frame, "resize": resize}, variables=noise)
+        return scenario_of(keys).key, frame_of(keys)[["time", "noise", "y"]].to_dict("list")
+
+    unused = {"block": pilot.subject.str.len(), "ward": pilot.subject.str[-1] > "4", "notes": None}
+    lists = pd.Series([[1]] * len(pilot))
+    assert drawn(pilot.assign(**unused, lists=lists)) == drawn(pilot.drop(columns="visit"))
+
+
+@pytest.mark.parametrize(("first", "step"), [(0, 1), (2010, 12), (0.5, 0.1)])
+@pytest.mark.parametrize("count", [3, 8])
+def test_resizing_a_covariate_continues_its_spacing(pilot, first, step, count):
+    keys = keys_for(
+        {"frame": pilot.assign(time=first + step * pilot.time), "resize": {"time": count}}
+    )
+    assert np.unique(frame_of(keys).time) == pytest.approx(first + step * np.arange(count))
+
+
+def test_a_covariate_with_no_spacing_is_not_resized(pilot):
+    uneven = {"frame": pilot.assign(time=2**pilot.time), "resize": {"time": 8}}
+    assert "not evenly spaced: 1, 2, 4, 8, 16" in faults_of(keys_for(uneven))
+    assert "not numbers" in faults_of(keys_for({"frame": pilot, "resize": {"arm": 3}}))
 
 
 def test_copied_groups_get_effects_and_inner_ids_of_their_own(pilot):

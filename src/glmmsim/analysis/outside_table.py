@@ -11,9 +11,11 @@ from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.fitting.fits import Status
 from glmmsim.formula.values import as_factor
 from glmmsim.model.columns import Column, Factor, RowError, row_error
-from glmmsim.reading.frames import Text, columns_of, missing_in, row_name
+from glmmsim.reading.frames import Text, columns_of, interface_of, missing_in, names_in, row_name
 from glmmsim.reading.labels import check_spellings, stray_word
 from glmmsim.reading.layout import marks_of
+from glmmsim.reading.options import Interface
+from glmmsim.reading.wanted import Wanted
 
 LABELS = {"scenario": "1", "method": "estimator", "parameter": "theta"}
 """The columns that name things, with the name to use where the column is absent."""
@@ -30,6 +32,17 @@ _OTHER_NAMES = {
 _FLAG_WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
+def wanted_columns(renamed: Mapping[str, str]) -> Wanted:
+    """What to ask of a file. `renamed` maps glmmsim's name for a column to the file's."""
+    spellings = {
+        role: [renamed[role]] if role in renamed else [role, _OTHER_NAMES.get(role, role)]
+        for role in _ROLES
+    }
+    names = tuple(dict.fromkeys(name for role in _ROLES for name in spellings[role]))
+    labels = frozenset(name for role in (*LABELS, "replicate") for name in spellings[role])
+    return Wanted(names, labels)
+
+
 def tidy_estimates(table: Any, renamed: Mapping[str, str]) -> pd.DataFrame:
     """The labels as categories, and `NUMBERS`, `status` and `boundary`; `replicate` if given."""
     columns = _by_role(table, renamed)
@@ -38,7 +51,7 @@ def tidy_estimates(table: Any, renamed: Mapping[str, str]) -> pd.DataFrame:
         raise GlmmsimError("The table of estimates has no rows.")
     try:
         tidy: dict[str, Any] = {role: _labels(role, columns.get(role), rows) for role in LABELS}
-        tidy |= {role: _numbers(role, columns.get(role), rows) for role in NUMBERS}
+        tidy |= {r: _numbers(r, columns.get(r), rows, interface_of(table)) for r in NUMBERS}
         _check_ranges(tidy)
         tidy["status"] = _statuses(columns, np.isfinite(tidy["estimate"]))
         tidy["boundary"] = "boundary" in columns and _flags("boundary", columns["boundary"])
@@ -53,8 +66,7 @@ def tidy_estimates(table: Any, renamed: Mapping[str, str]) -> pd.DataFrame:
 
 
 def _by_role(table: Any, renamed: Mapping[str, str]) -> dict[str, Column]:
-    columns_of(table, ())  # Refuses anything that is not a table.
-    present = [str(name) for name in (table if isinstance(table, Mapping) else table.columns)]
+    present = list(map(str, names_in(table)))
     for role in renamed:
         if role not in _ROLES:
             raise GlmmsimError(f"A column cannot stand for {role!r}. {suggestion(role, _ROLES)}")
@@ -68,9 +80,11 @@ def _by_role(table: Any, renamed: Mapping[str, str]) -> dict[str, Column]:
             if matches:
                 names.setdefault(role, matches[0])
     if "estimate" not in names:
+        is_command = interface_of(table) is Interface.COMMAND
+        option = "--column estimate=NAME" if is_command else "columns={'estimate': NAME}"
         raise GlmmsimError(
             f"The table has no column 'estimate'. {suggestion('estimate', present)} Rename that "
-            "column, or give --column estimate=NAME (in Python, columns={'estimate': NAME})."
+            f"column, or give {option}."
         )
     columns = columns_of(table, names.values())
     return {role: columns[name] for role, name in names.items()}
@@ -95,14 +109,14 @@ def _labels(role: str, column: Column | None, rows: int) -> pd.Categorical:
     return pd.Categorical.from_codes(factor.codes, list(factor.levels)).remove_unused_categories()
 
 
-def _numbers(role: str, column: Column | None, rows: int) -> Floats:
+def _numbers(role: str, column: Column | None, rows: int, interface: Interface | None) -> Floats:
     if column is None:
         return np.full(rows, np.nan)
     if not isinstance(column, Factor):
         return column.astype(float)
     if all(map(marks_of, column.levels)):
         raise GlmmsimError(f"Column {role!r} holds numbers as text. Convert it to numbers.")
-    raise stray_word(role, column, "Leave the cell empty, or NA, where there is no value.")
+    raise stray_word(role, column, interface)
 
 
 def _check_ranges(tidy: dict[str, Any]) -> None:

@@ -36,16 +36,18 @@ def fit(
     tolerance: float = FittingRule.tolerance,
     max_iterations: int = FittingRule.max_iterations,
     benchmark_tolerance: float = FittingRule.benchmark_tolerance,
+    **file_options: Any,
 ) -> "Fit":
     """Fit a model to a pandas or polars frame, a dict of columns or the path of a data file.
 
+    A file takes the options of the `fit` command, such as `sheet="Visits"` or `missing=[-99]`.
     Bad input raises a GlmmsimError. A fit reports all that the data determine, and its `status`
     and `cause` say what is missing. By default `inference` is `t` for a mixed model or one that
     estimates its scale, and otherwise `wald`.
     """
     asked = parse_method(method)
     rule = FittingRule(tolerance, max_iterations, benchmark_tolerance)
-    observed = prepare_data(formula, data, find_family(family, link))
+    observed = prepare_data(formula, data, find_family(family, link), **file_options)
     kind = default_inference(observed.coding.model) if inference is None else inference
     return Fit(observed, asked, Inference(kind, confidence, df), rule, _index_of(data))
 

@@ -176,11 +176,16 @@ def summarize(
 
     `truth` is a number, one for each parameter, or None if the table has a `truth` column.
     `reference` names the method that the others are compared with. The options are `confidence`,
-    `title` and `columns`.
+    `title` and `columns`, and for a file those of `fit`, such as `sheet`.
     """
     from glmmsim.analysis.outside import records_from_table
-    from glmmsim.reading.tables import read_table
+    from glmmsim.analysis.outside_table import wanted_columns
+    from glmmsim.reading.frames import notes_of
+    from glmmsim.reading.options import OPTIONS
+    from glmmsim.reading.tables import table_from
 
-    if isinstance(table, str | PathLike):
-        table = read_table(table)
-    return Results(records_from_table(table, truth, reference, **options))
+    file_options = {name: options.pop(name) for name in OPTIONS if name in options}
+    frame = table_from(table, wanted_columns(options.get("columns") or {}), file_options)
+    for note in notes_of(frame) if frame is not table else ():
+        warnings.warn(note, stacklevel=2)
+    return Results(records_from_table(frame, truth, reference, **options))

@@ -8,6 +8,7 @@ import typer
 from glmmsim.cli import options as given
 from glmmsim.cli.fit import NO_CONVERGED_FIT, fit_file
 from glmmsim.notices import tell
+from glmmsim.reading.options import Interface, file_options
 
 
 def check(
@@ -31,14 +32,19 @@ def check(
     sheet: given.Sheet = None,
     encoding: given.Encoding = None,
     missing: given.Missing = None,
+    not_missing: given.NotMissing = None,
+    totals: given.Totals = None,
     order: given.Order = None,
 ) -> None:
     """Fit a model to a data file, and say whether to trust the fit.
 
     The exit status is 0 if every parameter is estimated, whatever the verdicts, and otherwise 1.
     """
-    options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
-    fitted = fit_file(data, formula, options, order, family, link, method, inference, confidence)
+    options = file_options(
+        Interface.COMMAND, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
+        encoding=encoding, missing=missing, not_missing=not_missing, totals=totals, order=order,
+    )  # fmt: skip
+    fitted = fit_file(data, formula, options, family, link, method, inference, confidence)
 
     from glmmsim.report.check.files import STUDY_FILE, check_folder
     from glmmsim.report.files import writing_to

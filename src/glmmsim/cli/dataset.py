@@ -1,5 +1,6 @@
 """`glmmsim dataset`: the data that one replicate fitted."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -13,8 +14,12 @@ def dataset(
     replicate: Annotated[int, typer.Option(help="The replicate, from 1.")] = 1,
     scenario: Annotated[int, typer.Option(help="The scenario, from 1.")] = 1,
 ) -> None:
-    """Write the data that one replicate fitted, as CSV on standard output."""
+    """Write the data that one replicate fitted, as UTF-8 CSV on standard output."""
     from glmmsim.api.study import Study
     from glmmsim.report.files import write_csv
 
-    write_csv(Study.from_file(study_file).dataset(replicate, scenario), sys.stdout)
+    frame = Study.from_file(study_file).dataset(replicate, scenario)
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        # Windows gives a redirected stream its own code page and line ends.
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+    write_csv(frame, sys.stdout)

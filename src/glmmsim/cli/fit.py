@@ -8,7 +8,7 @@ import typer
 
 from glmmsim.cli import options as given
 from glmmsim.cli.output import print_json
-from glmmsim.reading.options import FileOptions
+from glmmsim.reading.options import FileOptions, Interface, file_options
 from glmmsim.running.progress import TerminalProgress
 
 if TYPE_CHECKING:
@@ -32,11 +32,16 @@ def fit(
     sheet: given.Sheet = None,
     encoding: given.Encoding = None,
     missing: given.Missing = None,
+    not_missing: given.NotMissing = None,
+    totals: given.Totals = None,
     order: given.Order = None,
 ) -> None:
     """Fit a model to a data file. The exit status is 1 unless every parameter is estimated."""
-    options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
-    result = fit_file(data, formula, options, order, family, link, method, inference, confidence)
+    options = file_options(
+        Interface.COMMAND, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
+        encoding=encoding, missing=missing, not_missing=not_missing, totals=totals, order=order,
+    )  # fmt: skip
+    result = fit_file(data, formula, options, family, link, method, inference, confidence)
     if as_json:
         print_json(_as_data(result))
     else:
@@ -48,7 +53,7 @@ def fit(
 
 
 def fit_file(
-    data: Path, formula: str, options: FileOptions, order: str | None,
+    data: Path, formula: str, options: FileOptions,
     family: str, link: str | None, method: str, inference: str | None, confidence: float,
 ) -> "Fit":  # fmt: skip
     """A bad formula is refused before the file is opened, and a bad file before Numba loads."""
@@ -56,11 +61,10 @@ def fit_file(
 
     parsed = parse_formula(formula)
 
-    from glmmsim.reading.tables import read_table, with_ordered_outcome
+    from glmmsim.reading.tables import read_table
+    from glmmsim.reading.wanted import wanted_by
 
-    table = read_table(data, options, parsed)
-    if order is not None:
-        table = with_ordered_outcome(table, parsed, order.split(","))
+    table = read_table(data, options, wanted_by(parsed))
 
     from glmmsim.api.fit import fit as fit_model
     from glmmsim.kernels.watching import on_compilation

@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from glmmsim.reading.options import MISSING, FileOptions
-
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")]
 Replicates = Annotated[
     int | None, typer.Option(metavar="R", help="Replaces the study's number of replicates.")
@@ -19,7 +17,8 @@ Scheduler = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DataFile = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, Parquet or Stata file.")
+    Path,
+    typer.Argument(metavar="DATA", help="A CSV, Excel, Parquet, R, Stata, SPSS or SAS file."),
 ]
 FormulaText = Annotated[
     str, typer.Argument(metavar="FORMULA", help="As in lme4: 'y ~ x + (1 | cluster)'.")
@@ -42,32 +41,23 @@ Decimal = Annotated[
 HeaderRow = Annotated[
     int | None, typer.Option(help="The row of column names, from 1. Found if not given.")
 ]
-Sheet = Annotated[str | None, typer.Option(help="The name of a workbook's sheet.")]
+Sheet = Annotated[
+    str | None, typer.Option(help="A workbook's sheet, or a data frame in an .rda file.")
+]
 Encoding = Annotated[
-    str | None, typer.Option(help="A text file's encoding if not UTF-8, such as cp1252.")
+    str | None, typer.Option(help="A text file's encoding, such as cp1250. Found if not given.")
 ]
 Missing = Annotated[
     list[str] | None,
-    typer.Option(help="A cell that means missing, in place of NA and the like. Can be repeated."),
+    typer.Option(help="A value that means missing, besides NA and the like. Can be repeated."),
+]
+NotMissing = Annotated[
+    list[str] | None,
+    typer.Option(help="A cell such as NA that is a real value in this file. Can be repeated."),
+]
+Totals = Annotated[
+    str | None, typer.Option(help="keep or drop the rows that look like totals or means of others.")
 ]
 Order = Annotated[
     str | None, typer.Option(help="An ordinal outcome's values from low to high, with commas.")
 ]
-
-
-def file_options(
-    separator: str | None,
-    decimal: str | None,
-    header_row: int | None,
-    sheet: str | None,
-    encoding: str | None,
-    missing: list[str] | None,
-) -> FileOptions:
-    return FileOptions(
-        "\t" if separator in ("tab", "\\t") else separator,
-        decimal,
-        header_row,
-        sheet,
-        encoding or FileOptions.encoding,
-        tuple(missing or MISSING),
-    )

@@ -8,6 +8,7 @@ import typer
 from glmmsim.cli import options as given
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import tell
+from glmmsim.reading.options import Interface, file_options
 
 
 def summarize(
@@ -41,19 +42,25 @@ def summarize(
     sheet: given.Sheet = None,
     encoding: given.Encoding = None,
     missing: given.Missing = None,
+    not_missing: given.NotMissing = None,
+    totals: given.Totals = None,
 ) -> None:
     """Summarise a table of estimates from other software."""
+    from glmmsim.analysis.outside_table import wanted_columns
     from glmmsim.api.results import summarize as summarize_table
-    from glmmsim.reading.frames import NOTES
+    from glmmsim.reading.frames import notes_of
     from glmmsim.reading.tables import read_table
     from glmmsim.running.store.files import MANIFEST
 
     true_values, columns = _true_values(truth or []), _columns(column or [])
     if (out / MANIFEST).exists():
         raise GlmmsimError(f"{out} holds a study's run. Choose another folder.")
-    options = given.file_options(separator, decimal, header_row, sheet, encoding, missing)
-    table = read_table(estimates, options)
-    for note in table.attrs.get(NOTES, ()):
+    options = file_options(
+        Interface.COMMAND, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
+        encoding=encoding, missing=missing, not_missing=not_missing, totals=totals,
+    )  # fmt: skip
+    table = read_table(estimates, options, wanted_columns(columns))
+    for note in notes_of(table):
         tell(note)
     results = summarize_table(
         table,

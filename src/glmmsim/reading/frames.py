@@ -12,11 +12,14 @@ from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula.values import as_factor, label_of
 from glmmsim.model.columns import Column, Factor
 from glmmsim.reading.layout import tidy
+from glmmsim.reading.options import Interface
 
 FILE_ROW = "row of the file"
 """The name of an index that holds a file's row numbers."""
 NOTES = "glmmsim notes"
 """The key in a frame's `attrs` for what its reader chose or left out."""
+INTERFACE = "glmmsim interface"
+"""The key there for the way by which its file came in."""
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")
@@ -30,13 +33,18 @@ class Times(Factor):
     """Dates or durations, which can label clusters and levels but have no unit as numbers."""
 
 
-def columns_of(data: Any, names: Iterable[str] | None = None) -> dict[str, Column]:
-    """The named columns, or all. A missing number is NaN, and a missing level has the code -1."""
+def names_in(data: Any) -> Any:
+    """The keys of its columns."""
     is_polars = _is_polars(data) and hasattr(data, "get_column")
     if not (is_polars or isinstance(data, pd.DataFrame | Mapping)):
         kind = type(data).__name__
         raise GlmmsimError(f"The data must be a pandas or polars DataFrame or a dict, not {kind}.")
-    keys = data.columns if is_polars else data.keys()
+    return data.columns if is_polars else data.keys()
+
+
+def columns_of(data: Any, names: Iterable[str] | None = None) -> dict[str, Column]:
+    """The named columns, or all. A missing number is NaN, and a missing level has the code -1."""
+    keys = names_in(data)
     columns = {}
     for name in keys if names is None else names:
         if name not in keys:
@@ -62,12 +70,17 @@ def missing_in(column: Column) -> Flags | None:
     return missing if missing.any() else None
 
 
-def is_from_file(data: Any) -> bool:
-    return isinstance(data, pd.DataFrame) and data.index.name == FILE_ROW
+def interface_of(data: Any) -> Interface | None:
+    """None unless the data were read from a file."""
+    return data.attrs.get(INTERFACE) if isinstance(data, pd.DataFrame) else None
+
+
+def notes_of(data: Any) -> tuple[str, ...]:
+    return data.attrs.get(NOTES, ()) if isinstance(data, pd.DataFrame) else ()
 
 
 def row_name(data: Any, position: int) -> str:
-    if is_from_file(data):
+    if isinstance(data, pd.DataFrame) and data.index.name == FILE_ROW:
         return f"row {data.index[position]} of the file"
     label = data.index[position] if isinstance(data, pd.DataFrame) else position
     return f"row {position + 1} (index {label})"

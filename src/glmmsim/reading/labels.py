@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,11 +10,20 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.formula import quote_name
 from glmmsim.model.columns import Factor, RowError, row_error
 from glmmsim.reading.frames import Text, Times
-from glmmsim.reading.layout import marks_of
+from glmmsim.reading.layout import AMOUNT, MOST_CODES, marks_of
+from glmmsim.reading.options import Interface
 
-_MOST_CODES = 12
 # The open or grouped end of a coded count: 3+, >3, 3-5, 3 or more.
 _CLASS = re.compile(r"[0-9]+ ?(\+|[-–] ?[0-9]+|or (more|less|fewer))|([<>]=?|[≤≥]) ?[0-9]+")
+_AMOUNT = re.compile(AMOUNT)
+_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
+    r"|\d\d?\.?[- ]?[^\W\d]{3,9}\.?[- ]?(19|20)\d\d|\d\d?-[^\W\d]{3}-\d\d"
+    r"|[^\W\d]{3,9}\.? \d\d?, \d{4})([ T]\d\d?:.*)?"
+)
+# School classes and the like: 3A, 3B, 4A.
+_LETTERED = re.compile(r"[0-9]+[A-Za-z]")
+_FEWEST_MEASUREMENTS = 5
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\u200b\ufeff]")
 
 
@@ -21,41 +31,75 @@ def first_row(factor: Factor, levels: list[int]) -> int:
     return int(np.isin(factor.codes, levels).argmax())
 
 
-def stray_word(name: str, factor: Factor, advice: str) -> RowError:
+def stray_word(name: str, factor: Factor, interface: Interface | None, more: str = "") -> RowError:
     """The error for the first value that is not a number."""
     words = [code for code, level in enumerate(factor.levels) if not marks_of(level)]
     row = first_row(factor, words)
-    cause = f"Column {name!r} should hold numbers, but has {factor.levels[factor.codes[row]]!r}"
-    return row_error(cause, row, advice)
+    word = factor.levels[factor.codes[row]]
+    if word.endswith("%"):
+        advice = "Write plain numbers: 42.6% could be 42.6 or 0.426."
+    elif 2 * len(words) > len(factor.levels) and word[0].isdigit():
+        advice = "Write plain numbers, in one unit."
+    elif interface:
+        advice = f"Correct it, empty the cell, or give {interface.spell('missing', word)}."
+    else:
+        advice = "Correct it, or make it missing."
+    cause = f"Column {name!r} should hold numbers, but has {word!r}"
+    return row_error(cause, row, f"{advice} {more}".rstrip())
 
 
-def check_meant_as_factor(name: str, factor: Factor, from_file: bool) -> None:
+def check_meant_as_factor(name: str, factor: Factor, interface: Interface | None) -> None:
     """Refuse a bare term that is text only by accident."""
     escape = f"If it is categorical, write factor({quote_name(name)})."
-    if isinstance(factor, Times):
-        raise GlmmsimError(f"Column {name!r} holds dates or times. Convert it to numbers. {escape}")
+    if isinstance(factor, Times) or (isinstance(factor, Text) and _are_dates(factor.levels)):
+        raise GlmmsimError(
+            f"Column {name!r} holds dates or times, such as {factor.levels[0]!r}. Convert it to "
+            f"numbers, such as days from the start. {escape}"
+        )
     if not isinstance(factor, Text):
         return
     numbers = {code: level for code, level in enumerate(factor.levels) if marks_of(level)}
+    words = [level for code, level in enumerate(factor.levels) if code not in numbers]
+    if _are_measurements(words, len(factor)):
+        raise stray_word(name, factor, interface, escape)
     if not numbers:
         return
-    words = [level for code, level in enumerate(factor.levels) if code not in numbers]
     whole = all(level.lstrip("-").isdigit() for level in numbers.values())
-    few = len(numbers) <= _MOST_CODES
+    few = len(numbers) <= MOST_CODES
     if not words:
-        codes = (whole and 2 * len(numbers) <= len(factor)) or (few and (whole or not from_file))
+        codes = (whole and 2 * len(numbers) <= len(factor)) or (few and (whole or not interface))
         if not codes:
-            raise _numbers_as_text(name, factor, from_file, escape)
+            raise _numbers_as_text(name, factor, escape)
         return
     is_coded_count = few and whole and all(map(_CLASS.fullmatch, words))
     counts = np.bincount(factor.codes[factor.codes >= 0], minlength=len(factor.levels))
     is_mostly_words = len(numbers) <= len(words) and 2 * counts[list(numbers)].sum() <= counts.sum()
     if not (is_coded_count or is_mostly_words):
-        blank = "empty the cell, or name it with --missing" if from_file else "make it missing"
-        raise stray_word(name, factor, f"Correct it, {blank}. {escape}")
+        raise stray_word(name, factor, interface, escape)
 
 
-def _numbers_as_text(name: str, factor: Factor, from_file: bool, escape: str) -> GlmmsimError:
+def _are_dates(levels: Sequence[str]) -> bool:
+    return 2 * sum(bool(_DATE.fullmatch(level)) for level in levels) > len(levels)
+
+
+def _are_measurements(words: Sequence[str], rows: int) -> bool:
+    """Whether words such as '42.6 kg' are too many, or too exact, to be doses or classes."""
+    if len(words) < _FEWEST_MEASUREMENTS:
+        return False
+    numeric = [word for word in words if re.match(r"\W{0,3}\d", word) or _AMOUNT.fullmatch(word)]
+    if 2 * len(numeric) > max(rows, len(words), 2 * MOST_CODES):
+        return True
+    amounts = [
+        found["number"]
+        for word in numeric
+        if (found := _AMOUNT.fullmatch(word))
+        and not (_LETTERED.fullmatch(word) or _CLASS.fullmatch(word))
+    ]
+    exact = sum(len(re.sub(r"\D", "", number).strip("0")) >= 3 for number in amounts)
+    return 2 * (len(amounts) if len(amounts) > MOST_CODES else exact) > len(words)
+
+
+def _numbers_as_text(name: str, factor: Factor, escape: str) -> GlmmsimError:
     marks = [marks_of(level) for level in factor.levels]
     by_mark = [[code for code, found in enumerate(marks) if found == {mark}] for mark in ".,"]
     if all(by_mark):
@@ -65,9 +109,10 @@ def _numbers_as_text(name: str, factor: Factor, from_file: bool, escape: str) ->
             f"as {factor.levels[factor.codes[row]]!r}"
         )
         return row_error(cause, row, "Use one mark throughout.")
-    advice = "Check --decimal." if from_file else "Convert it to numbers."
-    example = factor.levels[-1]
-    return GlmmsimError(f"Column {name!r} holds numbers as text, as {example!r}. {advice} {escape}")
+    return GlmmsimError(
+        f"Column {name!r} holds numbers as text, as {factor.levels[-1]!r}. Convert it to numbers, "
+        f"or check the decimal mark. {escape}"
+    )
 
 
 def check_spellings(name: str, factor: Factor) -> None:
@@ -76,7 +121,7 @@ def check_spellings(name: str, factor: Factor) -> None:
     Short codes in which case matters, such as the genotypes AA, Aa and aa, pass unless one of
     them is in a single row.
     """
-    counts = np.bincount(factor.codes)
+    counts = np.bincount(factor.codes + 1, minlength=len(factor.levels) + 1)[1:]
     seen: dict[str, int] = {}
     for code, level in enumerate(factor.levels):
         key = unicodedata.normalize("NFKC", _CONTROL.sub("", level)).casefold().rstrip(".")

@@ -22,6 +22,15 @@ NUMBER = {
 _NUMBER = {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
 _LONGEST_NUMBER = 64
 
+AMOUNT = (
+    r"(?P<sign>[-+−]?)(?P<before>(?:[A-Z]{0,2}[$€£¥₹₩]|USD|EUR|GBP|CHF)?)[ \xa0]?"
+    rf"(?P<number>[-+−]?[.,]?[0-9](?:[0-9.,{_SPACES}]*[0-9])?)[{_SPACES[:4]}]*"
+    r"(?P<after>(?:[^-+0-9.,\s][^0-9]{0,19}(?:m[23])?|m[23])?)"
+)
+"""A number with any currency or unit, such as -$1,200 or 42.6 kg/m2."""
+MOST_CODES = 12
+"""Up to this many numbers, or amounts, may well be a factor's levels."""
+
 
 def marks_of(cell: str) -> set[str]:
     """The decimal marks under which a cell is a number."""

@@ -12,13 +12,15 @@ import numpy as np
 from glmmsim.arrays import Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula import Formula, evaluate, parse_formula
+from glmmsim.formula.terms import Variable
 from glmmsim.formula.values import as_factor
 from glmmsim.model.batch import Batch
 from glmmsim.model.coding import Coding, code_model
 from glmmsim.model.columns import Column, Columns, Factor, RowError
 from glmmsim.model.families import Family, Support
-from glmmsim.reading.frames import NOTES, Text, columns_of, is_from_file, missing_in, row_name
+from glmmsim.reading.frames import Text, columns_of, interface_of, missing_in, notes_of, row_name
 from glmmsim.reading.labels import check_meant_as_factor, check_spellings
+from glmmsim.reading.options import Interface
 from glmmsim.reading.responses import checked_response, numbers_from_text, read_outcome
 
 
@@ -69,27 +71,24 @@ class Observed:
         return tuple(tuple(map(":".join, term)) for term in self.cluster_ids)
 
 
-def prepare_data(formula: str, data: Any, family: Family) -> Observed:
+def prepare_data(formula: str, data: Any, family: Family, **file_options: Any) -> Observed:
     """Leave out the rows with a missing value, then the unused levels, and check what remains.
 
     `data` is a frame, a dict of columns or the path of a file.
     """
     parsed = parse_formula(formula)
-    if isinstance(data, str | os.PathLike):
-        from glmmsim.reading.tables import read_table
+    if file_options or isinstance(data, str | os.PathLike):
+        from glmmsim.reading.tables import table_from
+        from glmmsim.reading.wanted import wanted_by
 
-        data = read_table(data, formula=parsed)
+        data = table_from(data, wanted_by(parsed), file_options)
     columns = columns_of(data, parsed.variables)
     rows = len(columns[parsed.variables[0]])
     kept, missing = complete_rows(columns)
     if rows == 0:
         raise GlmmsimError("The data have no rows.")
     # Before any row goes: a word in a row that is left out has still made its column text.
-    for variable in parsed.covariates:
-        name = variable.expression.name
-        if name and not variable.categorical and isinstance(column := columns[name], Factor):
-            with naming_rows(data, None):
-                check_meant_as_factor(name, column, is_from_file(data))
+    check_factors(parsed, columns, data)
     if kept is not None:
         if not len(kept):
             counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
@@ -99,15 +98,32 @@ def prepare_data(formula: str, data: Any, family: Family) -> Observed:
         # A fit reads these again later, when the user may have edited the data in place.
         columns = {name: c if isinstance(c, Factor) else c.copy() for name, c in columns.items()}
     with naming_rows(data, kept):
-        event = _interpret_text(columns, parsed, family, is_from_file(data))
+        event = _interpret_text(columns, parsed, family, interface_of(data))
         coding = code_model(formula, family, columns, renumber=True)
         batch = coding.batch(columns, np.array([0, rows if kept is None else len(kept)]))
         response, trials = checked_response(batch, parsed, family)
     batch = replace(batch, response=response, trials=trials)
-    notes = tuple(data.attrs.get(NOTES, ())) if is_from_file(data) else ()
+    notes = notes_of(data)
     observed = Observed(coding, batch, columns, kept, rows - len(response), missing, event, notes)
     _check_variety(observed)
     return observed
+
+
+def check_factors(formula: Formula, columns: Columns, data: Any) -> None:
+    """Refuse text that would make a factor, or a level, that its owner never meant."""
+    for variable in _terms_of(formula):
+        name = variable.expression.name
+        if name and not variable.categorical and isinstance(column := columns.get(name), Factor):
+            interface = interface_of(data)
+            with naming_rows(data, None):
+                if variable in formula.covariates:
+                    check_meant_as_factor(name, column, interface)
+                if interface and isinstance(column, Text):
+                    check_spellings(name, column)
+
+
+def _terms_of(formula: Formula) -> tuple[Variable, ...]:
+    return (*formula.covariates, *(variable for part in formula.random for variable in part.group))
 
 
 def complete_rows(columns: Columns) -> tuple[Ints | None, dict[str, int]]:
@@ -141,23 +157,19 @@ def ids_by_code(ids: list[Column], codes: Ints) -> list[tuple[str, ...]]:
 
 
 def _interpret_text(
-    columns: dict[str, Column], formula: Formula, family: Family, from_file: bool
+    columns: dict[str, Column], formula: Formula, family: Family, interface: Interface | None
 ) -> str | None:
-    """Check each factor for the part that it plays, in place, and say what the event is."""
-    groups = [variable for part in formula.random for variable in part.group]
-    for variable in (*formula.covariates, *groups):
+    """Give text the meaning that its part needs, in place, and say what the event is."""
+    for variable in _terms_of(formula):
         name = variable.expression.name
-        if name is None or not isinstance(column := columns[name], Factor):
-            continue
-        columns[name] = factor = column.without_unused_levels()
-        if not variable.categorical and from_file and isinstance(factor, Text):
-            check_spellings(name, factor)
+        if name and isinstance(column := columns[name], Factor):
+            columns[name] = column.without_unused_levels()
     for name in formula.numeric_variables:
         if isinstance(column := columns[name], Text):
-            columns[name] = numbers_from_text(name, column)
+            columns[name] = numbers_from_text(name, column, interface)
     name, value = formula.response.name, None
     if name is not None and isinstance(column := columns[name], Factor):
-        columns[name], value = read_outcome(name, column, family)
+        columns[name], value = read_outcome(name, column, family, interface)
     if family.support is not Support.EVENTS:
         return None
     if formula.trials:

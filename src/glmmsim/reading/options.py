@@ -1,10 +1,32 @@
 """What a user can say about a data file, where its contents leave doubt."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, fields
+from enum import Enum, auto
+from typing import Any
 
+from glmmsim.arguments import is_number
 from glmmsim.errors import GlmmsimError
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", ".")
+
+
+class Interface(Enum):
+    """The way by which a file came in, which decides how a message spells an option."""
+
+    COMMAND = auto()
+    PYTHON = auto()
+    STUDY = auto()
+
+    def spell(self, option: str, value: Any = ...) -> str:
+        if self is Interface.COMMAND:
+            flag = f"--{option.replace('_', '-')}"
+            word = ",".join(value) if isinstance(value, list) else str(value)
+            return flag if value is ... else f"{flag} {repr(word) if ' ' in word else word}"
+        written = "..." if value is ... else json.dumps(value, ensure_ascii=False)
+        if self is Interface.PYTHON:
+            return f"{option}={written}"
+        return f"{option} = {written} in [data]"
 
 
 @dataclass(frozen=True)
@@ -16,14 +38,54 @@ class FileOptions:
     header_row: int | None = None
     """Counted from 1."""
     sheet: str | None = None
-    encoding: str = "utf-8-sig"
-    missing: tuple[str, ...] = MISSING
-    """The cells that mean a missing value, besides blank ones."""
+    encoding: str | None = None
+    missing: tuple[str, ...] = ()
+    """The values that mean a missing one, besides blanks and `MISSING`."""
+    not_missing: tuple[str, ...] = ()
+    """Those of `MISSING` that are real values in this file."""
+    totals: str | None = None
+    order: tuple[str, ...] = ()
+    """An ordinal outcome's values, from low to high."""
+    interface: Interface = Interface.PYTHON
 
-    def __post_init__(self) -> None:
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise GlmmsimError(f"The separator is one character or 'tab', not {self.separator!r}.")
-        if self.decimal not in (None, ".", ","):
-            raise GlmmsimError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
-        if self.header_row is not None and self.header_row < 1:
-            raise GlmmsimError("The header row is counted from 1.")
+    @property
+    def missing_words(self) -> tuple[str, ...]:
+        """The cells of a text file or sheet that are missing as they are spelt."""
+        usual = () if self.missing == ("",) else MISSING
+        return (*(word for word in usual if word not in self.not_missing), *self.missing)
+
+
+OPTIONS = tuple(field.name for field in fields(FileOptions) if field.name != "interface")
+_CHOICES = {"decimal": (".", ","), "totals": ("keep", "drop")}
+
+
+def file_options(interface: Interface, /, **given: Any) -> FileOptions:
+    """The options as any interface takes them, checked."""
+    for name in given:
+        if name not in OPTIONS:
+            raise TypeError(f"Unexpected keyword argument {name!r}.")
+    checked = {name: _checked(name, value) for name, value in given.items() if value is not None}
+    return FileOptions(**checked, interface=interface)
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in ("missing", "not_missing", "order"):
+        if name == "order" and isinstance(value, str):
+            value = value.split(",")
+        values = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(one, str) or is_number(one) for one in values):
+            raise GlmmsimError(f"{name} takes a list of texts or numbers, not {value!r}.")
+        return tuple(str(one).strip() for one in values)
+    if name == "header_row":
+        if not (is_number(value) and value == int(value) >= 1):
+            raise GlmmsimError(f"The header row is a number counted from 1, not {value!r}.")
+        return int(value)
+    if not isinstance(value, str):
+        raise GlmmsimError(f"{name} takes text, not {value!r}.")
+    if name == "separator":
+        value = "\t" if value in ("tab", "\\t") else value
+        if len(value) != 1 or value in '"\r\n':
+            raise GlmmsimError(f"The separator is one character or 'tab', not {value!r}.")
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise GlmmsimError(f"{name} is {' or '.join(map(repr, _CHOICES[name]))}, not {value!r}.")
+    return value

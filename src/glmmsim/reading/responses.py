@@ -15,6 +15,7 @@ from glmmsim.model.families import Family, Support
 from glmmsim.reading.frames import Text
 from glmmsim.reading.labels import first_row, stray_word
 from glmmsim.reading.layout import marks_of
+from glmmsim.reading.options import Interface
 
 # A non-event's words, and the event's.
 _OUTCOMES = (
@@ -36,20 +37,20 @@ class Outcome(NamedTuple):
     """The value that counts as the event, where the outcome was binary text."""
 
 
-def read_outcome(name: str, factor: Factor, family: Family) -> Outcome:
+def read_outcome(name: str, factor: Factor, family: Family, interface: Interface | None) -> Outcome:
     """The meaning of an outcome column of text or categories."""
     if family.support is Support.EVENTS:
         return _binary(name, factor)
     factor = factor.without_unused_levels()
     if family.support is Support.CATEGORIES:
-        return Outcome(_ordered(name, factor) if isinstance(factor, Text) else factor)
-    return Outcome(numbers_from_text(name, factor))
+        return Outcome(_ordered(name, factor, interface) if isinstance(factor, Text) else factor)
+    return Outcome(numbers_from_text(name, factor, interface))
 
 
-def numbers_from_text(name: str, factor: Factor) -> Floats:
+def numbers_from_text(name: str, factor: Factor, interface: Interface | None = None) -> Floats:
     factor = factor.without_unused_levels()
     if not all(map(marks_of, factor.levels)):
-        raise stray_word(name, factor, "Correct it, or make it missing.")
+        raise stray_word(name, factor, interface)
     try:
         return np.array(factor.levels, dtype=np.float64)[factor.codes]
     except ValueError:
@@ -89,7 +90,7 @@ def _binary(name: str, declared: Factor) -> Outcome:
     raise row_error(cause, first_row(factor, [odd]), advice)
 
 
-def _ordered(name: str, factor: Factor) -> Factor:
+def _ordered(name: str, factor: Factor, interface: Interface | None) -> Factor:
     """Text has an order only if it is numbered or lettered: 'high' sorts before 'low'."""
     if all(len(level) == 1 and level.isalpha() for level in factor.levels) and (
         "".join(factor.levels).lower() in "abcdefghijklmnopqrstuvwxyz"
@@ -101,11 +102,14 @@ def _ordered(name: str, factor: Factor) -> Factor:
         levels = tuple(numbered[number] for number in sorted(numbered))
         return Factor(factor.codes_in(levels), levels)
     if 2 * sum(bool(marks_of(level)) for level in factor.levels) > len(factor.levels):
-        raise stray_word(name, factor, "Correct it, or make it missing.")
+        raise stray_word(name, factor, interface)
     listed = ", ".join(map(repr, factor.levels[:10]))
+    remedy = "make it a categorical column in the right order"
+    if interface:
+        remedy = f"give {interface.spell('order', ['low', 'middle', 'high'])}"
     raise GlmmsimError(
         f"The ordinal outcome {name!r} is text ({listed}), which has no order. Number its values, "
-        "make it a categorical column in the right order, or give --order low,middle,high."
+        f"or {remedy}."
     )
 
 

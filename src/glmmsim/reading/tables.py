@@ -1,54 +1,91 @@
-"""A data file of any supported kind, as a pandas frame."""
+"""A data file of any supported kind, as a pandas frame. Every interface reads through here."""
 
-import csv
 import os
-import re
-import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from glmmsim.errors import GlmmsimError, suggestion
-from glmmsim.formula import Formula
 from glmmsim.formula.values import as_factor
-from glmmsim.reading.frames import columns_of, row_name
-from glmmsim.reading.grids import column_positions, read_spreadsheet, read_text
+from glmmsim.reading import typed_files
+from glmmsim.reading.frames import INTERFACE, NOTES, columns_of, row_name
+from glmmsim.reading.grids import Grid, table_in
 from glmmsim.reading.layout import tidy
-from glmmsim.reading.options import FileOptions
+from glmmsim.reading.options import FileOptions, Interface, file_options
+from glmmsim.reading.text_files import read_text
+from glmmsim.reading.typed_columns import frame_of
+from glmmsim.reading.wanted import Wanted
+from glmmsim.reading.workbooks import read_workbook
 
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_UNSUPPORTED = (".rds", ".rda", ".rdata", ".sav", ".sas7bdat", ".json", ".zip", ".gz", ".numbers")
+_READERS: dict[str, Callable[[Path, FileOptions, Wanted, list[str]], Any]] = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
+    **dict.fromkeys((".parquet", ".pq"), typed_files.read_parquet),
+    **dict.fromkeys((".feather", ".arrow", ".ipc"), typed_files.read_feather),
+    **dict.fromkeys(typed_files.READSTAT, typed_files.read_statistical),
+    **dict.fromkeys((".rds", ".rda", ".rdata"), typed_files.read_r),
+}
+_UNSUPPORTED = (".json", ".zip", ".numbers")
 
 
 def read_table(
-    path: str | os.PathLike[str], options: FileOptions | None = None, formula: Formula | None = None
+    path: str | os.PathLike[str], options: FileOptions | None = None, wanted: Wanted | None = None
 ) -> pd.DataFrame:
-    """With a formula, only its columns are read, under its spelling of their names.
+    """Wanted columns come under the caller's spelling of their names.
 
     The index of a text file or spreadsheet is each row's number as a spreadsheet shows it.
     """
-    path, options = Path(path), options or FileOptions()
+    path, options, wanted = Path(path), options or FileOptions(), wanted or Wanted()
+    notes: list[str] = []
     try:
-        return _read(path, options, formula)
+        content = _load(path, options, wanted, notes)
+        if isinstance(content, Grid):
+            table = table_in(content, options, wanted, notes)
+        else:
+            table = frame_of(content, options, wanted, notes)
     except GlmmsimError as error:
-        cause = str(error)
-    except OSError as error:
-        cause = f"{error.strerror or error}."
-    except UnicodeError:
-        cause = (
-            f"It is not {options.encoding.removesuffix('-sig').upper()} text. Save it as "
-            "CSV UTF-8, or give --encoding: cp1252 for Excel's plain CSV, utf-16 for Unicode text."
-        )
-    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
-        detail = re.sub(r"^.*C error: |Expected \d+ fields in | saw \d+", "", str(error)).strip()
-        cause = f"A row has too many cells or an unclosed quote ({detail.rstrip(',')})."
-    raise GlmmsimError(f"Cannot read {str(path)!r}. {cause}")
+        raise GlmmsimError(f"Cannot read {str(path)!r}. {error}") from None
+    if options.order:
+        table = _with_ordered_outcome(table, wanted.outcome, options.order)
+    table.attrs = {NOTES: tuple(notes), INTERFACE: options.interface}
+    return table
 
 
-def with_ordered_outcome(table: pd.DataFrame, formula: Formula, order: list[str]) -> pd.DataFrame:
-    """The table with its outcome's values declared, from low to high."""
-    name, levels = formula.response.name, tuple(map(tidy, order))
-    if name is None or len(set(levels)) < len(levels):
+def table_from(source: Any, wanted: Wanted, given: Mapping[str, Any]) -> Any:
+    """The data of a Python call: a file, read with the call's options, or else a frame as it is."""
+    options = file_options(Interface.PYTHON, **given)
+    if isinstance(source, str | os.PathLike):
+        return read_table(source, options, wanted)
+    if options != FileOptions():
+        raise GlmmsimError(f"{' and '.join(given)} can only be given with the path of a file.")
+    return source
+
+
+def _load(
+    path: Path, options: FileOptions, wanted: Wanted, notes: list[str]
+) -> Grid | typed_files.Columns:
+    suffix = path.suffix.lower()
+    try:
+        if not path.is_file():
+            raise GlmmsimError("It is not a file." if path.exists() else "There is no such file.")
+        if suffix in _UNSUPPORTED:
+            raise GlmmsimError("Save its table as CSV, Excel or Parquet.")
+        return _READERS.get(suffix, read_text)(path, options, wanted, notes)
+    except (GlmmsimError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise GlmmsimError(f"{error.strerror}.") from None
+        # Each library has many exceptions for a damaged file, and documents none of them.
+        raise GlmmsimError(f"It is damaged, or not a {suffix or 'text'} file: {error}") from error
+
+
+def _with_ordered_outcome(
+    table: pd.DataFrame, name: str | None, order: tuple[str, ...]
+) -> pd.DataFrame:
+    levels = tuple(map(tidy, order))
+    if name not in table or name is None or len(set(levels)) < len(levels):
         raise GlmmsimError("An order needs an outcome that is one column, and each value once.")
     outcome = as_factor(columns_of(table, [name])[name])
     codes = outcome.codes_in(levels)
@@ -60,60 +97,3 @@ def with_ordered_outcome(table: pd.DataFrame, formula: Formula, order: list[str]
             + suggestion(value, levels)
         )
     return table.assign(**{name: pd.Categorical.from_codes(codes, levels, ordered=True)})
-
-
-def _read(path: Path, options: FileOptions, formula: Formula | None) -> pd.DataFrame:
-    if not path.is_file():
-        raise GlmmsimError("It is not a file." if path.exists() else "There is no such file.")
-    suffix = path.suffix.lower()
-    if suffix in _UNSUPPORTED:
-        raise GlmmsimError("Save it as CSV, TSV, Excel, Parquet or Stata.")
-    reader = _BINARY_READERS.get(suffix)
-    if reader is None:
-        try:
-            "".encode(options.encoding)
-        except LookupError:
-            raise GlmmsimError(f"Unknown encoding {options.encoding!r}.") from None
-        return read_text(path, options, formula)
-    try:
-        return reader(path, options, formula)
-    except (GlmmsimError, MemoryError, PermissionError):
-        raise
-    except Exception as error:
-        # Each library has many exceptions for a damaged file, and documents none of them.
-        raise GlmmsimError(f"It is damaged, or not a {suffix} file: {error}") from error
-
-
-def _read_parquet(path: Path, options: FileOptions, formula: Formula | None) -> pd.DataFrame:
-    from pyarrow.parquet import ParquetFile
-
-    with ParquetFile(path) as file:
-        header = file.schema_arrow.names
-        positions = column_positions(header, formula)
-        table = file.read([header[position] for position in positions.values()])
-    # Nullable integers, so that a gap does not turn long ids into floats.
-    columns = {
-        name: table[header[position]].to_pandas(integer_object_nulls=True)
-        for name, position in positions.items()
-    }
-    return pd.DataFrame(columns, copy=False)
-
-
-def _read_stata(path: Path, options: FileOptions, formula: Formula | None) -> pd.DataFrame:
-    with pd.read_stata(path, iterator=True) as file:
-        header = list(file.variable_labels())
-    positions = column_positions(header, formula)
-    with warnings.catch_warnings(action="ignore", category=UnicodeWarning):
-        table = pd.read_stata(path, columns=[header[position] for position in positions.values()])
-    for name, column in table.items():
-        # Labels on only some values, as 99 = "refused", do not make a column categorical.
-        if column.dtype == "category" and column.cat.categories.inferred_type != "string":
-            table[name] = column.astype(object)
-    return table.set_axis(list(positions), axis="columns")
-
-
-_BINARY_READERS = {
-    **dict.fromkeys(_SPREADSHEETS, read_spreadsheet),
-    **dict.fromkeys((".parquet", ".pq"), _read_parquet),
-    ".dta": _read_stata,
-}

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +14,12 @@ from glmmsim.arrays import Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula import Formula
 from glmmsim.model.columns import Column, Factor, values_of
-from glmmsim.model.groups import by_group, cluster_ranks
+from glmmsim.model.groups import cluster_ranks
+from glmmsim.reading.options import OPTIONS, Interface, file_options
 from glmmsim.study.keys import Table, digest
-from glmmsim.study.limits import MOST_CELLS, MOST_ROWS
+from glmmsim.study.limits import MOST_ROWS
+from glmmsim.study.pilot_usage import Usage, usage_of
+from glmmsim.study.resizing import Roles, resized
 from glmmsim.study.sheet import Scope
 from glmmsim.study.streams import Streams
 
@@ -29,6 +33,7 @@ class Pilot:
 
     columns: dict[str, Column]
     source: str
+    usage: Usage
     dropped: int = 0
     """How many rows were left out for missing values."""
     resize: tuple[tuple[str, int], ...] = ()
@@ -39,7 +44,12 @@ class Pilot:
 
     @property
     def rows(self) -> Scope:
-        return frozenset([*self.columns, _ROW])
+        return frozenset([*self.generating, _ROW])
+
+    @property
+    def generating(self) -> list[str]:
+        """The columns that decide the draws. The others are only carried along."""
+        return [name for name in self.columns if name in self.usage.generating]
 
     @property
     def size(self) -> int:
@@ -51,14 +61,18 @@ class Pilot:
 
     @cached_property
     def content(self) -> dict[str, Any]:
+        return {"data": {"rows": self.size, "digest": self.digest_of(self.generating)}}
+
+    def digest_of(self, names: Collection[str]) -> str:
         summaries = {
             name: [
                 hashlib.sha256(values_of(column).astype("<f8").tobytes()).hexdigest(),
                 column.levels if isinstance(column, Factor) else None,
             ]
             for name, column in self.columns.items()
+            if name in names
         }
-        return {"data": {"rows": self.size, "digest": digest(summaries)}}
+        return digest(summaries)
 
     def scope_of(self, names: Sequence[str]) -> Scope:
         return frozenset(names)
@@ -86,52 +100,10 @@ class Pilot:
         outer_first = sorted(
             self.resize, key=lambda to: (cluster_ranks([columns[to[0]]]).max(), to)
         )
+        roles = Roles(modelled, self.usage.names, groupings, self.usage.covariates)
         for name, count in outer_first:
-            columns = _resized(columns, name, count, modelled, groupings)
+            columns = resized(columns, name, count, roles)
         return replace(self, columns=columns)
-
-
-def _resized(
-    columns: dict[str, Column],
-    name: str,
-    count: int,
-    modelled: Collection[str],
-    groupings: Collection[str],
-) -> dict[str, Column]:
-    """A systematic sample of the groups, sorted by their traits, which keeps their balance."""
-    groups = cluster_ranks([columns[name]])
-    sizes = np.bincount(groups)
-    if count == len(sizes):
-        return columns
-    strata, scores = _traits(columns, set(modelled) & columns.keys() - {name}, groups)
-    # An arm that a null model leaves out still keeps its share, as far as the model's terms allow.
-    others, _ = _traits(columns, columns.keys() - {*modelled, name}, groups)
-    order = np.lexsort([*strata, *others[:1], sizes, *scores, *others[1:]][::-1])
-    chosen = np.sort(order[(2 * np.arange(count) + 1) * len(sizes) // (2 * count)])
-    total = int(sizes[chosen].sum())
-    if total > MOST_ROWS or total * len(columns) > MOST_CELLS:
-        raise GlmmsimError(
-            f"A data set would have {total:,} rows of {len(columns)} columns. The limits are "
-            f"{MOST_ROWS:,} rows and {MOST_CELLS:,} values."
-        )
-    copy = np.repeat(np.arange(count), sizes[chosen])
-    shifts = np.cumsum(sizes)[chosen] - np.cumsum(sizes[chosen])
-    rows = np.argsort(groups, kind="stable")[np.arange(total) + shifts[copy]]
-    resized = {other: column[rows] for other, column in columns.items()}
-    for other in columns.keys() & {*groupings, name}:
-        if by_group(groups, cluster_ranks([columns[other]])) is not None:
-            resized[other] = cluster_ranks([copy, resized[other]]) + 1
-    return resized
-
-
-def _traits(
-    columns: dict[str, Column], names: Collection[str], groups: Ints
-) -> tuple[list[Ints], list[Ints]]:
-    """Each group's rank in the columns that vary only between groups: coarse ones, then fine."""
-    ranks = (by_group(cluster_ranks([columns[name]]), groups) for name in sorted(names))
-    traits = sorted((trait for trait in ranks if trait is not None and trait.any()), key=np.max)
-    coarse = [trait for trait in traits if 2 * (trait.max() + 1) <= len(trait)]
-    return coarse, traits[len(coarse) :]
 
 
 class _Layout:
@@ -164,12 +136,12 @@ class PilotReader:
 
     def __init__(self, base: Path | None) -> None:
         self._base = base or Path()
-        self._frames: dict[str, Any] = {}
+        self._frames: dict[object, Any] = {}
         self.fits: dict[object, Any] = {}
         """The fits that give true values, each made once too."""
 
     def read(self, study: Table, formula: Formula | None) -> Pilot | None:
-        table = study.table("data", ("file", "frame", "resize", "fit"))
+        table = study.table("data", ("file", "frame", "resize", "fit", *OPTIONS))
         file = table.text("file")
         if ("frame" in table) == ("file" in table):
             if table.is_table:
@@ -178,41 +150,54 @@ class PilotReader:
         if "file" in table and file is None:
             return None
         with table.faults.at(table.path_of("frame" if file is None else "file")):
-            frame = table.entries["frame"] if file is None else self.frame(file)
-            columns = _design_columns(frame, formula)
+            usage = usage_of(study.entries, formula)
+            columns = _design_columns(self.frame(table, formula, usage), formula, usage)
             counts = table.table("resize", columns)
             resize = tuple((name, counts.whole(name, 2, 2, MOST_ROWS)) for name in counts)
-            return Pilot(columns, "the data" if file is None else file, resize=resize)
+            return Pilot(columns, "the data" if file is None else file, usage, resize=resize)
         return None
 
-    def frame(self, file: str) -> Any:
+    def frame(self, data: Table, formula: Formula | None, usage: Usage) -> Any:
+        """The rows that `[data]` names."""
         from glmmsim.reading.tables import read_table
+        from glmmsim.reading.wanted import Wanted, labels_of
 
-        if file not in self._frames:
-            self._frames[file] = read_table(self._base / file)
-        return self._frames[file]
+        given = {name: data.entries[name] for name in OPTIONS if name in data}
+        if (file := data.text("file")) is None:
+            if given:
+                raise GlmmsimError(f"{' and '.join(given)} can only be given with a file.")
+            return data.entries["frame"]
+        options = file_options(Interface.STUDY, **given)
+        labels = (labels_of(usage.formulas) - usage.computed) | (
+            usage.generating - usage.covariates - set(formula.design_variables if formula else ())
+        )
+        wanted = Wanted(
+            tuple(sorted(usage.names)), labels, formula.response.name if formula else None
+        )
+        if (key := (file, options, wanted)) not in self._frames:
+            self._frames[key] = read_table(self._base / file, options, wanted)
+        return self._frames[key]
 
 
-def _design_columns(frame: Any, formula: Formula | None) -> dict[str, Column]:
+def _design_columns(frame: Any, formula: Formula | None, usage: Usage) -> dict[str, Column]:
     """All but the response, unless the number of trials is worked out from it."""
-    from glmmsim.reading.frames import columns_of, is_from_file, missing_in
-    from glmmsim.reading.labels import check_meant_as_factor
-    from glmmsim.reading.observed import naming_rows
+    from glmmsim.reading.frames import columns_of, names_in
+    from glmmsim.reading.observed import check_factors
 
-    columns = columns_of(frame)
-    if formula and formula.response.name not in formula.design_variables:
-        columns.pop(formula.response.name or "", None)
+    drawn = formula and formula.response.name not in formula.design_variables
+    response = formula.response.name if formula and drawn else None
+    used = usage.names
+    columns: dict[str, Column] = {}
+    for name in names_in(frame):
+        if name != response:
+            with nullcontext() if name in used else suppress(GlmmsimError):
+                columns |= columns_of(frame, [name])
+    columns = columns_of(columns)  # They must be of one length.
     rows = len(next(iter(columns.values()), ()))
     if not 0 < rows <= MOST_ROWS:
         raise GlmmsimError(
             f"It has {rows:,} rows of covariates or groups, and needs from 1 to {MOST_ROWS:,}."
         )
-    for covariate in formula.covariates if formula else ():
-        column = columns.get(name := covariate.expression.name or "")
-        if isinstance(column, Factor) and not covariate.categorical:
-            missing = missing_in(column)
-            kept = np.arange(rows) if missing is None else np.flatnonzero(~missing)
-            present = type(column)(column.codes[kept], column.levels)
-            with naming_rows(frame, kept):
-                check_meant_as_factor(name, present, is_from_file(frame))
+    for one in dict.fromkeys(usage.formulas):
+        check_factors(one, columns, frame)
     return columns

@@ -11,32 +11,41 @@ from glmmsim.study.conversions import parameter_of
 from glmmsim.study.keys import Faults, Table
 from glmmsim.study.models import ModelChoice, read_model
 from glmmsim.study.pilot import PilotReader
+from glmmsim.study.pilot_usage import usage_of
 
 PILOT = "Pilot"
 """The heading of the scenario's description that says what came from the fit."""
 
 
 def add_pilot_truth(study: Table, model: ModelChoice, pilots: PilotReader) -> dict[str, str]:
-    """Fill in `study`'s truth, and describe what was filled in."""
+    """Fill in `study`'s truth. Describe what was filled in, and how the file was read."""
+    if "data" not in study:
+        return {}
+    from glmmsim.reading.frames import notes_of
+
     # These tables are read again, and their other faults are reported then.
     quiet = Table(study.entries, "", Faults())
     data, stated = quiet.table("data"), quiet.table("truth")
     formula, family, _ = read_model(quiet.table("generator"), model)
-    wanted, file = data.entries.get("fit", False), data.text("file")
+    wanted, frame = data.entries.get("fit", False), None
+    if data.text("file") or "frame" in data:
+        with quiet.faults.at("data"):
+            frame = pilots.frame(data, formula, usage_of(study.entries, formula))
+    description = {"File": " ".join(notes)} if (notes := notes_of(frame)) else {}
     if not isinstance(wanted, bool | str):
         study.faults.add("data.fit", "Expected true, or the pilot's own formula in quotes.")
-    elif wanted and formula and family and stated.is_table and (file or "frame" in data):
+    elif wanted and formula and family and stated.is_table and frame is not None:
         text = formula.text if wanted is True else str(wanted)
         with study.faults.at("data.fit"):
-            if (key := (file or id(data.entries["frame"]), text, family)) not in pilots.fits:
-                frame = pilots.frame(file) if file else data.entries["frame"]
+            if (key := (id(frame), text, family)) not in pilots.fits:
                 pilots.fits[key] = _fit(text, family, frame, advise=wanted is True)
             estimates, kinds, source = pilots.fits[key]
             given = set(map(parameter_of, stated))
             taken = {name: value for name, value in estimates.items() if name not in given}
             study.entries["truth"] = _usable(taken, kinds) | stated.entries
-            return {PILOT: _account(taken, kinds, source)} if taken else {}
-    return {}
+            if taken:
+                description[PILOT] = _account(taken, kinds, source)
+    return description
 
 
 def _fit(
