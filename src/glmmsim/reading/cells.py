@@ -54,7 +54,8 @@ def holds_numbers(cells: Cells) -> bool:
 
 def numbers_among(cells: Cells, notation: Notation) -> Floats:
     """NaN for a word. The decimal mark is the one that suits the most cells."""
-    if _point_is_certain(cells, notation) and (plain := _plain(cells)) is not None:
+    is_usual = "." in notation.marks and notation.settle("1.234") == "."
+    if (is_usual or _point_is_certain(cells, notation)) and (plain := _plain(cells)) is not None:
         return plain.to_numpy()
     written = _written(cells, notation)
     fits = {m: pc.match_substring_regex(written, f"^(?:{NUMBER[m]})$") for m in notation.marks}
@@ -97,6 +98,16 @@ def _in_one_case(cells: Cells) -> Cells:
 
 
 def _decimals(cells: Cells, notation: Notation) -> Cells | None:
+    numbers = _plain(cells) if _point_is_certain(cells, notation) else None
+    if numbers is None or pc.any(pc.is_nan(numbers)).as_py():
+        numbers = _with_marks(cells, notation)
+    # Floats would merge whole numbers of this length, which are ids in any case.
+    if numbers is not None and (pc.max(numbers).as_py() or 0) >= _LONG_ID:
+        return None if _all_match(cells, "[0-9]+") else numbers
+    return numbers
+
+
+def _with_marks(cells: Cells, notation: Notation) -> Cells | None:
     written = _written(cells, notation)
     fitting = [mark for mark in notation.marks if _all_match(written, NUMBER[mark])]
     if not fitting:
@@ -104,12 +115,7 @@ def _decimals(cells: Cells, notation: Notation) -> Cells | None:
     mark: str | None = fitting[0]
     if len(fitting) > 1 and (example := _example(written)):
         mark = notation.settle(example)
-    if mark is None:
-        return None
-    numbers = _parsed(written, mark, cells, notation)
-    # Floats would merge whole numbers of this length, which are ids in any case.
-    too_long = (pc.max(numbers).as_py() or 0) >= _LONG_ID and _all_match(cells, "[0-9]+")
-    return None if too_long else numbers
+    return None if mark is None else _parsed(written, mark, cells, notation)
 
 
 def _written(cells: Cells, notation: Notation) -> Cells:
@@ -124,10 +130,10 @@ def _example(cells: Cells) -> str | None:
 
 def _point_is_certain(cells: Cells, notation: Notation) -> bool:
     """Whether a column that has no other marks can have its points taken as decimal."""
-    if "." not in notation.marks:
-        return False
+    if notation.marks != ".,":
+        return notation.marks == "."
     sample = filter(None, _written(cells, notation)[:_SAMPLE].to_pylist())
-    return notation.settle("1.234") == "." or any(marks_of(cell) == {"."} for cell in sample)
+    return any(marks_of(cell) == {"."} for cell in sample)
 
 
 def _plain(cells: Cells) -> Cells | None:

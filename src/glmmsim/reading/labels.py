@@ -50,14 +50,14 @@ def stray_word(name: str, factor: Factor, interface: Interface | None, more: str
 
 def check_meant_as_factor(name: str, factor: Factor, interface: Interface | None) -> None:
     """Refuse a bare term that is text only by accident."""
+    if not (isinstance(factor, Text | Times) and re.search("[0-9]", "".join(factor.levels))):
+        return
     escape = f"If it is categorical, write factor({quote_name(name)})."
-    if isinstance(factor, Times) or (isinstance(factor, Text) and _are_dates(factor.levels)):
+    if isinstance(factor, Times) or _are_dates(factor.levels):
         raise GlmmsimError(
             f"Column {name!r} holds dates or times, such as {factor.levels[0]!r}. Convert it to "
             f"numbers, such as days from the start. {escape}"
         )
-    if not isinstance(factor, Text):
-        return
     numbers = {code: level for code, level in enumerate(factor.levels) if marks_of(level)}
     words = [level for code, level in enumerate(factor.levels) if code not in numbers]
     if _are_measurements(words, len(factor)):
@@ -121,10 +121,14 @@ def check_spellings(name: str, factor: Factor) -> None:
     Short codes in which case matters, such as the genotypes AA, Aa and aa, pass unless one of
     them is in a single row.
     """
-    counts = np.bincount(factor.codes + 1, minlength=len(factor.levels) + 1)[1:]
+    # All at once, between marks that no text holds, since ids can be many.
+    together = unicodedata.normalize("NFKC", _CONTROL.sub("", "\uffff".join(factor.levels)))
+    keys = [key.rstrip(".") for key in together.casefold().split("\uffff")]
+    if len(set(keys)) == len(keys) or len(keys) != len(factor.levels):
+        return
+    counts = np.bincount(factor.codes + 1, minlength=len(keys) + 1)[1:]
     seen: dict[str, int] = {}
-    for code, level in enumerate(factor.levels):
-        key = unicodedata.normalize("NFKC", _CONTROL.sub("", level)).casefold().rstrip(".")
+    for code, key in enumerate(keys):
         twin = seen.setdefault(key, code)
         if twin == code:
             continue

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from glmmsim.arrays import Flags
+from glmmsim.arrays import Flags, Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.reading import layout
 from glmmsim.reading.grids import Grid, header_position, positions_to_load
@@ -57,26 +58,28 @@ def _grid(path: Path, options: FileOptions, wanted: Wanted, notes: list[str]) ->
         header = ["", *header]
     width = max(map(len, sample)) + 1
 
-    def chunks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def chunks() -> Iterator[tuple[Ints, list[np.ndarray]]]:
         file.seek(0)
         for chunk in pd.read_csv(
             file, sep=separator, header=None, names=range(width), index_col=False, dtype=object,
             na_filter=False, skip_blank_lines=False, skipinitialspace=True,
             chunksize=max(_CELLS_AT_ONCE // width, len(sample)),
         ):  # fmt: skip
-            yield chunk.index.to_numpy() + 1, chunk.to_numpy()
+            yield chunk.index.to_numpy() + 1, [column.to_numpy() for _, column in chunk.items()]
 
     line_count = content.count(b"\n") or content.count(b"\r")
     parts: dict[int, list[pa.Array]] = {
         position: [] for position in positions_to_load(header, wanted, line_count)
     }
     numbers, overlong = [], []
-    for rows, cells in chunks():
-        kept = (rows > at + 1) & ~_blank(cells)
+    for rows, columns in chunks():
+        loaded = {position: pa.array(columns[position], pa.string()) for position in parts}
+        starts_blank = pc.equal(pc.utf8_trim_whitespace(loaded[0]), "")
+        kept = (rows > at + 1) & ~_blank(columns[1:], starts_blank.to_numpy(zero_copy_only=False))
         for position, part in parts.items():
-            part.append(pa.array(cells[kept, position], pa.string()))
+            part.append(loaded[position] if kept.all() else loaded[position].filter(kept))
         numbers.append(rows[kept])
-        overlong.append(~_blank(cells[:, len(header) :])[kept])
+        overlong.append(~_blank(columns[len(header) :], kept)[kept])
     if rows[-1] < line_count + (not content.rstrip(b"\0").endswith((b"\n", b"\r"))):
         _check_quotes(chunks(), separator, len(header), body)
     shown = layout.marks_shown(body, options.missing_words)
@@ -118,20 +121,20 @@ def _undecodable(options: FileOptions) -> GlmmsimError:
 
 
 def _check_quotes(
-    chunks: Iterable[tuple[np.ndarray, np.ndarray]], separator: str, width: int, body: layout.Rows
+    chunks: Iterable[tuple[Ints, list[np.ndarray]]], separator: str, width: int, body: layout.Rows
 ) -> None:
     """Refuse a cell of several lines if they are rows of the table, between two stray quotes."""
     values = {cell.strip() for row in body for cell in row} - {""}
-    for rows, cells in chunks:
-        for at in (at for at, cell in enumerate(cells.flat) if "\n" in cell):
-            cell = cells.flat[at]
+    for rows, columns in chunks:
+        cells = ((row, c) for column in columns for row, c in enumerate(column) if "\n" in c)
+        for at, cell in cells:
             breaks = len(re.findall("\n+", cell))
             pieces = [piece.strip() for piece in re.split(f"[\n{re.escape(separator)}]", cell)]
             known = [piece in values or bool(layout.marks_of(piece)) for piece in pieces if piece]
             is_wide = cell.count(separator) >= (width - 1) * max(breaks / 2, 1)
             if is_wide and 3 * sum(known) >= len(known) > 0:
                 raise GlmmsimError(
-                    f'A quote (") opens a cell in row {rows[at // cells.shape[1]]}, and the next '
+                    f'A quote (") opens a cell in row {rows[at]}, and the next '
                     f"one closes it {cell.count(chr(10)):,} lines below, so the rows between would "
                     "be lost. Remove the two quotes."
                 )
@@ -146,10 +149,12 @@ def _has_unnamed_row_names(header: Sequence[str], body: layout.Rows) -> bool:
     )
 
 
-def _blank(cells: np.ndarray) -> Flags:
-    """Which rows hold nothing. Most are ruled out by their first cell."""
-    blank = np.ones(len(cells), dtype=bool)
-    for column in cells.T:
-        written = np.flatnonzero(blank & (column != ""))
-        blank[written] = np.fromiter(map(str.isspace, column[written]), bool, len(written))
-    return blank
+def _blank(columns: Sequence[np.ndarray], among: Flags) -> Flags:
+    """Which of these rows hold nothing."""
+    blank = np.flatnonzero(among)
+    for column in columns:
+        cells = column[blank]
+        empty = cells == ""
+        empty[~empty] = [cell.isspace() for cell in cells[~empty]]
+        blank = blank[empty]
+    return np.bincount(blank, minlength=len(among)) > 0
