@@ -25,7 +25,7 @@ _ROUGH_PROBE = FittingRule(tolerance=1e-3, max_iterations=50, benchmark_toleranc
 _GLANCE, _ONE_STEP = FittingRule(tolerance=0.05, max_iterations=30), FittingRule(max_iterations=1)
 # In SDs of the link's own latent residual: an SD below the first is modest, and one that stays
 # beyond the second has run away. No data can show the third.
-_MODEST_SD, _RUNAWAY_SD, _ABSURD_SD = 2.5, 6.0, 30.0
+_MODEST_SD, RUNAWAY_SD, _ABSURD_SD = 2.5, 6.0, 30.0
 # A modest SD that more nodes move by less than this share is going nowhere. So is one up to twice
 # that size, which they move by less than half as much.
 _STEADY = 0.03
@@ -134,17 +134,17 @@ class Existence:
         def seen_enough(below: Floats, above: Floats) -> Flags:
             sizes = np.ceil(above / (_MODEST_SD * link_sd))
             steady = (sizes <= 2) & (sizes * np.abs(above - below) <= _STEADY * above)
-            return steady | (np.minimum(below, above) > 2 * _RUNAWAY_SD * link_sd)
+            return steady | (np.minimum(below, above) > 2 * RUNAWAY_SD * link_sd)
 
         rule = _ROUGH_PROBE if self._has_grid else _PROBE
         best = climb_ladder(likelihood, rule, numbers, start, rungs, seen_enough)
         maxima = best.maxima
         flat = is_flat(likelihood, numbers, maxima)
         # Far out, a flat approximation says nothing about the likelihood itself.
-        far = latent_sd(layout, maxima.theta) > _RUNAWAY_SD * (link_sd or math.inf)
+        far = latent_sd(layout, maxima.theta) > RUNAWAY_SD * (link_sd or math.inf)
         status = np.where(flat & ~far, Status.NOT_IDENTIFIED, Status.CONVERGED)
         verified = self._has_grid & (best.change < rule.benchmark_tolerance) & ~flat
-        gone = self._free_sd(numbers, maxima) > _RUNAWAY_SD * link_sd
+        gone = self._free_sd(numbers, maxima) > RUNAWAY_SD * link_sd
         status[gone & ~verified] = Status.UNBOUNDED_VARIANCE
         return status, maxima
 

@@ -154,11 +154,22 @@ class Likelihood:
             maxima.value[:] += gaussian.constant(self.packing, approximation.restricted)[numbers]
         return maxima
 
+    def explore(
+        self,
+        approximation: Approximation,
+        limits: tuple[float, int],
+        numbers: Ints,
+        start: Floats,
+        guess: Floats,
+    ) -> Maxima:
+        """A rough search that vouches for no maximum. Its values lack the constants."""
+        rule, exact = self.rule(self.structure, approximation), self.structure.exact(self.layout)
+        packed, free = self.packing.packed, self.free[numbers]
+        return self.climb(packed, rule, exact, limits, numbers, start, free, guess, certifies=False)
+
     def gradient(self, approximation: Approximation, numbers: Ints, theta: Floats) -> Floats:
-        rule, guess = self.rule(self.structure, approximation), np.eye(self.layout.size)
-        free, guesses = self.free[numbers], np.tile(guess, (len(numbers), 1, 1))
-        packed = self.packing.packed
-        return self.climb(packed, rule, 0, (0.0, 0), numbers, theta, free, guesses).gradient
+        guess = np.tile(np.eye(self.layout.size), (len(numbers), 1, 1))
+        return self.explore(approximation, (0.0, 0), numbers, theta, guess).gradient
 
     def climb(
         self,
@@ -170,6 +181,7 @@ class Likelihood:
         start: Floats,
         free: Ints,
         information: Floats | None = None,
+        certifies: bool = True,
     ) -> Maxima:
         """One search, within the `limits` of a tolerance and a number of steps."""
         count, size = start.shape
@@ -177,6 +189,7 @@ class Likelihood:
             exact,
             exact > 0 and size - exact <= 1,
             information is not None,
+            certifies,
             float(limits[0]),
             int(limits[1]),
             np.zeros(2, dtype=np.int64),

@@ -15,10 +15,11 @@ from glmmsim.fitting.identification import Identification, is_flat
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.likelihood import Approximation, Likelihood
 from glmmsim.fitting.maxima import take_maxima
-from glmmsim.fitting.methods import FittingRule, Integration, Method
+from glmmsim.fitting.methods import MOST_NODES, FittingRule, Integration, Method
 from glmmsim.fitting.packing import pack
+from glmmsim.fitting.restarts import across_the_boundary, has_run_away, second_start
 from glmmsim.fitting.scales import Estimates, covariance_holding, estimates_at, snap_to_boundary
-from glmmsim.fitting.start import second_start, starting_values
+from glmmsim.fitting.start import starting_values
 from glmmsim.fitting.structures import Structure
 from glmmsim.kernels import optimiser
 from glmmsim.kernels.optimiser import Maxima
@@ -125,22 +126,39 @@ class Solver:
         )  # fmt: skip
 
     def search(self, method: Method, numbers: Ints, start: Floats) -> Solution:
-        """Where the method's search ends. If an SD of 0 is in doubt, the better of two searches."""
+        """Where the method's search ends: the highest maximum found, if there may be several."""
         likelihood, solution = self.likelihood, self._maximise(method, numbers, start)
-        if solution.maxima.theta[:, likelihood.layout.covariances].all():
-            return solution
-        maxima, sizes = solution.maxima, self.designs.rows[self.designs.of(numbers)]
-        rows, start = second_start(
-            likelihood, numbers, maxima.theta, self._scattered[numbers], sizes
-        )
-        if len(rows):
-            own = numbers[rows]
-            other = self._maximise(method, own, start)
-            flat = is_flat(likelihood, own, other.maxima)
-            sound = (other.maxima.outcome == optimiser.CONVERGED) & ~flat
-            better = sound & (other.maxima.value > maxima.value[rows] + _CLEAR_GAIN)
-            solution.put(rows[better], other, better)
+        maxima = solution.maxima
+        if not maxima.theta[:, likelihood.layout.covariances].all():
+            scattered, sizes = self._scattered[numbers], self.designs.rows[self.designs.of(numbers)]
+            doubted, again = second_start(likelihood, numbers, maxima.theta, scattered, sizes)
+            self._improve(method, numbers, solution, doubted, again)
+        sloped = not all(factor.is_intercept for factor in likelihood.layout.factors)
+        rows = np.arange(len(numbers) * sloped)
+        while len(rows):
+            # The benchmark's rough searches need only know that it has many nodes.
+            nodes = MOST_NODES if method.integration is Integration.BENCHMARK else method.nodes
+            own = _approximation(method, 1 if likelihood.structure.dimensions == 0 else nodes)
+            doubted, again = across_the_boundary(
+                likelihood, own, numbers[rows], take_maxima(maxima, rows), start[rows]
+            )
+            rows = self._improve(method, numbers, solution, rows[doubted], again)
         return solution
+
+    def _improve(
+        self, method: Method, numbers: Ints, solution: Solution, rows: Ints, start: Floats
+    ) -> Ints:
+        """Search again for some rows, and return those that reach a higher maximum."""
+        if not len(rows):
+            return rows
+        other = self._maximise(method, numbers[rows], start)
+        flat = is_flat(self.likelihood, numbers[rows], other.maxima)
+        sound = (other.maxima.outcome == optimiser.CONVERGED) & ~flat
+        if method.integration is not Integration.BENCHMARK:
+            sound &= ~has_run_away(self.likelihood.layout, other.maxima.theta)
+        better = sound & (other.maxima.value > solution.maxima.value[rows] + _CLEAR_GAIN)
+        solution.put(rows[better], other, better)
+        return rows[better]
 
     def _maximise(self, method: Method, numbers: Ints, start: Floats) -> Solution:
         likelihood = self.likelihood

@@ -16,8 +16,6 @@ from glmmsim.model.families import Support
 # The GLM's tolerance, in standard errors, and its most steps.
 _ROUGHLY = 0.3, 100
 _LARGEST_VARIANCE, _UNSEEN_VARIANCE = 9.0, 0.01
-# With no more rows than this, the coefficients can hide the clusters' spread from any moment.
-_FEW_ROWS = 30
 
 
 class Start(NamedTuple):
@@ -78,47 +76,6 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
         theta[:, -1] = glm[:, -1]
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
     return Start(theta, excess > 0)
-
-
-def second_start(
-    likelihood: Likelihood, numbers: Ints, theta: Floats, scattered: Flags, rows: Ints
-) -> tuple[Ints, Floats]:
-    """Which of these maxima are at an SD of 0 that may hide a higher one, and where to look."""
-    layout, family = likelihood.layout, likelihood.layout.model.family
-    singular = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
-    zero = np.abs(layout.root(theta)).sum(axis=2) == 0
-    hiding = (zero & (scattered | (rows[:, None] <= _FEW_ROWS))).any(axis=1)
-    start = theta.copy()
-    raised = zero[:, layout.entries[:, 0]] & layout.on_diagonal
-    if family.support is Support.REAL:
-        start[:, layout.covariances] += raised * np.exp(theta[:, -1:])
-        start[:, -1] -= 1.5
-    else:
-        start[:, layout.covariances] += raised * 2.0
-    if family.dispersion in ("size", "shape"):
-        absorbed = singular & (theta[:, -1] != 0)
-        start[absorbed] = _from_dispersion(likelihood, numbers[absorbed], theta[absorbed])
-        hiding |= absorbed
-    return np.flatnonzero(hiding), start[hiding]
-
-
-def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Floats:
-    """A start that gives the effects the spread that `theta` gave to an NB2 or Gamma dispersion.
-
-    The two can stand in for each other, and with few clusters each may have its own maximum.
-    """
-    layout, start = likelihood.layout, theta.copy()
-    by_size = layout.model.family.dispersion == "size"
-    inverse_shape = theta[:, -1:] ** 2 if by_size else np.exp(-theta[:, -1:])
-    # About the SD of the log of a gamma variable.
-    sd = np.minimum(np.sqrt(inverse_shape * (1 + inverse_shape)), 6.0)
-    level = likelihood.packing.summary[numbers, : layout.coefficients, standard.MEAN]
-    start[:, : layout.coefficients] -= np.minimum(sd / 2, 1.0) * sd * level
-    start[:, layout.covariances] = sd * layout.on_diagonal / np.sqrt(layout.effects)
-    start[:, -1] = (
-        0.2 * np.minimum(sd[:, 0], 1.0) if by_size else np.maximum(theta[:, -1], 0.0) + 2.0
-    )
-    return start
 
 
 def level_coefficients(likelihood: Likelihood) -> Floats:

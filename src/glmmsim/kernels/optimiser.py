@@ -56,6 +56,8 @@ class Search(NamedTuple):
     """Whether to measure the rest at every step, in place of BFGS."""
     informed: bool
     """Whether `information` arrives with a guess."""
+    certifies: bool
+    """Whether to measure B before a search may end. If not, its covariance is only a guess."""
     tolerance: float
     max_iterations: int
     watch: Ints
@@ -221,7 +223,8 @@ def _climb(problem: Problem, search: Search, theta: View, work: _Work) -> tuple[
         decrement = math.sqrt(solve(work.factor, size, gradient, step))
         if math.isnan(decrement):
             return value, STUCK, iterations
-        if decrement <= max(tolerance, _NEAR) and drift > 2.0 * max(tolerance, _NEAR):
+        near = max(tolerance, _NEAR)
+        if search.certifies and decrement <= near and drift > 2.0 * near:
             due = True
             continue
         if definite and decrement <= tolerance:
