@@ -204,7 +204,7 @@ def check_fit(case, fit, benchmark, seed):
             yield f"explained: another maximum is higher, by {'over' if gain > 2 else 'under'} 2"
     elif fit.status == "unverified":
         solved = fit.solved
-        at_top = solved.nodes[0] == solved.solver.likelihood.structure.rungs[-1]
+        at_top = solved.nodes[0] >= solved.solver.likelihood.structure.rungs[-1]
         yield "explained: " * bool(at_top and solved.change[0] >= 1e-6) + "unverified"
     elif fit.status not in NO_MAXIMUM:
         cause = why_it_failed(case, fit)

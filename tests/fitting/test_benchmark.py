@@ -1,5 +1,7 @@
 """The benchmark against brute-force integration, and what it says of itself."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pytest
@@ -8,6 +10,7 @@ from oracle_cases import FAMILIES, make
 from scipy import integrate, special, stats
 
 import glmmsim
+from glmmsim.workflows.check.numerical import check_numerical
 
 
 @pytest.mark.parametrize("family", FAMILIES[:-1])
@@ -116,3 +119,17 @@ def test_auto_says_what_it_chose(family, structure, chosen):
 def test_a_method_that_cannot_serve_is_refused_with_one_that_can(family, structure, method, advice):
     with pytest.raises(glmmsim.GlmmsimError, match=advice):
         make(family, structure).fit(method)
+
+
+def test_auto_keeps_a_fit_that_is_good_to_a_hundredth_of_a_standard_error():
+    case = make("logit", "slope", 4, clusters=60, rows=(6, 6), sd=[7.0, 3.0], trials=1)
+    assert case.fit("benchmark").status == "unverified"
+    fit = case.fit("auto")
+    assert (fit.status, fit.method) == ("converged", "benchmark") and 1e-6 < fit.change < 0.01
+    assert fit.llf == pytest.approx(oracle.brute_force(case.data, fit.params, 401, 6), abs=0.005)
+    assert f"at most {fit.change:.1g}" in " ".join(fit.summary().split())
+    assert len(glmmsim.compare(replace(case, fixed=("x",)).fit("auto"), fit)) == 2
+
+    numerical = check_numerical(case.fit("laplace"))
+    assert numerical.answer.verdict == "warning"
+    assert numerical.methods.reference.llf[0] == fit.llf

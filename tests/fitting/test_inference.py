@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import oracle
 import pytest
+from made_data import clustered
 from numpy.testing import assert_allclose
 from oracle_cases import FAMILIES, make
 from scipy import stats
@@ -83,6 +84,44 @@ def test_between_within_degrees_of_freedom(random, expected):
     statistic, margin = (fit.params / fit.bse)[:5], stats.t.ppf(0.975, expected) * fit.bse[:5]
     assert_allclose(fit.pvalues[:5], 2 * stats.t.sf(statistic.abs(), expected), rtol=1e-9)
     assert_allclose(fit.conf_int().upper[:5], fit.params[:5] + margin, rtol=1e-9)
+
+
+def test_ids_that_carry_no_effect_do_not_count():
+    # Six therapists see 8 patients each, and 40 controls see none.
+    rng, treated = np.random.default_rng(2), np.r_[np.ones(48), np.zeros(40)]
+    therapist, x = np.arange(88) // 8 * treated, rng.normal(size=88)
+    data = {"y": rng.poisson(np.exp(1 + rng.normal(0, 0.5, 6)[therapist.astype(int)] * treated))}
+    data |= {"x": x, "treated": treated, "control": 1 - treated}
+    for controls in (np.full(88, 99), 100 + np.arange(88), np.arange(88) % 6):
+        data["g"] = np.where(treated, therapist, controls)
+        fit = glmmsim.fit("y ~ treated + x + (0 + treated | g)", data, "poisson")
+        assert fit.df[:3].tolist() == [85, 5, 85]
+        fit = glmmsim.fit("y ~ control + x + (0 + treated | g)", data, "poisson")
+        assert fit.df[:3].tolist() == [5, 5, 85]
+
+
+@pytest.mark.parametrize("coding", [[0, 1], [-0.5, 0.5]])
+def test_a_meta_analysis_with_fixed_baselines_has_one_degree_less_than_its_trials(coding):
+    rng = np.random.default_rng(3)
+    data = {"trial": np.arange(18) // 2, "arm": np.tile(coding, 9), "n": np.full(18, 80)}
+    data["y"] = rng.binomial(80, rng.uniform(0.2, 0.6, 18))
+    fit = glmmsim.fit("cbind(y, n - y) ~ factor(trial) + arm + (0 + arm | trial)", data)
+    assert fit.df["arm"] == 8
+
+
+def test_a_covariate_that_differs_from_time_only_between_clusters_belongs_to_them():
+    data = clustered("poisson", clusters=14).assign(age=lambda d: d.item + np.sqrt(d.g))
+    fit = glmmsim.fit("y ~ age + item + x + (1 | g)", data, "poisson")
+    assert fit.df[["age", "item", "x"]].tolist() == [12, 12, len(data) - 4]
+
+
+def test_by_default_a_split_plot_gets_the_exact_test_of_its_plots():
+    data = clustered("gaussian", clusters=6, seed=5)
+    plots = data.groupby("g")[["y", "arm"]].mean()
+    exact = stats.ttest_ind(plots.y[plots.arm == 1], plots.y[plots.arm == 0])
+    fit = glmmsim.fit("y ~ arm + (1 | g)", data, "gaussian")
+    assert fit.pvalues["arm"] == pytest.approx(exact.pvalue, rel=1e-4)
+    assert np.isinf(glmmsim.fit("y ~ arm", clustered("poisson"), "poisson").df).all()
 
 
 def test_a_linear_model_without_effects_has_the_classical_t_test():

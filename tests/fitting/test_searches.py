@@ -7,6 +7,7 @@ from oracle_cases import make
 from scipy import optimize, special, stats
 
 import glmmsim
+from glmmsim.fitting.likelihood import Approximation
 
 
 def test_two_huge_trials_that_agree_do_not_hide_the_spread_of_the_rest():
@@ -75,3 +76,33 @@ def test_the_far_nodes_of_a_nested_grid_do_not_overflow():
     assert fit.converged and fit.params["sd(Intercept|inner)"] == 0
     simpler = glmmsim.fit("y ~ x + t + (1 | g)", case.columns, "poisson", method="agq:139")
     assert fit.llf == pytest.approx(simpler.llf, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [
+        ("cloglog", 65),
+        ("poisson", 187),
+        ("negative_binomial", 464),
+        ("ordinal", 417),
+        ("gaussian", 336),
+    ],
+)
+def test_a_singular_maximum_does_not_hide_a_higher_one(family, seed):
+    settings = {"clusters": 8, "rows": (3, 7), "sd": 0.5, "intercept": 0.5, "offsets": 0}
+    case = make(family, "slope", seed, **settings, correlation=0)
+    case = case.changed(x=case.columns["x"] ** 2)
+    fit = case.fit()
+    solver = fit.solved.solver
+    first = solver.likelihood.maximise(Approximation(), fit.rule, np.array([0]), solver.start)
+    assert first.value[0] < fit.llf - 0.03
+
+    start, ranges = fit.params.copy(), {"cor": (-1, 1), "siz": (1, None)}
+    start[["sd(x|g)", "cor(Intercept,x|g)"]] = 1, -0.5
+    best = optimize.minimize(
+        lambda params: np.nan_to_num(-oracle.log_likelihood(case.data, params, "laplace"), nan=1e6),
+        start,
+        bounds=[ranges.get(name[:3], (None, None)) for name in start.index],
+        tol=1e-8,
+    )
+    assert fit.llf == pytest.approx(-best.fun, abs=1e-3)

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
 from oracle_cases import FAMILIES, LINKS
 
 import glmmsim
@@ -30,20 +32,25 @@ def model_of(family, structure):
     return model | {"family": "binomial", "link": family} if family in LINKS else model
 
 
-def study_of(family, structure, clusters, replicates, method):
+def study_of(*choices):
+    return glmmsim.Study(**keys_of(*choices))
+
+
+def keys_of(family, structure, clusters, replicates, method):
     levels = {"g": {"count": clusters}, "inner": {"count": 3, "within": "g"}}
     levels |= {"item": {"count": 5}} if structure == "crossed" else {}
     parents = ["inner", "item"] if structure == "crossed" else "inner"
     truth = {"x": 0.4, "sd(Intercept|g)": 0.7} | RANDOM[structure][1]
-    return glmmsim.Study(
-        seed=1,
-        replicates=replicates,
-        methods=[method],
-        model=model_of(family, structure),
-        levels=levels | {"row": {"count": 1 if structure == "crossed" else 3, "within": parents}},
-        variables={"x": {"per": "row", "normal": {"mean": 0, "sd": 1}}},
-        truth=truth | OWN_TRUTH.get(family, {"Intercept": -0.3}),
-    )
+    levels["row"] = {"count": 1 if structure == "crossed" else 3, "within": parents}
+    return {
+        "seed": 1,
+        "replicates": replicates,
+        "methods": [method],
+        "model": model_of(family, structure),
+        "levels": levels,
+        "variables": {"x": {"per": "row", "normal": {"mean": 0, "sd": 1}}},
+        "truth": truth | OWN_TRUTH.get(family, {"Intercept": -0.3}),
+    }
 
 
 def assert_fits_match(study, model, method, replicates):
@@ -71,6 +78,62 @@ def test_the_examples_fits_are_those_of_its_data_sets(method):
 def test_any_studys_fits_are_those_of_its_data_sets(family, structure):
     study = study_of(family, structure, 12, 5, "laplace")
     assert_fits_match(study, model_of(family, structure), "laplace", [4])
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(
+    family=st.sampled_from(FAMILIES),
+    structure=st.sampled_from(list(RANDOM)),
+    method=st.sampled_from(["auto", "laplace"]),
+    inference=st.sampled_from(["wald", "t", "lrt"]),
+    clusters=st.integers(4, 9),
+    shift=st.sampled_from([0.0, -2.0, -4.0]),
+    seed=st.integers(0, 1000),
+)
+def test_a_studys_fit_equals_fit_however_sparse_the_data(
+    family, structure, method, inference, clusters, shift, seed
+):
+    """Some replicates lack a level or a category, and many are separated or on a boundary."""
+    model = model_of(family, structure)
+    model["formula"] += " + arm + rare"
+    keys = keys_of(family, structure, clusters, 6, method)
+    keys["variables"]["arm"] = {"per": "g", "allocate": [0, 1]}
+    keys["variables"]["rare"] = {"per": "row", "categorical": {"no": 0.94, "a": 0.03, "b": 0.03}}
+    keys["truth"] |= {"arm": shift, "rare[a]": 0, "rare[b]": 0}
+    if family == "ordinal":
+        keys["truth"] |= {"threshold[2|3]": -0.9, "threshold[3|4]": 3}
+    study = glmmsim.Study(**keys | {"seed": seed, "inference": inference, "model": model})
+    results = study.run(jobs=1, progress=False)
+    columns = ["estimate", "se", "df", "lower", "upper", "p_value"]
+    for stored in results.fits.itertuples():
+        data = study.dataset(stored.replicate)
+        if data.y.nunique() == 1 or data.rare.nunique() == 1:
+            continue
+        fit = glmmsim.fit(data=data, method=method, inference=inference, **model)
+        assert_allclose(stored.llf, fit.llf, atol=1e-6)
+        assert stored.status == fit.status or data.rare.nunique() < 3
+        own = results.estimates.query(f"replicate == {stored.replicate}").set_index("parameter")
+        alone = np.column_stack([fit.params, fit.bse, fit.df, fit.conf_int(), fit.pvalues])
+        shared = fit.params.index.isin(own.index)
+        found = own.loc[fit.params.index[shared], columns]
+        assert_allclose(found, alone[shared], rtol=2e-3, atol=1e-5)
+        assert all(name.startswith("threshold") for name in fit.params.index[~shared])
+
+
+def test_an_estimand_keeps_its_standard_error_beside_an_sd_of_0():
+    estimands = {
+        "marginal": "x / sqrt(1 + 0.346 * `sd(Intercept|g)`^2)",
+        "icc": "`sd(Intercept|g)`^2 / (`sd(Intercept|g)`^2 + 3.29)",
+    }
+    keys = keys_of("logit", "intercept", 12, 40, "auto") | {"estimands": estimands}
+    keys["truth"]["sd(Intercept|g)"] = 0.1
+    results = glmmsim.Study(**keys).run(jobs=1, progress=False)
+    table = results.estimates.pivot(
+        index="replicate", columns="parameter", values=["estimate", "se"]
+    )
+    at_zero = table[table.estimate["sd(Intercept|g)"] == 0]
+    assert len(at_zero) > 10 and table.se.marginal.notna().all() and at_zero.se.icc.isna().all()
+    assert_allclose(at_zero.se.marginal, at_zero.se.x, rtol=1e-8)
 
 
 def test_the_example_agrees_with_a_separate_numpy_implementation():

@@ -1,0 +1,88 @@
+"""Count the small fits with a random slope that a scattered restart beats.
+
+    python benchmarks/restarts.py [--fits 20000] [--method auto] [--restarts 5] [--seed 1]
+
+The fits are shared equally among the families. Each data set has 5 to 30 clusters of 2 to 10 rows,
+one of five kinds of covariate, SDs from 0 to 2 and any correlation.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from oracle_cases import FAMILIES, LINKS, respond
+
+from glmmsim.fitting.engine import Fitter
+from glmmsim.fitting.methods import FittingRule, parse_method
+from glmmsim.model.coding import code_model
+from glmmsim.model.families import find_family
+
+BEATEN = 1e-3
+
+
+def draw(rng, family):
+    clusters, size = rng.integers(5, 31), rng.integers(3, 9)
+    sizes = np.full(clusters, size) if rng.random() < 0.5 else rng.integers(2, size + 3, clusters)
+    g = np.repeat(np.arange(clusters), sizes)
+    rows = len(g)
+    x = [
+        rng.normal(size=rows),
+        np.arange(rows) - 1.0 * np.searchsorted(g, g),
+        rng.lognormal(size=rows),
+        rng.normal(size=clusters)[g] + 0.4 * rng.normal(size=rows),
+        rng.exponential(size=rows) * (rng.random(rows) < 0.5),
+    ][rng.integers(5)]
+    halved = 0.5 if family in ("poisson", "negative_binomial", "gamma") else 1
+    sds, correlation = halved * rng.choice([0, 0.2, 0.5, 1, 2], 2), rng.uniform(-1, 1)
+    first, second = rng.normal(size=(2, clusters))[:, g]
+    slope = sds[1] * (correlation * first + np.sqrt(1 - correlation**2) * second)
+    eta = rng.uniform(-0.5, 1) + 0.3 * (g % 2) + sds[0] * first
+    eta += (0.3 * (x - x.mean()) + slope * x) / x.std()
+    trials = np.full(rows, rng.choice([1, 1, 8]) if family in LINKS else 1)
+    y = respond(rng, family, eta.clip(-8, 8), trials, rng.choice([1.0, 3.0]))
+    return {"y": y, "n": trials, "x": x, "arm": g % 2, "g": g}
+
+
+def fit_many(family, count, method, rng):
+    sets = [draw(rng, family) for _ in range(count)]
+    columns = {name: np.concatenate([one[name] for one in sets]) for name in sets[0]}
+    response = "cbind(y, n - y)" if family in LINKS else "y"
+    record = find_family("binomial", family) if family in LINKS else find_family(family)
+    coding = code_model(f"{response} ~ x + arm + (x | g)", record, columns)
+    batch = coding.batch(columns, np.cumsum([0, *(len(one["y"]) for one in sets)]))
+    return Fitter(coding.model, batch, FittingRule()).fit(parse_method(method)).parts[0][1]
+
+
+def gains(solved, restarts, rng):
+    """For each fit, how much higher the best restart's maximum is."""
+    solver, block = solved.solver, solved.solver.likelihood.layout.covariances
+    best = solved.maxima.value
+    for _ in range(restarts):
+        start = solver.start[solved.numbers]
+        shape = start[:, block].shape
+        start[:, block] = rng.normal(size=shape) * np.exp(rng.uniform(-2, 1.3, (shape[0], 1)))
+        start[:, block.stop :] += rng.normal(0, 0.7, start[:, block.stop :].shape)
+        best = np.fmax(best, solver.solve(solved.method, solved.numbers, start).llf)
+    return best - solved.maxima.value
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--fits", type=int, default=20_000)
+    parser.add_argument("--method", default="auto")
+    parser.add_argument("--restarts", type=int, default=5)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    print(f"{'family':<18}{'maxima':>8}{'singular':>10}{'beaten':>8}{'most':>8}")
+    with threadpool_limits(1):
+        for number, family in enumerate(FAMILIES):
+            rng = np.random.default_rng([arguments.seed, number])
+            solved = fit_many(family, arguments.fits // len(FAMILIES), arguments.method, rng)
+            found, singular = gains(solved, arguments.restarts, rng), solved.estimates.boundary
+            counts = f"{len(found):>8}{singular.sum():>10}{(found > BEATEN).sum():>8}"
+            print(f"{family:<18}{counts}{found.max():>8.3f}", flush=True)
