@@ -40,7 +40,7 @@ RUN = ("run", "study.toml", "--replicates", 100_000, "--jobs", 2)
 KILL_A_RUN = """
 import pathlib, subprocess, sys, time
 run = subprocess.Popen([sys.executable, "-m", "glmmsim", *sys.argv[1:]], stderr=subprocess.PIPE)
-while len(list(pathlib.Path("out").glob("fits/*"))) < 3:
+while not any(file.stat().st_size > 20_000 for file in pathlib.Path("out").glob("fits/*")):
     assert run.poll() is None, run.stderr.read()
     time.sleep(0.02)
 run.kill()
