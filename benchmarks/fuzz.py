@@ -1,4 +1,4 @@
-"""Fuzz the readers of formulas, expressions and study files, guided by coverage.
+"""Fuzz the readers of formulas, expressions, study files and data files, guided by coverage.
 
     pip install atheris
     python benchmarks/fuzz.py [--seconds 45] [--seed 1] [TARGET ...]
@@ -40,6 +40,7 @@ with atheris.instrument_imports(include=["glmmsim"], exclude=KERNELS):
     from glmmsim.model.coding import code_model
     from glmmsim.model.columns import Factor
     from glmmsim.model.families import FAMILIES
+    from glmmsim.reading.observed import prepare_data
     from glmmsim.study.plan import plan_from_file
     from glmmsim.templates import NAMES, template_text
 
@@ -63,6 +64,22 @@ VALUES += [{"mean": 3, "cv": 2}, {"a": 0.5, "b": 0.5}, "skewed", "probit", "prof
 VALUES += [family.name for family in FAMILIES]
 KEYS = ["fixed", "strata", "within", "df", "assess", "truth", "link", "estimands", "data", "file"]
 KEYS += ["resize", "fit", "lognormal", "poisson", "categorical", "uniform", "bernoulli", "min"]
+KEYS += ["missing", "not_missing", "totals", "order", "sheet", "decimal", "header_row", "encoding"]
+CELLS = [
+    b"",
+    b"NA",
+    b"-99",
+    b"16",
+    b"24",
+    b"0.5",
+    b"1,234",
+    b"1.10",
+    b"1e999",
+    b"5 mg",
+    b"$3",
+    b'"',
+]
+CELLS += [b"Total", b"Source: x", b"2024-01-31", b"\n", b"\xe9", b"1e200", b"-1e-320"]
 TEXTS = [template_text(name) for name in NAMES]
 PILOT = "y,x,cluster,arm\n" + "".join(
     f"{r % 3 // 2},{r % 2},{r // 4},{'ab'[r // 8 % 2]}\n" for r in range(48)
@@ -141,6 +158,21 @@ def damaged_from(source):
     return bytes(content)
 
 
+def table_from(source):
+    """The pilot, cut short, with cells replaced by words, sums, quotes and stray bytes."""
+    rows = [line.encode().split(b",") for line in PILOT.splitlines()[: pick(source, [3, 9, 49])]]
+    for _ in range(source.ConsumeIntInRange(1, 8)):
+        row = pick(source, rows)
+        row[pick(source, range(len(row)))] = pick(source, [*CELLS, source.ConsumeBytes(2)])
+    return b"\n".join(map(pick(source, [b",", b";", b"\t", b" "]).join, rows))
+
+
+def read_table(content):
+    Path("data.csv").write_bytes(content)
+    for formula in ("y ~ x + arm + (1 | cluster)", "y ~ factor(x)"):
+        prepare_data(formula, "data.csv", FAMILIES[0], missing=[-99] * (len(content) % 2))
+
+
 def read_formula(case):
     text, family = case
     code_model(text, FAMILIES[family], COLUMNS).batch(COLUMNS, np.array([0, 12]))
@@ -180,6 +212,7 @@ TARGETS = {
     "studies": (study_from, read_study),
     "runs": (study_from, run_study),
     "bytes": (damaged_from, read_study),
+    "tables": (table_from, read_table),
 }
 
 

@@ -86,6 +86,7 @@ def test_measurements_with_one_unit_are_numbers(saved, form):
         (FARMS.weight.map("{}%".format), "could be 42.6 or 0.426"),
         ([f"{w} {'kg' if w > 55 else 'lb'}" for w in FARMS.weight], "in one unit"),
         ([f"{w} kg" for w in FARMS.weight[:10]] * 6, "plain numbers"),
+        (["1.2k", *map(str, FARMS.weight[1:])], "'1.2k'"),
         (pd.date_range("2021-03-01", periods=60).strftime("%d/%m/%Y"), "dates"),
         (["2021-03-01", "2021-09-01"] * 30, "dates"),
         (["1 March 2021", "1 May 2021"] * 30, "dates"),

@@ -116,6 +116,14 @@ def test_a_design_that_adds_up_is_data(saved):
         assert len(read_table(saved(visits.assign(cured=outcome)))) == 120
 
 
+def test_a_total_of_money_and_a_source_with_a_year(tmp_path):
+    rows = [f"{farm},${score:.2f}" for farm, score in zip(FARMS.farm, FARMS.weight, strict=True)]
+    lines = ["farm,weight", *rows, f"Celkem,${FARMS.weight.sum():.2f}", "Source: Novak, 2019"]
+    (tmp_path / "data.csv").write_text("\n".join(lines))
+    formula = "weight ~ (1 | farm)"
+    assert seen(tmp_path / "data.csv", formula) == seen(FARMS, formula)
+
+
 def test_a_last_row_with_only_an_id_is_no_footnote(saved):
     observed = observe(saved(FARMS, line("F10")))
     assert (observed.dropped, observed.notes) == (1, ())

@@ -16,6 +16,7 @@ Cells: TypeAlias = pa.ChunkedArray
 
 _SAMPLE = 100
 _LONG_ID = 1e15
+_ANY_NUMBER = "|".join(NUMBER.values())
 
 
 class Notation(NamedTuple):
@@ -45,10 +46,24 @@ def numeric_codes(words: Sequence[str]) -> Floats:
     return numbers[~np.isnan(numbers)]
 
 
+def without_unit(cells: Cells) -> tuple[Cells, str] | None:
+    """The numbers in $42.6 or 42.6 kg, if all have one unit and are too many to be levels."""
+    if holds_numbers(cells) or not _all_match(cells, AMOUNT):
+        return None
+    parts = pc.extract_regex(cells, f"^{AMOUNT}$")
+    sign, before, number, after = (pc.struct_field(parts, [at]) for at in range(4))
+    units = pc.unique(pc.binary_join_element_wise(before, after, "")).drop_null().to_pylist()
+    numbers = pc.binary_join_element_wise(sign, number, "")
+    # A spreadsheet shows 0.426 as 42.6%, so that sign leaves the scale open.
+    if len(units) != 1 or re.search("[%‰]", units[0]) or not _all_match(numbers, _ANY_NUMBER):
+        return None
+    return (numbers, units[0]) if pc.count_distinct(numbers).as_py() > MOST_CODES else None
+
+
 def holds_numbers(cells: Cells) -> bool:
     """Whether most of its first cells do."""
     sample = cells.drop_null()[:_SAMPLE]
-    found = pc.match_substring_regex(sample, f"^(?:{NUMBER['.']}|{NUMBER[',']})$")
+    found = pc.match_substring_regex(sample, f"^(?:{_ANY_NUMBER})$")
     return bool(2 * pc.sum(found, min_count=0).as_py() > len(sample))
 
 
@@ -69,7 +84,6 @@ def typed_column(cells: Cells, notation: Notation, holds_labels: bool) -> tuple[
 
     The second part is what the user should know about the choice, if anything.
     """
-    remark = ""
     if _all_match(cells, "-?[0-9]{1,15}"):
         numbers = cells.cast(pa.int64())
     elif _all_match(cells, "(?i:true|false)"):
@@ -78,13 +92,11 @@ def typed_column(cells: Cells, notation: Notation, holds_labels: bool) -> tuple[
         return _in_one_case(cells).to_pandas(), ""
     else:
         numbers = _decimals(cells, notation)
-    if numbers is None and not holds_labels and (found := _without_unit(cells)):
-        numbers, remark = _decimals(found[0], notation), f"is read as numbers, in {found[1]!r}"
     if numbers is None:
         return cells.to_pandas(), ""
     if holds_labels and (twins := _equal_as_numbers(cells, numbers)):
         return cells.to_pandas(), f"has {twins[0]!r} and {twins[1]!r}, which are kept apart"
-    return numbers.to_pandas(), remark
+    return numbers.to_pandas(), ""
 
 
 def _without(cells: Cells, unwanted: Cells) -> Cells:
@@ -154,19 +166,6 @@ def _parsed(written: Cells, mark: str, cells: Cells, notation: Notation) -> Cell
     if notation.stored is None:
         return numbers
     return pc.coalesce(numbers, pc.if_else(notation.stored, cells, None).cast(pa.float64()))
-
-
-def _without_unit(cells: Cells) -> tuple[Cells, str] | None:
-    """The numbers in $42.6 or 42.6 kg, if they have one unit and are too many to be levels."""
-    if not _all_match(cells, AMOUNT) or pc.count_distinct(cells).as_py() <= MOST_CODES:
-        return None
-    parts = pc.extract_regex(cells, f"^{AMOUNT}$")
-    sign, before, number, after = (pc.struct_field(parts, [at]) for at in range(4))
-    units = set(pc.unique(pc.binary_join_element_wise(before, after, "")).to_pylist()) - {"", None}
-    # A spreadsheet shows 0.426 as 42.6%, so the sign leaves the scale open.
-    if len(units) != 1 or re.search("[%‰]", unit := units.pop()):
-        return None
-    return pc.binary_join_element_wise(sign, number, ""), unit
 
 
 def _equal_as_numbers(cells: Cells, numbers: Cells) -> tuple[str, str] | None:

@@ -16,6 +16,7 @@ from glmmsim.reading.cells import (
     numeric_codes,
     typed_column,
     without_numbers,
+    without_unit,
     without_words,
 )
 from glmmsim.reading.frames import FILE_ROW
@@ -110,6 +111,10 @@ def table_in(grid: Grid, options: FileOptions, wanted: Wanted, notes: list[str])
             f"that holds the separator in quotes, or give {spell('separator')} or "
             f"{spell('header_row')}."
         )
+    for name, at in positions.items():
+        if at in used - labels and (found := without_unit(columns[at].cells)):
+            columns[at] = replace(columns[at], cells=found[0])
+            notes.append(f"Column {name!r} is read as numbers, in {found[1]!r}.")
     if len(codes := numeric_codes(options.missing)):
         # A spreadsheet's sum may count the codes or not.
         leave_out_totals(may_ask=False)

@@ -27,6 +27,7 @@ _USED_DISAGREES, _UNUSED_DISAGREES = -2.0, -0.5
 _WORD_AMONG_NUMBERS, _LONE_CELL, _NO_MARK = 2.0, 1.0, -2.0
 _GAIN_FOR_ANOTHER_ROW = 2.0
 _MOST_AT_THE_FOOT, _MOST_UNMARKED, _FEWEST_ROWS = 10, 2, 3
+_YEAR = re.compile(r"(19|20)[0-9]{2}\.?")
 _SAYS_TOTAL = re.compile(r"(?i:(grand )?totals?|sum):?")
 
 
@@ -50,17 +51,26 @@ def count_footnotes(columns: Sequence[GridColumn]) -> int:
 
 def _is_prose(columns: Sequence[GridColumn], row: int) -> bool:
     written = [(column, cell) for column in columns if (cell := column.cell(row)) is not None]
-    if len(written) == len(columns) > 1:
-        return False
-    unlike = False
-    for column, cell in written:
+    is_full, unlike = len(written) == len(columns) > 1, False
+    for position, (column, cell) in enumerate(written):
         if not column.is_unique(cell) or (column.is_numeric and not np.isnan(column.numbers[row])):
             return False
         above = column.cells[: min(row // 2 + 1, SAMPLE)].drop_null().to_pylist()
+        if position == 0 and ": " in cell and not any(":" in other for other in above):
+            # The commas in "Source: Smith, 2020" may have spread it over the row.
+            return not _has_data(written, row)
         is_wordier = len(cell.split()) > max((len(other.split()) for other in above), default=0)
-        is_headed = ":" in cell and not any(":" in other for other in above)
-        unlike |= is_wordier or is_headed or (column.is_numeric and len(columns) > 1)
-    return unlike
+        unlike |= is_wordier or (column.is_numeric and len(columns) > 1)
+    return unlike and not is_full
+
+
+def _has_data(written: Sequence[tuple[GridColumn, str]], row: int) -> bool:
+    """Whether a row has any number but a year, or a value that other rows have."""
+    return any(
+        not column.is_unique(cell)
+        or (column.is_numeric and not np.isnan(column.numbers[row]) and not _YEAR.fullmatch(cell))
+        for column, cell in written
+    )
 
 
 def find_totals(columns: Sequence[GridColumn]) -> Totals | None:

@@ -49,7 +49,8 @@ def _without_missing(
     """A code matches a number by its value, and text or a value's label by its spelling too."""
     codes = [*numeric_codes(words), *(code for code in labels if tidy(labels[code]) in words)]
     if is_float_dtype(values):
-        return values.mask(values.isin(np.array(codes, dtype=float).astype(values.dtype.type)))
+        numbers = [code for code in codes if not isinstance(code, str)]
+        return values.mask(values.isin(np.array(numbers, dtype=values.dtype.type)))
     if is_bool_dtype(values) or pd.api.types.infer_dtype(values) == "mixed":
         return values
     distinct = pd.Series(values.dropna().unique().tolist(), dtype=object)
