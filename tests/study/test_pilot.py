@@ -111,6 +111,12 @@ def test_copied_groups_get_effects_and_inner_ids_of_their_own(pilot):
     assert frame.y.round(8).nunique() == 36
 
 
+def test_a_group_that_lag_runs_along_is_no_covariate(pilot):
+    variables = {"before": {"expression": "lag(time, subject, 0)"}}
+    frame = frame_of(keys_for({"frame": pilot, "resize": {"subject": 20}}, variables=variables))
+    assert (frame.subject.nunique(), (frame.before == (frame.time - 1).clip(0)).all()) == (20, True)
+
+
 def test_variables_can_be_added_to_the_data(pilot):
     variables = {
         "dose": {"per": "subject", "allocate": [0, 1], "strata": "arm"},

@@ -49,6 +49,14 @@ class Expression:
         return tuple(dict.fromkeys(node.word for node in operands if node.form is Form.NAME))
 
     @cached_property
+    def value_names(self) -> tuple[str, ...]:
+        """Its columns, but for those that only say which rows belong together."""
+        calls = (node for node in _walk(self.tree) if node.is_call(*SEQUENTIAL))
+        groups = {id(group.unbracketed) for call in calls for group in call.arguments[1:2]}
+        names = (n.word for n in _walk(self.tree) if n.form is Form.NAME and id(n) not in groups)
+        return tuple(dict.fromkeys(names))
+
+    @cached_property
     def looks_back(self) -> bool:
         """Whether a row's value depends on earlier rows."""
         return any(node.is_call(*SEQUENTIAL) for node in _walk(self.tree))

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.reading.grid_columns import SAMPLE, GridColumn, last_digits
 
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _LEAST_IN_RUNS = 0.9, 1 / 6
 _MOST_UNDER_A_GROUP = 3
 _GROUPS_TRIED = 40
 _MOST_ODDS, _MOST_ODDS_BY_COUNT = 1000, 5
@@ -60,25 +60,32 @@ def find_subtotals(columns: Sequence[GridColumn]) -> Iterator[Subtotals]:
             if found := _judged(columns, grouping, places):
                 yield Subtotals(places.rows[_all_agree(found[1], places)], found[0], True)
         starts = _run_starts(grouping)
-        sizes = np.diff(starts)
-        first, end = starts[:-1][sizes > 1], starts[1:][sizes > 1]
-        if len(first) < 2 or 6 * (end - first).sum() < starts[-1]:
+        is_long = np.diff(starts) > 1
+        first, end = starts[:-1][is_long], starts[1:][is_long]
+        if len(first) < 2 or (end - first).sum() < _LEAST_IN_RUNS * starts[-1]:
             continue
-        alone = np.zeros(starts[-1] + 1, dtype=bool)
-        alone[starts[:-1][sizes == 1]] = True
-        for side, places in ((1, _Places(end, first, end)), (-1, _Places(first - 1, first, end))):
-            if alone[places.rows].mean() >= _NEARLY_ALL:
-                places = places.only(alone[places.rows])
-                if found := _judged(columns, grouping, places):
-                    weight, statistics = found
-                    rows = places.rows[_all_agree(statistics, places)]
-                    yield Subtotals(_with_lone_rows(rows, alone, side, statistics), weight, True)
+        if not grouping.is_numeric:
+            yield from _beside_runs(columns, grouping, first, end)
         within = [_Places(end - k, first, end - k) for k in range(1, _MOST_UNDER_A_GROUP + 1)]
         for places in (*within, _Places(first, first + 1, end)):
             if (places.ends > places.tops).all() and (found := _judged(columns, grouping, places)):
-                weight, statistics = found
                 marked = _are_marked(columns, places.only(slice(_GROUPS_TRIED)))
-                yield Subtotals(places.rows[_all_agree(statistics, places)], weight, marked)
+                yield Subtotals(places.rows[_all_agree(found[1], places)], found[0], marked)
+
+
+def _beside_runs(
+    columns: Sequence[GridColumn], grouping: GridColumn, first: Ints, end: Ints
+) -> Iterator[Subtotals]:
+    """Rows whose label makes no run anywhere, such as "North total" below the rows of "North"."""
+    of_runs = pc.unique(grouping.cells.take(first))
+    alone = np.append(~pc.is_in(grouping.cells, of_runs).to_numpy(), False)
+    for side, places in ((1, _Places(end, first, end)), (-1, _Places(first - 1, first, end))):
+        if alone[places.rows].mean() >= _NEARLY_ALL:
+            places = places.only(alone[places.rows])
+            if found := _judged(columns, grouping, places):
+                weight, statistics = found
+                rows = places.rows[_all_agree(statistics, places)]
+                yield Subtotals(_with_lone_rows(rows, alone, side, statistics), weight, True)
 
 
 def _between_gaps(column: GridColumn) -> Iterator[_Places]:
@@ -195,7 +202,9 @@ def _with_lone_rows(rows: Ints, alone: Flags, side: int, statistics: list[_Stati
     if len(others):
         agree = _all_agree(statistics, _Places(others, others - side, others - side + 1))
         for row in others[agree][::side].tolist():
-            if row - side not in found:
+            # The row that it repeats lies between two subtotals, or at the table's edge.
+            beyond = row - 2 * side
+            if row - side not in found and (beyond in found or not 0 <= beyond < len(alone) - 1):
                 found.add(row)
     return np.array(sorted(found), dtype=np.int64)
 

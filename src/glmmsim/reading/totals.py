@@ -60,7 +60,8 @@ def _is_prose(columns: Sequence[GridColumn], row: int) -> bool:
             # The commas in "Source: Smith, 2020" may have spread it over the row.
             return not _has_data(written, row)
         is_wordier = len(cell.split()) > max((len(other.split()) for other in above), default=0)
-        unlike |= is_wordier or (column.is_numeric and len(columns) > 1)
+        is_rule = not re.search(r"\w", cell)
+        unlike |= is_wordier or is_rule or (column.is_numeric and len(columns) > 1)
     return unlike and not is_full
 
 
@@ -177,8 +178,9 @@ def _agreement(
         return 0.0
     step = float(last_digits(np.array([value]))[0])
     spread = max(2 * (sample[-1 - len(sample) // 4] - sample[len(sample) // 4]), column.step)
+    distance, extent = max(low - value, value - high, 0.0), max(high - low, abs(low), abs(high))
     # A whole number is no rounded mean of 0s and 1s.
-    rounding = 0.501 * step if step < max(spread / 4, column.step) else 0.0
+    rounding = 0.501 * step if step < max((spread + distance) / 4, column.step) else 0.0
     width = max(rounding, 1e-9 * max(abs(value), spread))
     # A spreadsheet sums the digits that it does not show.
     hidden = column.step * np.sqrt(count) if column.step < 1 else 0.0
@@ -188,8 +190,7 @@ def _agreement(
         sd = values.std(ddof=1)
         statistics += [(np.median(values), width), (sd, width), (sd / np.sqrt(count), width)]
         statistics += [(count, 0.0)] if value > high + 1 else []
-    distance = max(low - value, value - high, 0.0)
-    if distance > 4 * max(high - low, abs(low), abs(high)):
+    if distance > 4 * extent:
         # Rows were edited after the sum was taken.
         statistics.append((total, 0.1 * abs(total)))
     reach = min((near for at, near in statistics if abs(value - at) <= near), default=None)
@@ -198,6 +199,9 @@ def _agreement(
     chance = min(max(2 * reach, step) / (spread + distance), 1.0)
     if distance > 0 or (step < column.step and (last_digits(values[:SAMPLE]) > step).all()):
         chance /= count
+    if distance > extent > 0:
+        # Even under a tail as heavy as 1 / x.
+        chance *= extent / distance
     equals = np.searchsorted(sample, value, "right") - np.searchsorted(sample, value)
     chance = max(chance, (equals - 1) / len(sample))
     return max(float(np.log10(_AGREES / chance)), 0.0)

@@ -168,12 +168,10 @@ class PilotReader:
                 raise GlmmsimError(f"{' and '.join(given)} can only be given with a file.")
             return data.entries["frame"]
         options = file_options(Interface.STUDY, **given)
-        labels = (labels_of(usage.formulas) - usage.computed) | (
-            usage.generating - usage.covariates - set(formula.design_variables if formula else ())
-        )
-        wanted = Wanted(
-            tuple(sorted(usage.names)), labels, formula.response.name if formula else None
-        )
+        modelled = (name for one in usage.formulas for name in one.variables)
+        labels = labels_of(usage.formulas) | (usage.generating - usage.computed.union(modelled))
+        outcome = formula.response.name if formula else None
+        wanted = Wanted(tuple(sorted(usage.names)), labels, outcome)
         if (key := (file, options, wanted)) not in self._frames:
             self._frames[key] = read_table(self._base / file, options, wanted)
         return self._frames[key]

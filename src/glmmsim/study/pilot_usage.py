@@ -14,7 +14,7 @@ class Usage(NamedTuple):
     generating: frozenset[str]
     """The names that decide the rows and the response."""
     computed: frozenset[str]
-    """Those that the expressions of `[variables]` and `[dropout]` read."""
+    """Those whose values the expressions of `[variables]` and `[dropout]` read."""
     made: frozenset[str]
     """The study's own variables, which no column stands for."""
 
@@ -38,17 +38,19 @@ def usage_of(keys: Mapping[str, Any], generator: Formula | None) -> Usage:
         with suppress(GlmmsimError):
             formulas.append(parse_formula(text))
     variables = _table(keys.get("variables"))
-    units = set(_table(data.get("resize")))
+    named = set(_table(data.get("resize")))
     computed: set[str] = set()
     for table in (*variables.values(), keys.get("dropout")):
         for key, value in _table(table).items():
             if key in ("per", "strata", "monotone"):
-                units.update(_texts(value))
+                named.update(_texts(value))
             elif key not in ("cycle", "allocate"):
                 for text in _texts(value):
                     with suppress(GlmmsimError):
-                        computed.update(parse_expression(text).names)
-    generating = frozenset([*(generator.design_variables if generator else ()), *units, *computed])
+                        expression = parse_expression(text)
+                        named.update(expression.names)
+                        computed.update(expression.value_names)
+    generating = frozenset([*(generator.design_variables if generator else ()), *named])
     return Usage(tuple(formulas), generating, frozenset(computed), frozenset(variables))
 
 

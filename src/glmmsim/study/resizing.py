@@ -34,10 +34,11 @@ def resized(columns: dict[str, Column], name: str, count: int, roles: Roles) -> 
     sizes = np.bincount(groups)
     if count == len(sizes):
         return columns
+    order, values = np.arange(len(sizes)), np.arange(count) + 1
     if name in roles.covariates:
-        order, values = np.arange(len(sizes)), _continued(name, columns[name], count)
-    else:
-        order, values = _balanced_order(columns, name, groups, roles), np.arange(count) + 1
+        values = _continued(name, columns[name], count)
+    if name in roles.groupings or name not in roles.covariates:
+        order = _balanced_order(columns, name, groups, roles)
     chosen = np.sort(order[(2 * np.arange(count) + 1) * len(sizes) // (2 * count)])
     total = int(sizes[chosen].sum())
     if total > MOST_ROWS or total * len(columns) > MOST_CELLS:
