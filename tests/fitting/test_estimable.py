@@ -177,6 +177,14 @@ def test_a_factor_that_is_both_fixed_and_random_leaves_the_slope_within_it():
     assert "also among the fixed effects" in fit.cause
 
 
+def test_a_random_effect_that_a_coefficient_absorbs_leaves_the_others():
+    data = clustered("gaussian").assign(lone=lambda d: 1.0 * ((d.g == 3) & (d.item < 3)))
+    fit = glmmsim.fit("y ~ x + lone + (1 + lone || g)", data, "gaussian")
+    assert fit.params.index[fit.params.isna()].tolist() == ["lone", "sd(lone|g)"]
+    without = glmmsim.fit("y ~ x + lone + (1 | g)", data, "gaussian")
+    assert_same(fit, without, ["x", "sd(Intercept|g)"])
+
+
 def test_a_factor_of_cells_beside_a_slope_on_them():
     data = clustered("gaussian", others=0.5).assign(half=lambda d: d.item % 2)
     fit = glmmsim.fit("y ~ half + (half | g) + (1 | g:half)", data, "gaussian")

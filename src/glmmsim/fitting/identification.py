@@ -48,19 +48,31 @@ class Identification:
         self.hopeless &= ~(packing.empty & packing.separated)
         vanished = ~packing.stands[:, size:].all(axis=1)
         self._doubtful = (found == DOUBTFUL) | packing.separated | vanished
+        self._examined: dict[bool, Flags] = {}
         self.ridges(restricted=False)
 
     def ridges(self, restricted: bool) -> Ridges | None:
-        """Found once. From then on every search of the likelihood follows them."""
+        """Once they are found, every search of the likelihood follows them."""
         likelihood, doubtful = self._likelihood, self._doubtful
-        if restricted not in likelihood.ridges:
+        if restricted not in self._examined:
             if restricted:
                 # The fixed effects may span a random effect, which REML then cannot see.
                 clusters = likelihood.packing.packed.sets[:, FIRST_LEVELS:]
                 doubtful = doubtful | (clusters <= likelihood.layout.coefficients).any(axis=1)
-            numbers = np.flatnonzero(doubtful & ~self.hopeless)
-            likelihood.ridges[restricted] = find_ridges(likelihood, numbers, restricted)
-        return likelihood.ridges[restricted]
+            self._examined[restricted] = self.hopeless.copy()
+            self.examine(np.flatnonzero(doubtful), restricted)
+        return likelihood.ridges.get(restricted)
+
+    def examine(self, numbers: Ints, restricted: bool) -> bool:
+        """Look for ridges in those of these data sets that are new. True if there are any."""
+        likelihood, examined = self._likelihood, self._examined[restricted]
+        numbers = np.unique(numbers[~examined[numbers]]) if len(numbers) else numbers
+        examined[numbers] = True
+        if found := find_ridges(likelihood, numbers, restricted):
+            if known := likelihood.ridges.get(restricted):
+                found.projection[:] += known.projection
+            likelihood.ridges[restricted] = found
+        return bool(found)
 
     def missing(self, numbers: Ints, restricted: bool) -> Flags:
         """The parameters that have no finite estimate, in the model's order."""

@@ -72,7 +72,7 @@ class Likelihood:
         self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
         self.free[:, : layout.coefficients] = packing.stands[:, : layout.coefficients]
         self.free[packing.empty] = 0
-        self.ridges: dict[bool, Ridges | None] = {}
+        self.ridges: dict[bool, Ridges] = {}
         """Those that are known, of the restricted likelihood and of the full one."""
 
     def rule(self, structure: Structure, approximation: Approximation) -> Rule:

@@ -67,7 +67,7 @@ class SingleFit:
         """The number of parameters, less any that others can stand in for."""
         likelihood, first = self.solved.solver.likelihood, np.zeros(1, dtype=np.int64)
         layout, whole = likelihood.layout, likelihood.packing.whole
-        ridges = likelihood.ridges[False]
+        ridges = likelihood.ridges.get(False)
         if likelihood.packing.separation:
             ridges = find_ridges(Likelihood(layout, likelihood.structure, whole), first, False)
         aliased = np.count_nonzero(~whole.stands[0, : layout.coefficients])

@@ -103,6 +103,10 @@ class Solver:
             _use_generalised_least_squares(maxima, layout.coefficients)
         found = estimates_at(likelihood, numbers, maxima)
         searched[tried] = self._judge(method, numbers, solution)
+        failed = numbers[searched[tried] != Status.CONVERGED]
+        # A design's quick tests can miss a ridge, which a failed search then gives away.
+        if len(failed) and self.identification.examine(failed, restricted):
+            return self.solve(method, given, start)
 
         reached, llf = searched == Status.CONVERGED, maxima.value
         effort: list[np.ndarray] = [solution.nodes, solution.change, maxima.iterations]
