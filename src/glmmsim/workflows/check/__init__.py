@@ -75,7 +75,7 @@ def check_fit(
         note = Remark(
             Tone.NOTE,
             f"The refits are by {repeated.method}.",
-            f"The benchmark is slow here, and that method's fit is within {NEGLIGIBLE / 2} "
+            f"The benchmark is slow here, and that method's fit is within {NEGLIGIBLE} "
             "standard errors of it.",
         )
         recovery = replace(recovery, answer=recovery.answer.adding(note))

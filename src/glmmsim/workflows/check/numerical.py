@@ -91,9 +91,9 @@ def affordable_fit(fit: SingleFit) -> SingleFit:
         return fit
     if fit.observed.rows * int(fit.fits.nodes[0]) ** structure.dimensions < _DEAR:
         return fit
-    for nodes in structure.rungs[:-3]:
+    for nodes in (rung for rung in structure.rungs if rung < fit.fits.nodes[0]):
         other = fit.by(Method(Integration.AGQ, nodes))
-        if _worst(Refits(fit.model, fit.fits, [other.method], other.fits))[0] < NEGLIGIBLE / 2:
+        if _worst(Refits(fit.model, fit.fits, [other.method], other.fits))[0] < NEGLIGIBLE:
             return other
     return fit
 
