@@ -80,11 +80,20 @@ def test_the_study_file_gives_the_same_replicates_and_can_be_varied(tmp_path):
     assert study.changed({"data.resize.g": 60}).dataset().g.nunique() == 60
 
 
-def test_the_files_are_written_even_if_nobody_reads_the_output(run, monkeypatch):
-    def closed(_):
-        raise RuntimeError("the pipe is closed")
-
-    monkeypatch.setattr("glmmsim.api.check.Check.print", closed)
-    with pytest.raises(RuntimeError):
-        run()
-    assert Path("out/study.toml").exists()
+@pytest.mark.parametrize(
+    ("replicates", "order"),
+    [(20, ("Recovery", "Stability")), (1200, ("Stability", "Recovery"))],
+)
+def test_each_part_is_printed_in_turn_and_the_verdicts_come_last(
+    tmp_path, capsys, replicates, order
+):
+    data = clustered(clusters=8)
+    data.to_csv(path := tmp_path / "data.csv", index=False)
+    options = ["--method", "laplace", "--replicates", str(replicates), "--jobs", "1"]
+    with pytest.raises(SystemExit):
+        main(["check", str(path), FORMULA, "--family", "binomial", *options])
+    printed = capsys.readouterr().out
+    marks = ["Estimates", "Numerical (", *(f"{part} (" for part in order), "Numerical: "]
+    assert sorted(marks, key=printed.index) == marks
+    whole = glmmsim.fit(FORMULA, path, method="laplace").check(replicates, jobs=1).summary()
+    assert printed.split() == whole.split()

@@ -1,5 +1,6 @@
 """The result of `fit.check()`."""
 
+from collections.abc import Callable
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -8,25 +9,39 @@ import pandas as pd
 
 from glmmsim.api.results import Results
 from glmmsim.api.study import Study
+from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.single import SingleFit
 from glmmsim.records import RecordSource
 from glmmsim.report.check import frames
+from glmmsim.report.check.files import check_folder, write_check
 from glmmsim.report.check.text import print_check
-from glmmsim.report.files import PAGE_FILE, write_page, writing_to
+from glmmsim.report.files import PAGE_FILE, write_page
 from glmmsim.report.terminal import as_text
 from glmmsim.running.progress import listener_for
 from glmmsim.study.plan import Plan
-from glmmsim.workflows.check import check_fit
+from glmmsim.workflows.check import Checked, check_fit
 
 
 class Check:
     """Three separate answers on one fit. A move is in standard errors."""
 
     def __init__(
-        self, fit: SingleFit, replicates: int, seed: int, jobs: int | None, progress: bool
+        self,
+        fit: SingleFit,
+        replicates: int,
+        seed: int,
+        jobs: int | None,
+        progress: bool,
+        out: str | PathLike[str] | None = None,
+        on_ready: Callable[[Checked, str], None] | None = None,
     ) -> None:
-        self._checked = check_fit(fit, replicates, seed, jobs, lambda: listener_for(progress))
+        folder, listener = None if out is None else as_path(out), partial(listener_for, progress)
+        if folder:
+            check_folder(folder)
+        self._checked = check_fit(fit, replicates, seed, jobs, listener, folder, on_ready)
+        if folder:
+            self.write(folder)
 
     @property
     def verdicts(self) -> dict[str, str]:
@@ -88,11 +103,7 @@ class Check:
 
     def write(self, directory: str | PathLike[str]) -> Path:
         """Write the page, the tables and the study file into a folder. Returns the page's path."""
-        from glmmsim.report.check.files import write_check
-
-        with writing_to(directory) as folder:
-            write_check(self._checked, folder)
-        return folder / PAGE_FILE
+        return write_check(self._checked, as_path(directory))
 
     def __repr__(self) -> str:
         return self.summary()

@@ -3,6 +3,7 @@
 import math
 import warnings
 from functools import lru_cache, partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -180,12 +181,22 @@ class Fit(SingleFit):
         return pd.Series(values, index)
 
     def check(
-        self, replicates: int = 500, seed: int = 1, jobs: int | None = None, progress: bool = True
+        self,
+        replicates: int = 500,
+        seed: int = 1,
+        jobs: int | None = None,
+        progress: bool = True,
+        *,
+        out: str | PathLike[str] | None = None,
     ) -> "Check":
-        """Can this fit be trusted? Its numerical error, its recovery and its stability."""
+        """Can this fit be trusted? Its numerical error, its recovery and its stability.
+
+        With `out`, the check's files and the recovery study's fits go into that folder, and no fit
+        that it holds is computed again.
+        """
         from glmmsim.api.check import Check
 
-        return Check(self, replicates, seed, jobs, progress)
+        return Check(self, replicates, seed, jobs, progress, out)
 
     def summary(self) -> str:
         from glmmsim.report.fit_summary import summary_text

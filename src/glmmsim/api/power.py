@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from glmmsim.api.study import Study
-from glmmsim.arguments import check_alpha, is_number
+from glmmsim.arguments import as_path, check_alpha, is_number
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import printable
-from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv, write_page, writing_to
+from glmmsim.report.files import PAGE_FILE, write_page
 from glmmsim.report.power.arms import arm_rows
+from glmmsim.report.power.files import check_folder, write_power
 from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import rows_of
@@ -26,7 +27,6 @@ from glmmsim.workflows.power.solving import Goal
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TABLE_FILE = "power.csv"
 _USUAL_TARGET, _HIGHEST_TARGET = 0.8, 0.999
 
 
@@ -54,7 +54,7 @@ def power(
     `method` chooses one of the study's methods: by default all are run, and the first is solved
     for. `inference`, `alpha` and `replicates` replace the study's. `null` names the generator's
     coefficients to set to 0 for the type I error, if they are not those tested. With `out`, the
-    table and the page go into that folder.
+    table, the page and the fits go into that folder, and no fit that it holds is computed again.
     """
     if not isinstance(study, Study | str | PathLike):
         raise GlmmsimError(
@@ -70,13 +70,14 @@ def power(
     plan = (study if isinstance(study, Study) else Study.from_file(study)).plan
     if replicates is not None:
         plan = plan.changed({"replicates": replicates})
-    if out is not None:
-        _prepare_folder(out)
-    found = answer(plan, question, goal, jobs, scheduler, listener_for(progress))
+    folder = None if out is None else as_path(out)
+    if folder:
+        check_folder(folder)
+    found = answer(plan, question, goal, folder, jobs, scheduler, listener_for(progress))
     table = Power(rows_of(found))
     table.answer = found
-    if out is not None:
-        table.write(out)
+    if folder:
+        table.write(folder)
     return table
 
 
@@ -100,17 +101,6 @@ def _goal(solve: Any, target: Any, maximum: Any) -> Goal | None:
     if maximum is not None and not is_number(maximum):
         raise GlmmsimError(f"The maximum is a number, not {maximum!r}.")
     return Goal(solve.strip(), target, maximum)
-
-
-def _prepare_folder(path: str | PathLike[str]) -> None:
-    with writing_to(path) as directory:
-        if (directory / PAGE_FILE).exists() != (directory / _TABLE_FILE).exists():
-            raise GlmmsimError(
-                f"{directory} has a {PAGE_FILE} or {_TABLE_FILE} that is not from an earlier power "
-                "run. Choose another folder."
-            )
-        check_replaceable(directory)
-        directory.mkdir(parents=True, exist_ok=True)
 
 
 class Power(pd.DataFrame):
@@ -164,11 +154,7 @@ class Power(pd.DataFrame):
 
     def write(self, directory: str | PathLike[str]) -> Path:
         """Write the table and the page into a folder, and return the page's path."""
-        _prepare_folder(directory)
-        page = self.report(Path(directory, PAGE_FILE))
-        with writing_to(directory):
-            write_csv(self, Path(directory, _TABLE_FILE))
-        return page
+        return write_power(self.answer, self, as_path(directory))
 
     def __repr__(self) -> str:
         return "\n".join([super().__repr__(), *map(printable, self.findings())])

@@ -1,5 +1,6 @@
 """`glmmsim check`: whether one fit to a user's own file can be trusted."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from glmmsim.cli import options as given
 from glmmsim.cli.fit import NO_CONVERGED_FIT, fit_file
+from glmmsim.cli.stopping import keeping_work
 from glmmsim.notices import tell
 from glmmsim.reading.options import Interface, file_options
 
@@ -17,7 +19,7 @@ def check(
     family: given.FamilyName,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="The folder for the page, tables and study file."),
+        typer.Option(metavar="DIR", help="A folder for the page, tables and fits, to resume."),
     ] = None,
     link: given.LinkName = None,
     method: given.MethodName = "auto",
@@ -46,19 +48,21 @@ def check(
     )  # fmt: skip
     fitted = fit_file(data, formula, options, family, link, method, inference, confidence)
 
-    from glmmsim.report.check.files import STUDY_FILE, check_folder
-    from glmmsim.report.files import writing_to
+    with keeping_work(out):
+        from rich.console import Console
 
-    if out is not None:
-        with writing_to(out):
-            check_folder(out)
-    checked = fitted.check(replicates, seed, jobs)
-    # A reader that closes the pipe early, as `head` does, must not cost the user their files.
-    page = out and checked.write(out)
-    checked.print()
-    if out is not None:
-        tell(f"The report is {page}")
-        if (out / STUDY_FILE).exists():
-            tell(f"The recovery study, for you to vary, is {out / STUDY_FILE}")
+        from glmmsim.api.check import Check
+        from glmmsim.report.check.files import STUDY_FILE
+        from glmmsim.report.check.text import print_stage, print_verdicts
+        from glmmsim.report.files import PAGE_FILE
+
+        console = Console()
+        show = partial(print_stage, console=console)
+        found = Check(fitted, replicates, seed, jobs, progress=True, out=out, on_ready=show)
+        print_verdicts(found._checked, console)
+        if out is not None:
+            tell(f"The report is {out / PAGE_FILE}")
+            if (out / STUDY_FILE).exists():
+                tell(f"The recovery study, for you to vary, is {out / STUDY_FILE}")
     if not fitted.converged:
         raise typer.Exit(NO_CONVERGED_FIT)

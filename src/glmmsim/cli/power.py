@@ -7,6 +7,7 @@ import typer
 
 from glmmsim.cli import options as given
 from glmmsim.cli.output import print_json
+from glmmsim.cli.stopping import keeping_work
 from glmmsim.notices import tell
 
 if TYPE_CHECKING:
@@ -43,33 +44,36 @@ def power(
         _option("NAME", "What to set to 0 in the generator, if not what is tested."),
     ] = None,
     replicates: given.Replicates = None,
-    out: Annotated[Path | None, _option("DIR", "A folder for report.html and power.csv.")] = None,
+    out: Annotated[
+        Path | None, _option("DIR", "A folder for the page, table and fits, to resume.")
+    ] = None,
     jobs: given.Jobs = None,
     scheduler: given.Scheduler = None,
     as_json: given.Json = False,
 ) -> None:
     """Estimate power beside the type I error, or solve for a sample size."""
-    from rich.console import Console
+    with keeping_work(out):
+        from rich.console import Console
 
-    from glmmsim.api.power import power as estimate_power
-    from glmmsim.kernels.watching import on_compilation
-    from glmmsim.report.files import PAGE_FILE
-    from glmmsim.report.power.display import print_power
-    from glmmsim.running.progress import TerminalProgress
+        from glmmsim.api.power import power as estimate_power
+        from glmmsim.kernels.watching import on_compilation
+        from glmmsim.report.files import PAGE_FILE
+        from glmmsim.report.power.display import print_power
+        from glmmsim.running.progress import TerminalProgress
 
-    progress = TerminalProgress(always=True)
-    with on_compilation(progress.compiling):
-        table = estimate_power(
-            study_file, test, solve=solve, target=target, maximum=maximum, method=method,
-            inference=inference, alpha=alpha, null=null or (), replicates=replicates, out=out,
-            jobs=jobs, scheduler=scheduler, progress=progress,
-        )  # fmt: skip
-    if as_json:
-        print_json(_as_data(table))
-    else:
-        print_power(table.answer, Console())
-    if out is not None:
-        tell(f"The report is {out / PAGE_FILE}")
+        progress = TerminalProgress(always=True)
+        with on_compilation(progress.compiling):
+            table = estimate_power(
+                study_file, test, solve=solve, target=target, maximum=maximum, method=method,
+                inference=inference, alpha=alpha, null=null or (), replicates=replicates, out=out,
+                jobs=jobs, scheduler=scheduler, progress=progress,
+            )  # fmt: skip
+        if as_json:
+            print_json(_as_data(table))
+        else:
+            print_power(table.answer, Console())
+        if out is not None:
+            tell(f"The report is {out / PAGE_FILE}")
 
 
 def _as_data(table: "Power") -> dict[str, Any]:

@@ -4,23 +4,27 @@ A signal first raises KeyboardInterrupt, so that a run saves its work and ends i
 ends the process if that takes too long, as it does inside a long call to another library.
 """
 
+import errno
 import os
 import signal
 import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 from time import sleep
-from typing import NoReturn
+from typing import Any, NoReturn, TextIO, cast
 
 from glmmsim import waiting
 from glmmsim.notices import Activity, doing, tell
+from glmmsim.running.store.files import resumable
 
 _STOPPED = 130
 _SECONDS_TO_TIDY_UP, _SECONDS_TO_SAY_SO = 1.2, 0.3
 # A queueing system sends SIGTERM when a job's time is up. SIGBREAK is Ctrl-Break on Windows.
 _STOPS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, n)]
+_CLOSED_PIPE = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
 
 _ending = threading.Lock()
 
@@ -50,6 +54,37 @@ def stoppable() -> Iterator[None]:
             # The interruption may have been caught, or turned into another exception.
             if waiting.interruption:
                 _end()
+
+
+@contextmanager
+def keeping_work(out: Path | None) -> Iterator[None]:
+    """A stop says what is saved. A reader that leaves, as `head` does, costs no files in `out`."""
+    with resumable(out), ExitStack() as stack:
+        for redirect, stream in ((redirect_stdout, sys.stdout), (redirect_stderr, sys.stderr)):
+            if out and stream:
+                stack.enter_context(redirect(cast(TextIO, _OutlivingReader(stream))))
+        yield
+
+
+class _OutlivingReader:
+    """A stream whose text goes nowhere once its pipe has been closed."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            if error.errno not in _CLOSED_PIPE:
+                raise
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _watch(heard: socket.socket, activity: Activity) -> None:

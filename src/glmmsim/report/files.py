@@ -1,7 +1,8 @@
 """The files of a report: their names, what they may replace, and tables as CSV."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from io import StringIO
 from os import PathLike
 from pathlib import Path
 from typing import TextIO
@@ -13,6 +14,7 @@ from glmmsim.analysis.summary import Summary
 from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
 from glmmsim.report.escaping import for_spreadsheet
+from glmmsim.running.store.files import replace_files
 
 TABLE_FILES = (
     "performance.csv", "discrepancy.csv", "estimator_differences.csv", "convergence.csv",
@@ -29,6 +31,8 @@ def check_replaceable(
     whole: str = "a glmmsim report",
 ) -> None:
     """A page and its `others` may replace files only where the page there bears this mark."""
+    if directory.exists() and not directory.is_dir():
+        raise GlmmsimError(f"{directory} is a file, not a folder.")
     page = directory / PAGE_FILE
     taken = [directory / name for name in (PAGE_FILE, *others) if (directory / name).exists()]
     if taken and not (page.is_file() and mark.encode() in page.read_bytes()):
@@ -61,6 +65,20 @@ def write_tables(summary: Summary, directory: Path) -> None:
         write_csv(frame, directory / name)
 
 
+def write_folder(
+    directory: Path, page: str, frames: Mapping[str, pd.DataFrame], others: Mapping[str, bytes]
+) -> Path:
+    """Each file is whole, and the page that marks them as ours is first, wherever a kill lands."""
+    files = {PAGE_FILE: page.encode()}
+    for name, frame in frames.items():
+        write_csv(frame, text := StringIO())
+        files[name] = text.getvalue().encode()
+    with writing_to(directory):
+        directory.mkdir(parents=True, exist_ok=True)
+        replace_files(directory, {**files, **others})
+    return directory / PAGE_FILE
+
+
 def write_page(html: str, path: str | PathLike[str]) -> Path:
     with writing_to(path) as page:
         page.write_text(html, encoding="utf-8")
@@ -72,4 +90,5 @@ def writing_to(path: str | PathLike[str]) -> Iterator[Path]:
     try:
         yield as_path(path)
     except OSError as error:
-        raise GlmmsimError(f"Cannot write {error.filename or path}: {error.strerror}.") from error
+        target = error.filename2 or error.filename or path
+        raise GlmmsimError(f"Cannot write {target}: {error.strerror}.") from error

@@ -42,6 +42,13 @@ def pinned(plan: Plan) -> Iterator[Plan]:
             _key_before_running[Identity(held.function).digest] = held.key
 
 
+def key_of(function: Callable[..., Any]) -> str:
+    """The same in every process for the same code and values, whatever running it has changed."""
+    identity = Identity(function)
+    variables = (f"{name}={digest[:8]}" for name, digest in identity.variables.items())
+    return _key_before_running.get(identity.digest, " ".join([identity.digest, *variables]))
+
+
 def changed_variables(stored_key: str, key: str) -> list[str]:
     """Those that a function read under both keys, with other values."""
     before, after = (dict(part.split("=") for part in k.split()[2:]) for k in (stored_key, key))
@@ -50,10 +57,7 @@ def changed_variables(stored_key: str, key: str) -> list[str]:
 
 class _Pinned:
     def __init__(self, function: Callable[..., Any]) -> None:
-        identity = Identity(function)
-        variables = (f"{name}={digest[:8]}" for name, digest in identity.variables.items())
-        self.function = function
-        self.key = _key_before_running.get(identity.digest, " ".join([identity.digest, *variables]))
+        self.function, self.key = function, key_of(function)
 
     def __call__(self, data: Any) -> Any:
         return self.function(data)

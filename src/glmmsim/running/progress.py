@@ -14,6 +14,9 @@ class Progress:
     def compiling(self) -> None:
         """A kernel is about to be compiled."""
 
+    def skip(self, replicates: int) -> None:
+        """This many were saved earlier, and will not be counted."""
+
     def advance(self, done: int, total: int) -> None:
         """`done` of the `total` replicates that were missing have been fitted."""
 

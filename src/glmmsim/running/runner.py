@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
@@ -20,6 +21,8 @@ from glmmsim.running.outside.fitters import check_outside_methods
 from glmmsim.running.outside.lme4 import lme4_versions
 from glmmsim.running.pinning import pinned
 from glmmsim.running.progress import Progress
+from glmmsim.running.store.files import resumable
+from glmmsim.running.store.work import WorkFolder
 from glmmsim.running.tasks import Agenda, Outcome, Task, run_task
 from glmmsim.running.versions import library_versions
 from glmmsim.study.plan import Plan
@@ -29,6 +32,8 @@ _MOST_JOBS = 1024
 _TASK_SECONDS = 0.25
 # Workers take over a second to start, so on two cores they gain nothing for less work than this.
 _SECONDS_WORTH_WORKERS = 3.0
+# A larger fit can take minutes, and its first iteration needs nearly all of its kernels.
+_MOST_ROWS_FITTED_TO_COMPILE = 10_000
 
 
 class Keeper(Protocol):
@@ -61,7 +66,7 @@ class Runner:
     def __init__(
         self, jobs: int | None = None, scheduler: Any = None, progress: Progress | None = None
     ) -> None:
-        _check_jobs(jobs, scheduler)
+        check_jobs(jobs, scheduler)
         self._jobs, self._scheduler = None if jobs == -1 else jobs, scheduler
         self._progress = progress or Progress()
         self._open = ExitStack()
@@ -79,8 +84,8 @@ class Runner:
             if error is None:
                 self._progress.close()
 
-    def run(self, plan: Plan, out: str | PathLike[str] | None = None) -> RecordSource:
-        """Compute all that the store `out` lacks, or everything in memory."""
+    def run(self, plan: Plan, out: str | PathLike[str] | WorkFolder | None = None) -> RecordSource:
+        """Compute all that `out` lacks, be it one store or many, or everything in memory."""
         if plan.refusal:
             raise GlmmsimError(plan.refusal)
         analyses = [analysis for scenario in plan.scenarios for analysis in scenario.analyses]
@@ -89,19 +94,27 @@ class Runner:
         versions = dict(library_versions())
         if any(isinstance(analysis.method, str) for analysis in analyses):
             versions |= cluster.submit(lme4_versions).result() if cluster else lme4_versions()
+        note = self._progress.note
         with pinned(plan) as plan:
             if out is None:
-                return self._fill(MemoryKeeper(plan, versions), plan.rule)
+                return self._fill(MemoryKeeper(plan, versions), plan)
+            if isinstance(out, WorkFolder):
+                with out.store(plan, versions, note) as keeper:
+                    return self._fill(keeper, plan)
 
             from glmmsim.running.store.writing import open_store
 
-            with open_store(as_path(out), plan, versions, self._progress.note) as keeper:
-                return self._fill(keeper, plan.rule)
+            directory = as_path(out)
+            with resumable(directory), open_store(directory, plan, versions, note) as keeper:
+                if held := keeper.resuming():
+                    note(held)
+                return self._fill(keeper, plan)
 
-    def _fill(self, keeper: Keeper, rule: FittingRule) -> RecordSource:
+    def _fill(self, keeper: Keeper, plan: Plan) -> RecordSource:
         agenda, before = Agenda(keeper.missing()), self._replicates_before
+        self._progress.skip(plan.replicates * len(plan.scenarios) - agenda.total)
         self._progress.advance(before, before + agenda.total)
-        for task, outcome in self._outcomes(agenda, rule):
+        for task, outcome in self._outcomes(agenda, plan.rule):
             check_not_stopped()
             keeper.add(task, outcome.chunks)
             agenda.finish(task, outcome)
@@ -145,12 +158,14 @@ class Runner:
             if _kernels_of(task) not in self._compiled:
                 self._compiled.add(_kernels_of(task))
                 ours = [one for one in task.analyses if isinstance(one.method, Method)]
-                run_chunk(task.scenario, task.replicates.start, 1, rule, ours)
+                is_large = task.scenario.rows > _MOST_ROWS_FITTED_TO_COMPILE
+                brief = replace(rule, max_iterations=1) if is_large else rule
+                run_chunk(task.scenario, task.replicates.start, 1, brief, ours)
 
 
 def run_plan(
     plan: Plan,
-    out: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | WorkFolder | None = None,
     jobs: int | None = None,
     scheduler: Any = None,
     progress: Progress | None = None,
@@ -159,7 +174,7 @@ def run_plan(
         return runner.run(plan, out)
 
 
-def _check_jobs(jobs: int | None, scheduler: Any) -> None:
+def check_jobs(jobs: int | None, scheduler: Any = None) -> None:
     if jobs is None:
         return
     if scheduler is not None:

@@ -8,7 +8,7 @@ import tomli_w
 from glmmsim.errors import GlmmsimError
 from glmmsim.report.check import frames
 from glmmsim.report.check.text import TITLE
-from glmmsim.report.files import PAGE_FILE, check_replaceable, write_csv
+from glmmsim.report.files import check_replaceable, write_folder, writing_to
 from glmmsim.workflows.check import Checked
 from glmmsim.workflows.simulation import POISSON_SIZE
 
@@ -32,32 +32,31 @@ _SEAL = "\n# A later check replaces this file only while it matches this digest:
 
 def check_folder(directory: Path) -> None:
     """A check may replace only the files of an earlier one, and never a study that was edited."""
-    if directory.exists() and not directory.is_dir():
-        raise GlmmsimError(f"{directory} is a file, not a folder.")
-    check_replaceable(directory, (STUDY_FILE, _DESIGN_FILE, *_TABLES), f"<title>{TITLE}", "a check")
-    study = directory / STUDY_FILE
-    if study.exists() and _sealed((text := study.read_bytes()).split(_SEAL.encode())[0]) != text:
+    study, files = directory / STUDY_FILE, (STUDY_FILE, _DESIGN_FILE, *_TABLES)
+    with writing_to(directory):
+        check_replaceable(directory, files, f"<title>{TITLE}", "a check")
+        text = study.read_bytes() if study.exists() else None
+    if text is not None and _sealed(text.split(_SEAL.encode())[0]) != text:
         raise GlmmsimError(f"{study} has been edited. Choose another folder, or move that file.")
 
 
-def write_check(checked: Checked, directory: Path) -> None:
+def write_check(checked: Checked, directory: Path) -> Path:
     from glmmsim.report.check.page import check_html
 
     check_folder(directory)
-    page = check_html(checked, study_file=STUDY_FILE)
-    directory.mkdir(parents=True, exist_ok=True)
-    (directory / PAGE_FILE).write_text(page, encoding="utf-8")
-    for name, frame_of in _TABLES.items():
-        write_csv(frame_of(checked), directory / name)
-    if (plan := checked.recovery.plan) is None:
+    study = {}
+    if plan := checked.recovery.plan:
+        # Parquet keeps every digit, and the order of each factor's levels.
+        study[_DESIGN_FILE] = plan.source["data"]["frame"].to_parquet(index=False)
+        keys = plan.source | {"data": {"file": _DESIGN_FILE}}
+        study[STUDY_FILE] = _sealed(_study_text(keys).encode())
+    else:
         # An earlier check's study would pass for this one's.
-        for name in (STUDY_FILE, _DESIGN_FILE):
-            (directory / name).unlink(missing_ok=True)
-        return
-    # Parquet keeps every digit, and the order of each factor's levels.
-    plan.source["data"]["frame"].to_parquet(directory / _DESIGN_FILE, index=False)
-    keys = plan.source | {"data": {"file": _DESIGN_FILE}}
-    (directory / STUDY_FILE).write_bytes(_sealed(_study_text(keys).encode()))
+        with writing_to(directory):
+            for name in (STUDY_FILE, _DESIGN_FILE):
+                (directory / name).unlink(missing_ok=True)
+    tables = {name: frame_of(checked) for name, frame_of in _TABLES.items()}
+    return write_folder(directory, check_html(checked, study_file=STUDY_FILE), tables, study)
 
 
 def _study_text(keys: dict) -> str:

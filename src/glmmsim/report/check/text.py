@@ -35,19 +35,34 @@ def extent_of(checked: Checked) -> str:
 
 
 def print_check(checked: Checked, console: Console) -> None:
-    """The verdicts come last, where they are still on the screen."""
-    terminal.print_paragraph(title_of(checked), console, style="bold")
-    for line in (extent_of(checked), *checked.fit.observed.notes):
-        terminal.print_paragraph(line, console)
-    shown = [
-        tables.estimates(checked),
-        tables.numerical(checked)[0],
-        tables.recovery(checked),
-        *map(tables.clusters, checked.stability.deletions),
-        tables.disturbances(checked),
-    ]
+    for stage in checked.stages:
+        print_stage(checked, stage, console)
+    print_verdicts(checked, console)
+
+
+def print_stage(checked: Checked, stage: str, console: Console) -> None:
+    """Its tables and its gravest remark, which need none of the later stages."""
+    if stage == "Estimates":
+        terminal.print_paragraph(title_of(checked), console, style="bold")
+        for line in (extent_of(checked), *checked.fit.observed.notes):
+            terminal.print_paragraph(line, console)
+        shown = [tables.estimates(checked)]
+    elif stage == "Numerical":
+        shown = tables.numerical(checked)[:1]
+    elif stage == "Recovery":
+        shown = [tables.recovery(checked)]
+    else:
+        shown = [*map(tables.clusters, checked.stability.deletions), tables.disturbances(checked)]
     for table in filter(None, shown):
         terminal.print_table(table, console)
+    if answer := checked.answers.get(stage):
+        console.print()
+        line = f"{stage} ({answer.verdict}): {answer.remarks[0].headline}"
+        terminal.print_paragraph(line, console)
+
+
+def print_verdicts(checked: Checked, console: Console) -> None:
+    """These come last, where they are still on the screen."""
     rules = {f"{part}: {one.verdict}": one.rule for part, one in checked.answers.items()}
     for topic, findings in grouped(checked.findings, lambda finding: finding.topic).items():
         console.print()

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from glmmsim.errors import GlmmsimError
 from glmmsim.records import ScenarioRecords
 from glmmsim.running.spans import merged
-from glmmsim.running.store.files import write_whole
+from glmmsim.running.store.files import UnusableStoreError, write_whole
 from glmmsim.running.store.tables import estimates_table, features_table, fits_table
 
 # `fits` is renamed last, so `estimates` without it is an interrupted write, and no damage.
@@ -137,6 +137,6 @@ def _checked(path: Path, checksums: list[str], store: str) -> Chunk | None:
         return None
     footer = json.loads(pq.read_metadata(pa.BufferReader(content)).metadata[_FOOTER_KEY])
     if footer["store"] != store:
-        raise GlmmsimError(f"{path} belongs to another store. Move it out of this one.")
+        raise UnusableStoreError(f"{path} belongs to another store. Move it out of this one.")
     spans = [range(first, last + 1) for first, last in footer["replicates"]]
     return Chunk(path.name, footer["scenario_id"], tuple(footer["methods"]), spans)

@@ -9,10 +9,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from glmmsim.errors import GlmmsimError
 from glmmsim.model.columns import values_of
 from glmmsim.running.store.chunks import Chunk
 from glmmsim.running.store.differences import differences, study_differences
+from glmmsim.running.store.files import UnusableStoreError
 from glmmsim.running.store.manifest import Manifest, StoredScenario, plain
 from glmmsim.running.versions import NUMERICS
 from glmmsim.study.grid import flattened
@@ -208,7 +208,7 @@ def _check_scenarios(
 
 def _refuse(directory: Path, found: list[str]) -> NoReturn:
     listed = "".join(f"\n  {line}" for line in found[:_MOST_DIFFERENCES_LISTED])
-    raise GlmmsimError(
+    raise UnusableStoreError(
         f"{directory} holds results that this run must not be mixed with:{listed}\n"
         "Nothing was overwritten. Undo the change, or choose another folder."
     )

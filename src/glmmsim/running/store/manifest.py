@@ -11,10 +11,15 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule, Inference
 from glmmsim.model.parameters import Kind
 from glmmsim.records import MethodInfo, ScenarioInfo, StudyInfo
-from glmmsim.running.store.files import MANIFEST, when_free, write_whole
+from glmmsim.running.store.files import (
+    MANIFEST,
+    SCENARIOS,
+    UnusableStoreError,
+    when_free,
+    write_whole,
+)
 
 FORMAT = 1
-SCENARIOS = "scenarios.json"
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ def read_manifest(directory: Path) -> Manifest:
     except OSError as error:
         raise GlmmsimError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise GlmmsimError(
+        raise UnusableStoreError(
             f"{path} is damaged ({error}). Restore it from a copy, or choose another folder."
         ) from error
     raise GlmmsimError(

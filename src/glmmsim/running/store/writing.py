@@ -15,7 +15,7 @@ from glmmsim.running.store.chunks import (
     write_chunk,
 )
 from glmmsim.running.store.extending import extended_manifest
-from glmmsim.running.store.files import MANIFEST, cannot_write, claimed, resumable
+from glmmsim.running.store.files import MANIFEST, cannot_write, claimed
 from glmmsim.running.store.manifest import StoredScenario, read_manifest, write_manifest
 from glmmsim.running.store.reading import Holdings, StoredRecords, damage_notice
 from glmmsim.running.tasks import Task
@@ -82,13 +82,26 @@ class StoreKeeper:
         info = self._holdings.manifest.study_info(infos, self._plan.replicates)
         return StoredRecords(self._directory.absolute(), self._holdings, info)
 
+    def resuming(self) -> str | None:
+        """A sentence on what the store holds, if it holds anything."""
+        chunks = [chunk for chunks in self._holdings.chunks.values() for chunk in chunks]
+        if not chunks:
+            return None
+        wanted = self._plan.replicates * sum(len(one.analyses) for one in self._plan.scenarios)
+        held = wanted - sum(len(task.replicates) * len(task.analyses) for task in self.missing())
+        message = f"{self._directory} already holds {held:,} of this study's {wanted:,} fits."
+        stored = sum(len(chunk.methods) * sum(map(len, chunk.replicates)) for chunk in chunks)
+        if (others := stored - held) > 0:
+            message += f" Its {others:,} other fits are kept, and `glmmsim report` shows them."
+        return message
+
 
 @contextmanager
 def open_store(
     directory: Path, plan: Plan, versions: dict[str, str], note: Callable[[str], None]
 ) -> Iterator[StoreKeeper]:
     """Nothing in the folder is changed until the plan is known to fit what it holds."""
-    with resumable(directory), claimed(directory):
+    with claimed(directory):
         earlier = read_manifest(directory) if (directory / MANIFEST).exists() else None
         contents = check_files(directory, earlier.store if earlier else "", list_files(directory))
         manifest = extended_manifest(earlier, contents.chunks, plan, versions, directory)
@@ -103,8 +116,6 @@ def open_store(
         holdings = Holdings(manifest, contents.chunks)
         plan = replace(plan, scenarios=tuple(map(_as_stored, plan.scenarios, manifest.scenarios)))
         keeper = StoreKeeper(directory, plan, holdings)
-        if contents.chunks:
-            note(_resuming(directory, plan, holdings, keeper.missing()))
         try:
             yield keeper
         finally:
@@ -116,17 +127,3 @@ def _as_stored(scenario: Scenario, stored: StoredScenario) -> Scenario:
     methods = stored.info.methods[: stored.asked]
     analyses = (replace(a, info=info) for a, info in zip(scenario.analyses, methods, strict=True))
     return replace(scenario, info=replace(scenario.info, methods=methods), analyses=tuple(analyses))
-
-
-def _resuming(directory: Path, plan: Plan, holdings: Holdings, missing: list[Task]) -> str:
-    wanted = plan.replicates * sum(len(scenario.analyses) for scenario in plan.scenarios)
-    held = wanted - sum(len(task.replicates) * len(task.analyses) for task in missing)
-    message = f"{directory} already holds {held:,} of this study's {wanted:,} fits."
-    stored = sum(
-        len(chunk.methods) * sum(map(len, chunk.replicates))
-        for chunks in holdings.chunks.values()
-        for chunk in chunks
-    )
-    if stored > held:
-        message += f" Its {stored - held:,} other fits are kept, and `glmmsim report` shows them."
-    return message

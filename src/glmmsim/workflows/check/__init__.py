@@ -1,16 +1,18 @@
 """Three separate answers to whether one fit can be trusted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from glmmsim.analysis.findings import Finding, Tone, Topic
 from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.fitting.single import SingleFit
-from glmmsim.records import RecordSource
+from glmmsim.records import MemoryRecords, RecordSource
 from glmmsim.running.progress import Progress
-from glmmsim.running.runner import run_plan
+from glmmsim.running.runner import check_jobs, run_plan
+from glmmsim.running.store.work import saving_in
 from glmmsim.study.plan import Plan
 from glmmsim.workflows.check.answers import Answer, Remark, not_checked
 from glmmsim.workflows.check.numerical import Numerical, affordable_fit, check_numerical
@@ -20,6 +22,9 @@ from glmmsim.workflows.simulation import check_draws
 
 # Seconds. The refits after recovery then take long enough to need a word.
 _SLOW_FIT = 0.01
+# Stability's refits are not saved, so they precede the recovery study only if it dwarfs them.
+# There is at most one for each cluster, and about this many others.
+_TIMES_AS_MANY, _OTHER_REFITS = 10, 100
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Checked:
     numerical: Numerical
     recovery: Recovery
     stability: Stability
+    stages: tuple[str, ...] = ("Estimates",)
+    """Those that are done, in the order of the work: the estimates, and then the parts."""
 
     @property
     def answers(self) -> dict[str, Answer]:
@@ -55,29 +62,70 @@ class Checked:
 
 
 def check_fit(
-    fit: SingleFit, replicates: int, seed: int, jobs: int | None, listener: Callable[[], Progress]
+    fit: SingleFit,
+    replicates: int,
+    seed: int,
+    jobs: int | None,
+    listener: Callable[[], Progress],
+    out: Path | None = None,
+    on_ready: Callable[[Checked, str], None] | None = None,
 ) -> Checked:
-    """`listener` makes what hears the progress of each stage."""
+    """`listener` makes what hears the progress of each run, and the runs are saved in `out`.
+
+    `on_ready` is given all that is known so far, and the stage that has just ended.
+    """
 
     def run(plan: Plan) -> RecordSource:
-        return run_plan(plan, jobs=jobs, progress=listener())
+        records = run_plan(plan, work, jobs, progress=listener())
+        # The result must outlive the folder, which a later check may take over.
+        return MemoryRecords(records.info, (records.scenario(1),))
 
     check_draws(replicates, seed)
+    check_jobs(jobs)
+    with saving_in(out) as work:
+        for checked in _stages(fit, replicates, seed, run, listener().note):
+            if on_ready:
+                on_ready(checked, checked.stages[-1])
+    return checked
+
+
+def _stages(
+    fit: SingleFit,
+    replicates: int,
+    seed: int,
+    run: Callable[[Plan], RecordSource],
+    note: Callable[[str], None],
+) -> Iterator[Checked]:
+    none = not_checked("There are no estimates to check.", "")
+    yield (checked := Checked(fit, Numerical(none), Recovery(none), Stability(none)))
     if not np.isfinite(fit.fits.estimate).any():
-        none = not_checked("There are no estimates to check.", "")
-        return Checked(fit, Numerical(none), Recovery(none), Stability(none))
-    repeated = affordable_fit(fit)
-    recovery = check_recovery(repeated, replicates, seed, run)
-    if recovery.summary and recovery.summary.efforts[0].seconds_per_fit > _SLOW_FIT:
-        listener().note("Refitting by other methods, without each cluster and after small changes.")
-    stability = check_stability(repeated, seed)
-    if repeated is not fit:
-        note = Remark(
-            Tone.NOTE,
-            f"The refits are by {repeated.method}.",
-            f"The benchmark is slow here, and that method's fit is within {NEGLIGIBLE} "
-            "standard errors of it.",
-        )
-        recovery = replace(recovery, answer=recovery.answer.adding(note))
-        stability = replace(stability, answer=stability.answer.adding(note))
-    return Checked(fit, check_numerical(fit), recovery, stability)
+        return
+    checked = replace(checked, numerical=check_numerical(fit), stages=("Estimates", "Numerical"))
+    yield checked
+
+    repeated, later = affordable_fit(fit), ["Recovery", "Stability"]
+    if replicates > _TIMES_AS_MANY * (sum(fit.observed.clusters.values()) + _OTHER_REFITS):
+        later.reverse()
+    for stage in later:
+        if stage == "Recovery":
+            recovery = check_recovery(repeated, replicates, seed, run)
+            answer = _naming_method(recovery.answer, fit, repeated)
+            checked = replace(checked, recovery=replace(recovery, answer=answer))
+        else:
+            summary = checked.recovery.summary
+            if summary and summary.efforts[0].seconds_per_fit > _SLOW_FIT:
+                note("Refitting without each cluster, and after small changes.")
+            stability = check_stability(repeated, seed)
+            answer = _naming_method(stability.answer, fit, repeated)
+            checked = replace(checked, stability=replace(stability, answer=answer))
+        yield (checked := replace(checked, stages=(*checked.stages, stage)))
+
+
+def _naming_method(answer: Answer, fit: SingleFit, repeated: SingleFit) -> Answer:
+    if repeated is fit:
+        return answer
+    detail = (
+        f"The benchmark is slow here, and that method's fit is within {NEGLIGIBLE} "
+        "standard errors of it."
+    )
+    return answer.adding(Remark(Tone.NOTE, f"The refits are by {repeated.method}.", detail))

@@ -1,11 +1,13 @@
 """Answer a question about power for every scenario of a study."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.running.progress import Progress
 from glmmsim.running.runner import Runner
+from glmmsim.running.store.work import saving_in
 from glmmsim.study.conversions import parameter_of
 from glmmsim.study.grid import same_key
 from glmmsim.study.plan import Plan
@@ -34,16 +36,17 @@ def answer(
     plan: Plan,
     question: Question,
     goal: Goal | None,
+    out: Path | None,
     jobs: int | None,
     scheduler: Any,
     progress: Progress,
 ) -> Answer:
-    """Every scenario's question is checked before any is simulated."""
+    """Every scenario's question is checked before any is simulated. Fits are saved in `out`."""
     if goal is None:
         trials = [trial for scenario in plan.scenarios for trial in trials_of(scenario, question)]
         _check_effects_are_stated(plan, trials)
-        with Runner(jobs, scheduler, progress) as runner:
-            simulator = Simulator(plan, runner)
+        with Runner(jobs, scheduler, progress) as runner, saving_in(out) as work:
+            simulator = Simulator(plan, runner, work)
             estimates = estimate(simulator, trials, plan.replicates)
         return Answer(plan, question, estimates, [], simulator.versions)
 
@@ -53,8 +56,8 @@ def answer(
     if not goal.key.startswith("truth."):
         _check_effects_are_stated(plan, [solver.start for solver in solvers])
     budget = (SEARCH_REPLICATES + 2) * plan.replicates * len(solvers)
-    with Runner(jobs, scheduler, _Budgeted(progress, budget)) as runner:
-        simulator = Simulator(plan, runner)
+    with Runner(jobs, scheduler, _Budgeted(progress, budget)) as runner, saving_in(out) as work:
+        simulator = Simulator(plan, runner, work)
         solutions = [solver.solve(simulator) for solver in solvers]
     estimates = [solution.estimate for solution in solutions]
     return Answer(plan, question, estimates, solutions, simulator.versions)
@@ -106,6 +109,9 @@ class _Budgeted(Progress):
 
     def compiling(self) -> None:
         self._listener.compiling()
+
+    def skip(self, replicates: int) -> None:
+        self._budget -= replicates
 
     def advance(self, done: int, total: int) -> None:
         self._done = done

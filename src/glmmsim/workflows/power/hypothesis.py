@@ -18,9 +18,11 @@ from glmmsim.model.coding import Coding
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind
 from glmmsim.running.outside.fitters import check_outside_methods
+from glmmsim.running.pinning import key_of
 from glmmsim.study.analysis import Analysis
 from glmmsim.study.arms import Arm, arms_of
 from glmmsim.study.conversions import parameter_of
+from glmmsim.study.functions import name_of
 from glmmsim.study.keys import digest
 from glmmsim.study.scenario import Scenario
 from glmmsim.workflows.power.direction import agreement, true_effect
@@ -188,7 +190,8 @@ def _test(
         kinds=(Kind.FIXED,),
         truth=(0.0,),
     )
-    fitting = id(method) if callable(method) else str(method)
+    # Two lambdas, or two closures from one factory, have the same name.
+    fitting = [name_of(method), key_of(method), info.name] if callable(method) else str(method)
     key = digest([info.model_key, fitting, astuple(inference), coefficients, truth])
     # Only the tested coefficients are assessed: no other parameter's fate can fail a test.
     return Test(

@@ -12,6 +12,7 @@ from glmmsim.arrays import Floats
 from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import Integration
 from glmmsim.running.runner import Runner
+from glmmsim.running.store.work import WorkFolder
 from glmmsim.study.plan import Plan
 from glmmsim.workflows.power.hypothesis import Test, Trial
 from glmmsim.workflows.power.search import Probe
@@ -84,8 +85,8 @@ class Simulator:
     """Runs nothing twice. Trials of the same data, as a grid of effects has under the null, share
     their replicates."""
 
-    def __init__(self, plan: Plan, runner: Runner) -> None:
-        self._plan, self._runner = plan, runner
+    def __init__(self, plan: Plan, runner: Runner, work: WorkFolder | None) -> None:
+        self._plan, self._runner, self._work = plan, runner, work
         self._tallies: dict[tuple[str, str, int], Tally] = {}
         self.versions: dict[str, str] = {}
 
@@ -110,7 +111,7 @@ class Simulator:
             scenarios.append(replace(scenario, info=info, analyses=tests))
         # A test needs none of the true values that a misspecified model's summary would.
         plan = replace(self._plan, replicates=replicates, scenarios=tuple(scenarios), refusal=None)
-        source = self._runner.run(plan)
+        source = self._runner.run(plan, self._work)
         self.versions |= source.info.versions
         for number, trials in enumerate(groups, 1):
             for trial, records in zip(trials, source.scenario(number).methods, strict=True):
