@@ -85,8 +85,9 @@ def test_the_study_file_gives_the_same_replicates_and_can_be_varied(tmp_path):
     [(20, ("Recovery", "Stability")), (1200, ("Stability", "Recovery"))],
 )
 def test_each_part_is_printed_in_turn_and_the_verdicts_come_last(
-    tmp_path, capsys, replicates, order
+    tmp_path, capsys, monkeypatch, replicates, order
 ):
+    monkeypatch.setenv("COLUMNS", "100")
     data = clustered(clusters=8)
     data.to_csv(path := tmp_path / "data.csv", index=False)
     options = ["--method", "laplace", "--replicates", str(replicates), "--jobs", "1"]

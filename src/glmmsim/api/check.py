@@ -1,11 +1,11 @@
 """The result of `fit.check()`."""
 
-from collections.abc import Callable
 from functools import partial
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
+from rich.console import Console
 
 from glmmsim.api.results import Results
 from glmmsim.api.study import Study
@@ -15,12 +15,12 @@ from glmmsim.fitting.single import SingleFit
 from glmmsim.records import RecordSource
 from glmmsim.report.check import frames
 from glmmsim.report.check.files import check_folder, write_check
-from glmmsim.report.check.text import print_check
+from glmmsim.report.check.text import print_check, print_stage, print_verdicts
 from glmmsim.report.files import PAGE_FILE, write_page
 from glmmsim.report.terminal import as_text
 from glmmsim.running.progress import listener_for
 from glmmsim.study.plan import Plan
-from glmmsim.workflows.check import Checked, check_fit
+from glmmsim.workflows.check import check_fit
 
 
 class Check:
@@ -34,14 +34,18 @@ class Check:
         jobs: int | None,
         progress: bool,
         out: str | PathLike[str] | None = None,
-        on_ready: Callable[[Checked, str], None] | None = None,
+        console: Console | None = None,
     ) -> None:
+        """A `console` is shown each part as it is ready, and last the verdicts."""
         folder, listener = None if out is None else as_path(out), partial(listener_for, progress)
         if folder:
             check_folder(folder)
+        on_ready = partial(print_stage, console=console) if console else None
         self._checked = check_fit(fit, replicates, seed, jobs, listener, folder, on_ready)
         if folder:
             self.write(folder)
+        if console:
+            print_verdicts(self._checked, console)
 
     @property
     def verdicts(self) -> dict[str, str]:
@@ -91,8 +95,6 @@ class Check:
 
     def print(self) -> None:
         """Show the summary, laid out for the terminal."""
-        from rich.console import Console
-
         print_check(self._checked, Console())
 
     def report(self, path: str | PathLike[str] = PAGE_FILE) -> Path:

@@ -1,6 +1,5 @@
 """`glmmsim check`: whether one fit to a user's own file can be trusted."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -53,13 +52,9 @@ def check(
 
         from glmmsim.api.check import Check
         from glmmsim.report.check.files import STUDY_FILE
-        from glmmsim.report.check.text import print_stage, print_verdicts
         from glmmsim.report.files import PAGE_FILE
 
-        console = Console()
-        show = partial(print_stage, console=console)
-        found = Check(fitted, replicates, seed, jobs, progress=True, out=out, on_ready=show)
-        print_verdicts(found._checked, console)
+        Check(fitted, replicates, seed, jobs, progress=True, out=out, console=Console())
         if out is not None:
             tell(f"The report is {out / PAGE_FILE}")
             if (out / STUDY_FILE).exists():
