@@ -83,7 +83,14 @@ def test_advice_is_spelt_as_the_file_came_in(tmp_path, command):
 
 
 @pytest.mark.parametrize(
-    "option", [{"header_row": "two"}, {"missing": [[1]]}, {"totals": "no"}, {"encoding": "utf-9"}]
+    "option",
+    [
+        {"header_row": "two"},
+        {"missing": [[1]]},
+        {"missing": "-9,-8"},
+        {"totals": "no"},
+        {"encoding": "utf-9"},
+    ],
 )
 def test_a_bad_option_is_refused(tmp_path, option):
     FARMS.to_csv(tmp_path / "data.csv")

@@ -1,12 +1,14 @@
 """What a user can say about a data file, where its contents leave doubt."""
 
 import json
+import re
 from dataclasses import dataclass, fields
 from enum import Enum, auto
 from typing import Any
 
 from glmmsim.arguments import is_number
 from glmmsim.errors import GlmmsimError
+from glmmsim.reading.layout import marks_of
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", ".")
 
@@ -56,6 +58,7 @@ class FileOptions:
 
 
 OPTIONS = tuple(field.name for field in fields(FileOptions) if field.name != "interface")
+_LIST_OF_NUMBERS = re.compile(r"-?[0-9.]+([,; ]+-?[0-9.]+)+")
 _CHOICES = {"decimal": (".", ","), "totals": ("keep", "drop")}
 
 
@@ -75,7 +78,11 @@ def _checked(name: str, value: Any) -> Any:
         values = value if isinstance(value, list | tuple) else [value]
         if not all(isinstance(one, str) or is_number(one) for one in values):
             raise GlmmsimError(f"{name} takes a list of texts or numbers, not {value!r}.")
-        return tuple(str(one).strip() for one in values)
+        words = tuple(str(one).strip() for one in values)
+        for word in words:
+            if name == "missing" and _LIST_OF_NUMBERS.fullmatch(word) and not marks_of(word):
+                raise GlmmsimError(f"Give each missing value on its own, not as {word!r}.")
+        return words
     if name == "header_row":
         if not (is_number(value) and value == int(value) >= 1):
             raise GlmmsimError(f"The header row is a number counted from 1, not {value!r}.")

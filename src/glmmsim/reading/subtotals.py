@@ -64,7 +64,7 @@ def find_subtotals(columns: Sequence[GridColumn]) -> Iterator[Subtotals]:
         first, end = starts[:-1][is_long], starts[1:][is_long]
         if len(first) < 2 or (end - first).sum() < _LEAST_IN_RUNS * starts[-1]:
             continue
-        if not grouping.is_numeric:
+        if not grouping.is_amount:
             yield from _beside_runs(columns, grouping, first, end)
         within = [_Places(end - k, first, end - k) for k in range(1, _MOST_UNDER_A_GROUP + 1)]
         for places in (*within, _Places(first, first + 1, end)):
