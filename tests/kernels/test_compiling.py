@@ -13,7 +13,8 @@ from glmmsim import notices, waiting
 from glmmsim.kernels import caching, compiling, watching
 
 KERNELS = {
-    "leaf": """
+    "deep/__init__": "",
+    "deep/leaf": """
 from glmmsim.kernels.compiling import inner
 
 @inner
@@ -22,15 +23,15 @@ def unit():
 """,
     "steps": """
 from glmmsim.kernels.compiling import inner
-from glmmsim.kernels.leaf import unit
+from glmmsim.kernels.deep import leaf
 
 @inner
 def up(x):
-    return x + unit()
+    return x + leaf.unit()
 
 @inner
 def down(x):
-    return x - unit()
+    return x - leaf.unit()
 """,
     "top": """
 from numba import int64
@@ -75,7 +76,7 @@ print(*(name for name in others if f"glmmsim.kernels.{name}" in sys.modules))
 @pytest.fixture
 def kernels(tmp_path):
     folder = tmp_path / "glmmsim" / "kernels"
-    folder.mkdir(parents=True)
+    (folder / "deep").mkdir(parents=True)
     (folder.parent / "__init__.py").touch()
     for name, source in (KERNELS | {"__init__": ""}).items():
         (folder / f"{name}.py").write_text(source)
@@ -99,7 +100,7 @@ def test_cache_keeps_variants_apart_and_follows_an_edited_callee(kernels):
     assert run_variants(kernels, "up") == ["12", "compiled"]
     assert run_variants(kernels, "down") == ["8", "compiled"]
     assert run_variants(kernels, "up", "down") == ["12", "8", "cached"]
-    (kernels / "leaf.py").write_text(KERNELS["leaf"].replace("return 1", "return 3"))
+    (kernels / "deep" / "leaf.py").write_text(KERNELS["deep/leaf"].replace("return 1", "return 3"))
     assert run_variants(kernels, "up") == ["16", "compiled"]
 
 

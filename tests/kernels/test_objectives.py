@@ -9,11 +9,11 @@ from oracle_cases import FAMILIES, LAPLACE_ONLY, LINKS, STRUCTURES, make
 
 from glmmsim.fitting.likelihood import Approximation
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.packing import aligned
 from glmmsim.fitting.scales import estimates_at
 from glmmsim.kernels.constants import call_constant
 from glmmsim.kernels.problem import HESSIAN, MEASURE, RESET, call_objective, open_problem
 from glmmsim.kernels.views import view_of
+from glmmsim.kernels.work_space import NO_MEMORY, aligned, space_of
 
 ONLY = np.array([0])
 
@@ -23,7 +23,7 @@ def ask(packed, rule, request, theta, gradient, hessian, space):
     problem = open_problem(packed, rule, 0, len(theta))
     point, slopes, curves = view_of(theta), view_of(gradient), view_of(hessian)
     value = call_objective(
-        rule.objective, (problem, request, point, slopes, curves, view_of(space))
+        rule.objective, (problem, request, point, slopes, curves, space_of(space))
     )
     if request == HESSIAN and rule.constant:
         call_constant(
@@ -55,7 +55,7 @@ class Objective:
         rule = self.likelihood.rule(self.likelihood.structure, self.approximation)
         packed, size = self.likelihood.packing.packed, len(theta)
         arrays = theta, np.zeros(size + 1), np.zeros((size, size))
-        space = aligned(int(ask(packed, rule, MEASURE, *arrays, aligned(8))))
+        space = aligned(int(ask(packed, rule, MEASURE, *arrays, NO_MEMORY)))
         ask(packed, rule, RESET, *arrays, space)
         ask(packed, rule, HESSIAN, *arrays, space)
         return arrays[1][:size], arrays[2]

@@ -17,6 +17,7 @@ from glmmsim.fitting.structures import ONE_INTERCEPT
 from glmmsim.kernels import orderable, ordering
 from glmmsim.kernels.optimiser import CONVERGED, Maxima
 from glmmsim.kernels.tether import QUADRATIC
+from glmmsim.kernels.work_space import with_work_space
 from glmmsim.model.parameters import INTERCEPT
 
 # The verdict must not depend on a study's convergence rule.
@@ -40,9 +41,7 @@ def free_directions(likelihood: Likelihood, numbers: Ints) -> Floats:
     """For each data set, the projection on the directions in which Λ might grow for ever."""
     layout, packing = likelihood.layout, likelihood.packing
     found = np.tile(np.eye(layout.effects), (len(numbers), 1, 1))
-    sizes = packing.most_slots, packing.most_clusters, layout.coefficients, layout.effects
-    memory = np.empty(orderable.memory_for(*sizes))
-    orderable.find_free_directions(packing.packed, numbers, found, memory)
+    with_work_space(orderable.find_free_directions, packing.packed, numbers, found)
     return found
 
 
@@ -168,12 +167,8 @@ class Existence:
     def _orderings(self, factor: int) -> Ints:
         if factor not in self._orders:
             self._orders[factor] = verdicts = np.empty(len(self._start), dtype=np.int64)
-            ordering.find_order(self._likelihood.packing.packed, factor, verdicts, self._memory())
+            with_work_space(ordering.find_order, self._likelihood.packing.packed, factor, verdicts)
         return self._orders[factor]
-
-    def _memory(self) -> Floats:
-        clusters = self._likelihood.packing.most_clusters
-        return np.empty(ordering.memory_for(clusters, self._likelihood.layout.coefficients))
 
     def _status_if_pure(self, numbers: Ints) -> Ints:
         """Unbounded where some intercept's clusters each have one outcome, unless SDs of 0 win."""
@@ -231,5 +226,5 @@ class Existence:
     def _maximise_limit(self, factor: int, numbers: Ints, targets: Floats) -> Floats:
         packed = self._likelihood.packing.packed
         found = np.zeros((len(numbers), 1 + packed.fixed))
-        ordering.maximise_limit(packed, factor, numbers, targets, found, self._memory())
+        with_work_space(ordering.maximise_limit, packed, factor, numbers, targets, found)
         return found

@@ -12,7 +12,7 @@ from glmmsim.fitting import gaussian
 from glmmsim.fitting.grids import hermite_grid
 from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.packing import Packing, aligned
+from glmmsim.fitting.packing import Packing
 from glmmsim.fitting.patterns import with_patterns
 from glmmsim.fitting.pivoting import climb_with_pivoting
 from glmmsim.fitting.ridges import Ridges
@@ -23,6 +23,7 @@ from glmmsim.kernels.compiling import callback
 from glmmsim.kernels.optimiser import Maxima
 from glmmsim.kernels.problem import OBJECTIVE, Rule
 from glmmsim.kernels.tether import LINEAR
+from glmmsim.kernels.work_space import aligned
 from glmmsim.model.families import Support
 from glmmsim.threads import one_thread
 

@@ -11,12 +11,12 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.elimination import eliminate
 from glmmsim.fitting.estimable import row_forms, values_of
 from glmmsim.fitting.likelihood import sweep_address
-from glmmsim.fitting.packing import aligned
 from glmmsim.fitting.scales import effect_map
 from glmmsim.fitting.single import SingleFit
 from glmmsim.kernels import derivatives
 from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.rows import COUNT, FIRST_FIXED, OFFSET, RESPONSE
+from glmmsim.kernels.work_space import aligned, with_work_space
 
 _MOST_STEPS = 1000
 # Squared lengths of a Newton step, in conditional SDs: one that is safe to take whole, and one
@@ -164,8 +164,7 @@ class _Density:
         for response, count, fixed in self._parts:
             for column, values in ((RESPONSE, response), (COUNT, count), (OFFSET, fixed + eta)):
                 rows[:, column] = np.pad(values, (0, -len(eta) % WIDTH)).reshape(slots, WIDTH)
-            memory = aligned(derivatives.MEMORY)
-            derivatives.row_derivatives(self._sweep, rows, self._phi, found, memory)
+            with_work_space(derivatives.row_derivatives, self._sweep, rows, self._phi, found)
             total += found
         value, first, second = total.transpose(1, 0, 2).reshape(3, -1)[:, : len(eta)]
         return value, first, -second

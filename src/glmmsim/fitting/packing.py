@@ -24,6 +24,7 @@ from glmmsim.kernels.rows import (
     TALLIES,
     Packed,
 )
+from glmmsim.kernels.work_space import aligned, with_work_space
 from glmmsim.model.batch import Batch
 from glmmsim.model.families import Support
 
@@ -85,8 +86,7 @@ class Packing:
 
     @cached_property
     def most_slots(self) -> int:
-        sets = self.packed.sets
-        return int(self.packed.blocks[sets[:, FIRST_BLOCK] + sets[:, BLOCKS]].max())
+        return int(_slots(self.packed).max())
 
     @cached_property
     def most_clusters(self) -> int:
@@ -111,16 +111,9 @@ class Separation:
         signs = np.sign((forms * self.direction[numbers]).sum(axis=1))
         found = np.empty(len(numbers), dtype=np.int64)
         forms = np.ascontiguousarray(forms * signs[:, None] * whole.stands[numbers, :size])
-        memory = np.empty(separation.memory_for(whole.most_slots, size))
-        separation.never_falls(whole.packed, self.bounded_above, numbers, forms, found, memory)
+        kernel = separation.never_falls
+        with_work_space(kernel, whole.packed, self.bounded_above, numbers, forms, found)
         return signs * found
-
-
-def aligned(count: int) -> Floats:
-    """Uninitialised floats that start on a cache line, so that no lanes straddle two."""
-    memory = np.empty(count + WIDTH)
-    skip = -memory.__array_interface__["data"][0] % (8 * WIDTH) // 8
-    return memory[skip : skip + count]
 
 
 def pack(layout: Layout, structure: Structure, designs: Designs) -> Packing:
@@ -140,9 +133,8 @@ def pack(layout: Layout, structure: Structure, designs: Designs) -> Packing:
     if support is Support.POSITIVE:
         return whole
     removed, direction = np.zeros(len(batch), dtype=np.int64), np.zeros((len(batch), size))
-    memory = np.empty(separation.memory_for(whole.most_slots, size))
     bounded_above = support is not Support.COUNTS
-    separation.remove_separated(whole.packed, bounded_above, removed, direction, memory)
+    with_work_space(separation.remove_separated, whole.packed, bounded_above, removed, direction)
     if not removed.any():
         return whole
     # Standardise anew from the raw columns, in which what is now aliased vanishes exactly.
@@ -169,6 +161,10 @@ def _stack(
     )
 
 
+def _slots(packed: Packed) -> Ints:
+    return packed.blocks[packed.sets[:, FIRST_BLOCK] + packed.sets[:, BLOCKS]]
+
+
 def _room_for(
     layout: Layout, count: int, slots: int, columns: int, blocks: int, tally: Floats
 ) -> Packed:
@@ -188,13 +184,13 @@ def _room_for(
 def _collapsed(layout: Layout, stack: collapse.Stack) -> Packed:
     count, rows, columns = len(stack.starts) - 1, len(stack.response), len(stack.design)
     longest = int(np.diff(stack.starts).max())
-    memory = np.empty(collapse.memory_for(longest, columns, stack.codes))
     slots = 2 * rows // WIDTH + 16 * count
     while True:
         packed = _room_for(
             layout, count, slots, OFFSET + columns, rows // WIDTH, np.empty((rows, 3))
         )
-        needed = collapse.collapse(stack, longest, packed, memory)
+        with_work_space(collapse.collapse, stack, longest, packed)
+        needed = int(_slots(packed).sum())
         if needed <= slots:
             return packed._replace(rows=packed.rows[:needed])
         slots = needed
@@ -206,8 +202,8 @@ def _standardised(layout: Layout, packed: Packed) -> Packing:
         np.zeros((count, columns, columns)),
         np.zeros((count, columns, standard.SUMMARY)),
     )
-    totals, memory = np.empty((count, 2)), aligned(standard.memory_for(columns))
-    standard.standardise(packed, layout.runs, basis, summary, totals, memory)
+    totals = np.empty((count, 2))
+    with_work_space(standard.standardise, packed, layout.runs, basis, summary, totals)
     if layout.model.family.support is Support.COUNTS:
         responses = totals[:, standard.TOTAL_RESPONSE]
         packed.magnitudes[:] = responses * np.log1p(responses)
@@ -235,8 +231,7 @@ def _added_up(layout: Layout, designs: Designs) -> Packing:
         np.zeros((count, columns, columns)),
         np.zeros((count, columns, standard.SUMMARY)),
     )
-    memory = aligned(sums.memory_for(longest, columns, factors, designs.codes))
-    sums.add_up(data, longest, runs, packed, basis, summary, memory)
+    with_work_space(sums.add_up, data, longest, runs, packed, basis, summary)
     totals, own = np.zeros((count, 2)), np.flatnonzero(np.arange(columns) != size)
     totals[:, standard.TOTAL_COUNT] = designs.rows
     packing = _packing(packed, basis.take(own, 1).take(own, 2), summary.take(own, 1), totals)

@@ -7,6 +7,7 @@ from glmmsim.fitting.packing import Packing
 from glmmsim.kernels import sparsity
 from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.rows import FIRST_PATTERN, Packed
+from glmmsim.kernels.work_space import with_work_space
 
 MOST_CROSSED_EFFECTS = 12_000
 """Outside the largest factor. Their dense matrix then takes 1.2 GB."""
@@ -16,12 +17,12 @@ def with_patterns(packing: Packing) -> Packed:
     packed = packing.packed
     effects, rows = int(packed.factor_starts[-1]), packing.most_slots * WIDTH
     count = 1 if packing.same_rows else len(packed.sets)
-    memory = np.empty((rows + 4 * packing.most_clusters) * effects + 4 * WIDTH)
     length = count * ((rows + packing.most_clusters) * effects * (effects + 4) + 16)
     while True:
         packed = packed._replace(pattern=np.empty(length, dtype=np.int64))
-        used = sparsity.find_patterns(packed, count, MOST_CROSSED_EFFECTS, memory)
-        if used < 0:
+        found = np.empty(1, dtype=np.int64)
+        with_work_space(sparsity.find_patterns, packed, count, MOST_CROSSED_EFFECTS, found)
+        if (used := int(found[0])) < 0:
             raise GlmmsimError(
                 f"Beside its largest grouping factor, this model has over {MOST_CROSSED_EFFECTS:,} "
                 "crossed random effects, which is the limit."

@@ -7,10 +7,10 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting import gaussian
 from glmmsim.fitting.likelihood import Approximation, Likelihood
-from glmmsim.fitting.packing import aligned
 from glmmsim.fitting.structures import GLM
 from glmmsim.kernels import moments
 from glmmsim.kernels import standardise as standard
+from glmmsim.kernels.work_space import with_work_space
 from glmmsim.model.families import Support
 
 # The GLM's tolerance, in standard errors, and its most steps.
@@ -50,8 +50,9 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     elif family.dispersion == "shape":
         glm[:, -1] += 0.7
     found = np.zeros((len(glm), layout.effects, moments.MOMENTS))
-    memory = aligned(moments.memory_for(packing.most_slots, packing.most_clusters, layout.effects))
-    moments.cluster_moments(packed, rule, likelihood.structure.clustered, glm, found, memory)
+    with_work_space(
+        moments.cluster_moments, packed, rule, likelihood.structure.clustered, glm, found
+    )
     scores, information, squares, excess = found.transpose(2, 0, 1)
     squares = np.maximum(squares, 1e-100)
     # The floor, about half a standard error, keeps the start off the stationary point at 0.

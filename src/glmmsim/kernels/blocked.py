@@ -26,20 +26,8 @@ from glmmsim.kernels.residuals import (
 )
 from glmmsim.kernels.sparsity import Pattern, pair
 from glmmsim.kernels.sums import cluster_sums, leading_factor
-from glmmsim.kernels.views import (
-    View,
-    as_floats,
-    cell,
-    clear,
-    copy,
-    part,
-    reshaped,
-    scatter_add,
-    take_floats,
-    take_ints,
-    take_lanes,
-    words_between,
-)
+from glmmsim.kernels.views import View, as_floats, cell, clear, copy, part, reshaped, scatter_add
+from glmmsim.kernels.work_space import Space, measured, take_floats, take_ints, take_lanes
 
 # The columns of `_Work.places`.
 _FACTOR, _FIRST, _STRIDE = range(3)
@@ -223,7 +211,7 @@ def _by_clusters(problem: Problem, work: _Work, image: View, scores: View) -> No
 
 @inner
 def evaluate_blocked(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     """The Hessian is exact in β."""
     bounds, width = problem.factor_starts, problem.fixed + 1
@@ -241,7 +229,7 @@ def evaluate_blocked(
     kinds, rest = take_kinds(rest, problem.levels[lead], q, size)
     own, rest = take_residuals(rest, problem, pattern)
     if request == MEASURE:
-        return words_between(space, rest)
+        return measured(rest)
     work = _Work(
         lead, bounds[lead], q, blocks, others, size, places, sums, part(sums, blocks * q, 0), roots,
         spare, part(dense, size, 0), dense, part(dense, 2 * size, 0),
@@ -291,6 +279,6 @@ def evaluate_blocked(
 
 
 def blocked_objective(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     return evaluate_blocked(problem, request, theta, gradient, hessian, space)

@@ -36,11 +36,9 @@ from glmmsim.kernels.views import (
     lanes_of,
     part,
     set_cell,
-    take_floats,
-    take_ints,
-    take_lanes,
     view_of,
 )
+from glmmsim.kernels.work_space import measured, space_of, take_floats, take_ints, take_lanes
 
 # Rows outside clusters are cut into blocks this long, which stay in the cache.
 _LOOSE_BLOCK = 64
@@ -86,11 +84,6 @@ class _Spare(NamedTuple):
     labels: View
     chosen: View
     ranked: View
-
-
-def memory_for(rows: int, columns: int, codes: int) -> int:
-    """The floats of work space that `collapse` needs, for data sets of up to `rows` rows."""
-    return (rows + 2) * (columns + 20) + columns * codes + _SMALL_COUNTS * _TALLIES + 20 * WIDTH
 
 
 @inner
@@ -310,13 +303,13 @@ def _fill(
 
 @entry
 def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
-    """Fill `packed` from data sets of up to `longest` rows, and return how many slots they take.
+    """Fill `packed` from data sets of up to `longest` rows.
 
-    If `packed.rows` has fewer slots than that, it is left unfinished.
+    If `packed.rows` has too few slots it is left unfinished, but `packed.sets` says how many.
     """
     columns, factors = len(stack.design), len(packed.factor_starts) - 1
     size = longest + 1
-    design_keys, space = take_floats(view_of(memory), size, columns)
+    design_keys, space = take_floats(space_of(memory), size, columns)
     keys, space = take_floats(space, size, 3)
     reals, space = take_floats(space, 3, size)
     often, space = take_floats(space, _TALLIES, _SMALL_COUNTS)
@@ -324,6 +317,8 @@ def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
     table, space = take_ints(space, 4, size)
     lists, space = take_ints(space, 8, size + 1)
     number, space = take_floats(space, factors, stack.codes)
+    if measured(space):
+        return measured(space)
     by = _Sorted(part(lists, 0, 0), part(lists, 1, 0), part(lists, 2, 0), number)
     merged = _Merged(keys, part(reals, 2, 0), part(lists, 3, 0), part(reals, 0, 0))
     spare = _Spare(
@@ -371,4 +366,4 @@ def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
             blocks[block + count] = slots
         sets[r, BLOCKS] = count
         slot, block = slot + slots, block + count + 1
-    return slot
+    return 0

@@ -31,6 +31,7 @@ CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
 
 # No "nnan" or "ninf": they would delete the checks for NaN and infinity.
 _ARITHMETIC = {"error_model": "numpy", "fastmath": {"contract"}}
+_IMPORT = re.compile(r"from (glmmsim\.kernels[\w.]*) import (\([^)]*\)|.*)")
 
 
 def inner(function: Function, **options: bool) -> Function:
@@ -121,12 +122,15 @@ def _variant(function: Callable[..., Any], parts: dict[str, Any]) -> Callable[..
 @cache
 def _digest(modules: frozenset[str]) -> str:
     reached: dict[str, str] = {}
-    waiting = [module.rpartition(".")[2] for module in modules]
+    waiting, root = list(modules), Path(__file__).parents[__name__.count(".")]
     while waiting:
         name = waiting.pop()
-        if name not in reached:
-            reached[name] = Path(__file__).with_name(f"{name}.py").read_text("utf-8")
-            waiting += re.findall(r"from glmmsim\.kernels\.(\w+) import", reached[name])
+        path = root.joinpath(*name.split(".")).with_suffix(".py")
+        if name not in reached and path.exists():
+            reached[name] = path.read_text("utf-8")
+            for module, names in _IMPORT.findall(reached[name]):
+                # Each name may be a module too.
+                waiting += [module, *(f"{module}.{own}" for own in re.findall(r"\w+", names))]
     processor = cpu_target.target_context.codegen().magic_tuple()
     sources = [str((CHECKS_BOUNDS, processor)), *(reached[name] for name in sorted(reached))]
     return hashlib.sha256("".join(sources).encode()).hexdigest()[:12]

@@ -1,14 +1,33 @@
 """Distance from a convex cone, which decides whether a likelihood has a maximum."""
 
 import math
+from typing import NamedTuple
 
 from glmmsim.kernels.compiling import inlined, inner
 from glmmsim.kernels.dense import add_scaled, dot
-from glmmsim.kernels.views import View, clear, copy, part, take_floats, take_ints
+from glmmsim.kernels.views import View, clear, copy, part
+from glmmsim.kernels.work_space import Space, take_floats, take_ints
 
 
-def memory_for_cone(size: int) -> int:
-    return (2 * size + 5) * (size + 1) + 48
+class Cone(NamedTuple):
+    """The tables of `outside_cone`. The first two keep the edges that it combined."""
+
+    chosen: View
+    weights: View  # 0 after the last
+    basis: View
+    triangle: View
+    trial: View
+
+
+@inlined
+def take_cone(space: Space, largest: int) -> tuple[Cone, Space]:
+    """For edges of up to the `largest` size."""
+    chosen, space = take_ints(space, 1, largest + 1)
+    weights, space = take_floats(space, 1, largest + 1)
+    basis, space = take_floats(space, largest + 1, largest)
+    triangle, space = take_floats(space, largest + 1, largest + 1)
+    trial, space = take_floats(space, 1, largest + 1)
+    return Cone(chosen, weights, basis, triangle, trial), space
 
 
 @inlined
@@ -31,25 +50,14 @@ def _reject(basis: View, count: int, size: int, vector: View, shares: View) -> N
         add_scaled(vector, -share, part(basis, k % count, 0), size)
 
 
-@inlined
-def take_support(space: View, size: int) -> tuple[View, View, View]:
-    """The edges that `outside_cone` combined, their weights (0 after the last), and other space."""
-    chosen, space = take_ints(space, 1, size + 1)
-    weights, space = take_floats(space, 1, size + 1)
-    return chosen, weights, space
-
-
 @inner
-def outside_cone(edges: View, count: int, size: int, target: View, gap: View, space: View) -> bool:
+def outside_cone(edges: View, count: int, size: int, target: View, gap: View, cone: Cone) -> bool:
     """Whether `target` lies outside {Σ λᵢ edgesᵢ : λ ≥ 0}, by Lawson and Hanson's method.
 
     If so, `gap` is the unit vector to it from the cone's nearest point, and gap·edge ≤ 0 for
     every edge. Edges have a length near 1.
     """
-    chosen, weights, space = take_support(space, size)
-    basis, space = take_floats(space, size + 1, size)
-    triangle, space = take_floats(space, size + 1, size + 1)
-    trial, space = take_floats(space, 1, size + 1)
+    chosen, weights, basis, triangle, trial = cone
     clear(weights, size + 1)
     negligible = 1e-10 * math.sqrt(dot(target, target, size)) + 1e-14 * count
     copy(gap, target, size)

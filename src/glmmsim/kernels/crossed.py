@@ -39,18 +39,8 @@ from glmmsim.kernels.sparse import (
 )
 from glmmsim.kernels.sparsity import Pattern, open_pattern, pair
 from glmmsim.kernels.sweep import BY_PHI, D1, D1_BY_PHI, D2, D2_BY_PHI, D3, FULL, VALUE, call_sweep
-from glmmsim.kernels.views import (
-    View,
-    clear,
-    copy,
-    gather,
-    part,
-    scatter_add,
-    take_floats,
-    take_ints,
-    take_lanes,
-    words_between,
-)
+from glmmsim.kernels.views import View, clear, copy, gather, part, scatter_add
+from glmmsim.kernels.work_space import Space, measured, take_floats, take_ints, take_lanes
 
 
 class _Work(NamedTuple):
@@ -190,7 +180,7 @@ def _set_gradient(problem: Problem, pattern: Pattern, work: _Work, gradient: Vie
 
 
 def crossed_objective(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     slots, effects = problem.slots, problem.effects
     pattern = open_pattern(problem.pattern, slots, effects, problem.factors)
@@ -203,7 +193,7 @@ def crossed_objective(
     terms, rest = take_lanes(rest, slots, FULL)
     sums, rest = take_lanes(rest, 1, FULL + 2)
     if request == MEASURE:
-        return words_between(space, rest)
+        return measured(rest)
     if request == RESET:
         clear(vectors, pattern.columns)
         return 0.0

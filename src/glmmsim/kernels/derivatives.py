@@ -2,22 +2,22 @@
 
 from glmmsim.arrays import Floats
 from glmmsim.kernels.compiling import entry
-from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.problem import set_no_shift, set_predictor
 from glmmsim.kernels.rows import OFFSET
 from glmmsim.kernels.sweep import BRIEF_TERMS, D1, D2, FULL, VALUE, call_sweep
-from glmmsim.kernels.views import lanes_of, part, take_lanes, view_of
-
-MEMORY = (4 + BRIEF_TERMS + FULL) * WIDTH
+from glmmsim.kernels.views import lanes_of, part
+from glmmsim.kernels.work_space import measured, space_of, take_lanes
 
 
 @entry
-def row_derivatives(sweep: int, rows: Floats, phi: float, found: Floats, memory: Floats) -> None:
+def row_derivatives(sweep: int, rows: Floats, phi: float, found: Floats, memory: Floats) -> int:
     """found[slot] ← ℓ, ℓ′ and ℓ″ in η, for packed rows whose OFFSET is the whole of η."""
-    base, rest = take_lanes(view_of(memory), 1, 2)
+    base, rest = take_lanes(space_of(memory), 1, 2)
     shifts, rest = take_lanes(rest, 1, 2)
     terms, rest = take_lanes(rest, 1, BRIEF_TERMS)
     sums, rest = take_lanes(rest, 1, FULL)
+    if measured(rest):
+        return measured(rest)
     set_no_shift(shifts)
     out = lanes_of(found)
     for slot in range(len(rows)):
@@ -27,3 +27,4 @@ def row_derivatives(sweep: int, rows: Floats, phi: float, found: Floats, memory:
         out[slot, 0] = sums[VALUE]
         out[slot, 1] = sums[D1]
         out[slot, 2] = sums[D2]
+    return 0

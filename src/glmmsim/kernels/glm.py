@@ -17,11 +17,12 @@ from glmmsim.kernels.problem import (
 )
 from glmmsim.kernels.rows import FIRST_FIXED, WEIGHT
 from glmmsim.kernels.sweep import BRIEF_TERMS, BY_PHI, D1, D2, FULL, VALUE, call_sweep
-from glmmsim.kernels.views import View, clear, take_lanes, words_between
+from glmmsim.kernels.views import View, clear
+from glmmsim.kernels.work_space import Space, measured, take_lanes
 
 
 def glm_objective(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     """Σ ℓ(ηⱼ), with gradient X′ℓ′ and Hessian X′ diag(ℓ″) X in β."""
     fixed, longest = problem.fixed, longest_block(problem)
@@ -30,7 +31,7 @@ def glm_objective(
     shifts, rest = take_lanes(rest, 1, 2)
     sums, rest = take_lanes(rest, 1, FULL)
     if request == MEASURE:
-        return words_between(space, rest)
+        return measured(rest)
     if request == RESET:
         return 0.0
     set_no_shift(shifts)

@@ -43,7 +43,8 @@ from glmmsim.kernels.sweep import (
     VALUE,
     call_sweep,
 )
-from glmmsim.kernels.views import View, clear, part, take_lanes, words_between
+from glmmsim.kernels.views import View, clear, part
+from glmmsim.kernels.work_space import Space, measured, take_lanes
 
 # Halley's method triples the digits, so one step this short leaves only rounding error.
 _LAST_STEP = 2e-5
@@ -84,7 +85,7 @@ class Moments(NamedTuple):
 
 
 @inner
-def take_bench(space: View, problem: Problem, columns: int) -> tuple[Bench, View]:
+def take_bench(space: Space, problem: Problem, columns: int) -> tuple[Bench, Space]:
     longest = longest_block(problem)
     most = _TILE if problem.adaptive else problem.nodes
     tile = min(problem.nodes, most, max(2, _TILE_TERMS // max(longest, 1)))
@@ -394,7 +395,7 @@ def integrate(
 
 
 def intercept_objective(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     """Σ log L over the clusters. The Hessian is exact in β and σ."""
     fixed = problem.fixed
@@ -403,7 +404,7 @@ def intercept_objective(
     curvatures, rest = take_lanes(rest, fixed + 1, fixed + 1)
     bench, rest = take_bench(rest, problem, fixed)
     if request == MEASURE:
-        return words_between(space, rest)
+        return measured(rest)
     if request == RESET:
         clear(modes, problem.block_count)
         return 0.0

@@ -11,16 +11,8 @@ from glmmsim.kernels.compiling import inlined, inner
 from glmmsim.kernels.dense import add_scaled, long_dot
 from glmmsim.kernels.lanes import WIDTH
 from glmmsim.kernels.products import add_gram
-from glmmsim.kernels.views import (
-    View,
-    cell,
-    clear,
-    part,
-    reshaped,
-    set_cell,
-    take_floats,
-    take_ints,
-)
+from glmmsim.kernels.views import View, cell, clear, part, reshaped, set_cell
+from glmmsim.kernels.work_space import Space, take_floats, take_ints
 
 # The columns of `Kinds.traits`.
 _A, _CLUSTERS = range(2)
@@ -39,7 +31,7 @@ class Kinds(NamedTuple):
 
 
 @inlined
-def take_kinds(space: View, clusters: int, q: int, size: int) -> tuple[Kinds, View]:
+def take_kinds(space: Space, clusters: int, q: int, size: int) -> tuple[Kinds, Space]:
     most = min(clusters // 3, _MOST_GROWTH * clusters // size, 200) * (q == 1 and size >= _WIDE)
     labels, space = take_ints(space, 1, clusters + 1)
     traits, space = take_floats(space, most, 2)

@@ -18,19 +18,8 @@ from glmmsim.kernels.residuals import (
 from glmmsim.kernels.sparse import set_identity
 from glmmsim.kernels.sparsity import Pattern, open_pattern, pair
 from glmmsim.kernels.sums import cluster_sums, is_dense
-from glmmsim.kernels.views import (
-    View,
-    as_floats,
-    as_lanes,
-    clear,
-    part,
-    reshaped,
-    scatter_add,
-    take_floats,
-    take_ints,
-    take_lanes,
-    words_between,
-)
+from glmmsim.kernels.views import View, as_floats, as_lanes, clear, part, reshaped, scatter_add
+from glmmsim.kernels.work_space import Space, measured, take_floats, take_ints, take_lanes
 
 
 class _Sums(NamedTuple):
@@ -146,7 +135,7 @@ def _by_relative(
 
 
 def linear_objective(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     """The Hessian is exact in β."""
     if is_dense(problem.levels, problem.factor_starts, problem.factors, problem.slots):
@@ -159,7 +148,7 @@ def linear_objective(
     cells, rest = take_ints(rest, 1, pairs * problem.slots * WIDTH + 1)
     own, rest = take_residuals(rest, problem, pattern)
     if request == MEASURE:
-        return words_between(space, rest)
+        return measured(rest)
     sums = _Sums(zz, zw, factor_of, part(factor_of, 0, problem.effects), cells)
     if request == RESET:
         _arrange(problem, pattern, sums, own.curvature)

@@ -2,28 +2,20 @@
 
 from glmmsim.arrays import Floats
 from glmmsim.kernels.compiling import entry, inlined
-from glmmsim.kernels.lanes import WIDTH, Lanes, splat, total
+from glmmsim.kernels.lanes import Lanes, splat, total
 from glmmsim.kernels.problem import (
     Rule,
     block_of,
     fixed_predictor,
-    longest_block,
     open_problem,
     phi_of,
     set_no_shift,
     set_predictor,
 )
-from glmmsim.kernels.rows import FIRST_FIXED, WEIGHT, Packed
+from glmmsim.kernels.rows import FIRST_FIXED, WEIGHT, Packed, largest_sizes
 from glmmsim.kernels.sweep import BRIEF_TERMS, D1, D2, FULL, call_sweep
-from glmmsim.kernels.views import (
-    clear,
-    part,
-    reshaped,
-    scatter_add,
-    take_floats,
-    take_lanes,
-    view_of,
-)
+from glmmsim.kernels.views import clear, part, reshaped, scatter_add, view_of
+from glmmsim.kernels.work_space import measured, space_of, take_floats, take_lanes
 
 SQUARED_SCORE, INFORMATION, SQUARED_INFORMATION, EXCESS, MOMENTS = range(5)
 
@@ -34,28 +26,28 @@ def excess(score: Lanes, information: Lanes) -> Lanes:
     return (score * score - information) / (information + 1e-100)
 
 
-def memory_for(slots: int, clusters: int, effects: int) -> int:
-    return (slots * (2 + BRIEF_TERMS) + FULL + 4) * WIDTH + 2 * effects * (clusters + 1)
-
-
 @entry
 def cluster_moments(
     packed: Packed, rule: Rule, clustered: bool, theta: Floats, moments: Floats, memory: Floats
-) -> None:
+) -> int:
     """Σr², ΣW, ΣW² and Σ excess over clusters, for each effect: r = Σzℓ′ and W = −Σz²ℓ″ at θ.
 
     Without the effect r² has mean W, and a small variance v adds vW² to that.
     """
+    most_slots, most_clusters = largest_sizes(packed)
+    base, space = take_lanes(space_of(memory), most_slots, 2)
+    terms, space = take_lanes(space, most_slots, BRIEF_TERMS)
+    sums, space = take_lanes(space, 1, FULL + 2)
+    by_cluster, space = take_floats(space, 2 * moments.shape[1], most_clusters)
+    if measured(space):
+        return measured(space)
     for r in range(len(theta)):
         problem = open_problem(packed, rule, r, theta.shape[1])
         point, fixed = part(view_of(theta), r, 0), problem.fixed
         clusters = 1
         for f in range(problem.factors):
             clusters = max(clusters, problem.levels[f])
-        base, space = take_lanes(view_of(memory), longest_block(problem), 2)
-        terms, space = take_lanes(space, longest_block(problem), BRIEF_TERMS)
-        sums, space = take_lanes(space, 1, FULL + 2)
-        by_cluster, space = take_floats(space, 2 * problem.effects, clusters)
+        by_cluster = reshaped(by_cluster, clusters)
         shifts, found = part(sums, 0, FULL), reshaped(part(view_of(moments), r, 0), MOMENTS)
         set_no_shift(shifts)
         clear(by_cluster, 2 * problem.effects * clusters)
@@ -92,3 +84,4 @@ def cluster_moments(
                 found[e, EXCESS] += excess(
                     by_cluster[2 * e, cluster], by_cluster[2 * e + 1, cluster]
                 )
+    return 0

@@ -37,7 +37,8 @@ from glmmsim.kernels.problem import (
 )
 from glmmsim.kernels.rows import FIRST_FIXED, WEIGHT
 from glmmsim.kernels.sweep import D1, D1_BY_PHI, D2, D2_BY_PHI, D3
-from glmmsim.kernels.views import View, clear, gather, part, scatter_add, take_lanes, words_between
+from glmmsim.kernels.views import View, clear, gather, part, scatter_add
+from glmmsim.kernels.work_space import Space, measured, take_lanes
 
 # Rows of `_Work.parents`. The first three are Σᵢ S₁, Σᵢ S₂/H and Σᵢ S₃/H³ over a parent's children.
 _FIRST, _SECOND, _THIRD, _MODE, _LOW, _HIGH, _SCALE, _NODE, _ON_H, _ON_SLOPE, _REAL = range(11)
@@ -184,7 +185,7 @@ def _follow_nodes(problem: Problem, theta: View, work: _Work, bench: Bench) -> N
 
 
 def nested_objective(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     """Σ log L over the parents. θ holds β, the parents' σₐ, the children's σ_b, and φ."""
     fixed, groups = problem.fixed, (problem.levels[0] + WIDTH - 1) // WIDTH
@@ -194,7 +195,7 @@ def nested_objective(
     scores, rest = take_lanes(rest, 1, fixed + 3)
     bench, rest = take_bench(rest, problem, fixed + 1)
     if request == MEASURE:
-        return words_between(space, rest)
+        return measured(rest)
     if request == RESET:
         clear(parents, (_REAL + 1) * groups)
         clear(modes, (problem.nodes + 1) * problem.block_count)

@@ -24,16 +24,8 @@ from glmmsim.kernels.problem import (
     open_problem,
 )
 from glmmsim.kernels.rows import Packed
-from glmmsim.kernels.views import (
-    View,
-    clear,
-    copy,
-    part,
-    reshaped,
-    take_floats,
-    view_of,
-    words_between,
-)
+from glmmsim.kernels.views import View, clear, copy, part, reshaped, view_of
+from glmmsim.kernels.work_space import Space, measuring_space, space_of, take_floats
 
 CONVERGED, ITERATION_LIMIT, STUCK = range(3)
 EVALUATIONS, ABANDONED = range(2)
@@ -92,7 +84,7 @@ class _Work(NamedTuple):
     spare: View
     rounding: View  # of the last log likelihood, from the size of the terms that it summed
     watch: View
-    space: View
+    space: Space
 
 
 @inner
@@ -275,18 +267,17 @@ def maximise(
 
     If `memory` is too short, do nothing and return how many floats it needs. Otherwise return 0.
     """
-    size, space = maxima.theta.shape[1], view_of(memory)
-    factor, rest = take_floats(space, size, size)
-    hessian, rest = take_floats(rest, size, size)
-    vectors, rest = take_floats(rest, 6, size + 1)
-    needed = 0
+    size, space, needed = maxima.theta.shape[1], measuring_space(memory), 0
     for request in range(MEASURE, RESET + 1):
+        factor, rest = take_floats(space, size, size)
+        hessian, rest = take_floats(rest, size, size)
+        vectors, rest = take_floats(rest, 6, size + 1)
         for i in range(len(numbers)):
             problem = open_problem(packed, rule, view_of(numbers)[i], size)
             theta = part(view_of(maxima.theta), i, 0)
             asked = call_objective(rule.objective, (problem, request, theta, theta, hessian, rest))
             if request == MEASURE:
-                needed = max(needed, words_between(space, rest) + int(asked))
+                needed = max(needed, int(asked))
                 continue
             work = _Work(
                 part(view_of(maxima.free), i, 0),
@@ -313,4 +304,5 @@ def maximise(
                 covariance[a, a] *= work.free[a]
         if needed > len(memory):
             return needed
+        space = space_of(memory) if needed else space
     return 0

@@ -10,11 +10,20 @@ from typing import NamedTuple
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.kernels.compiling import entry, inlined, inner
-from glmmsim.kernels.cones import memory_for_cone, normalise, outside_cone, take_support
+from glmmsim.kernels.cones import Cone, normalise, outside_cone, take_cone
 from glmmsim.kernels.dense import add_scaled, dot
 from glmmsim.kernels.lanes import WIDTH
-from glmmsim.kernels.rows import COUNT, FIRST_FIXED, FIRST_LEVELS, RESPONSE, Packed, rows_of
-from glmmsim.kernels.views import View, cell, clear, part, reshaped, take_floats, take_ints, view_of
+from glmmsim.kernels.rows import (
+    COUNT,
+    FIRST_FIXED,
+    FIRST_LEVELS,
+    RESPONSE,
+    Packed,
+    largest_sizes,
+    rows_of,
+)
+from glmmsim.kernels.views import View, cell, clear, part, reshaped, view_of
+from glmmsim.kernels.work_space import measured, space_of, take_floats, take_ints
 
 # The search for a contradiction gives up at this many random effects, or rows.
 _MOST_EFFECTS, _MOST_ROWS = 120, 2000
@@ -39,13 +48,7 @@ class _Search(NamedTuple):
     edges: View
     sources: View  # the row behind each edge
     widest: int
-    space: View
-
-
-def memory_for(slots: int, clusters: int, fixed: int, effects: int) -> int:
-    size = fixed + effects + _MOST_EFFECTS + 1
-    tables = slots * WIDTH + (effects + 1) * (clusters + 2) + 8 * WIDTH
-    return tables + (_MOST_ROWS + 2) * (size + 1) + memory_for_cone(size)
+    cone: Cone
 
 
 @inner
@@ -85,7 +88,7 @@ def _can_order(search: _Search, first: int, count: int, size: int) -> bool:
     target, gap = part(search.edges, _MOST_ROWS, 0), part(search.edges, _MOST_ROWS + 1, 0)
     clear(target, size)
     target[0] = -1.0
-    return outside_cone(part(search.edges, first, 0), count, size, target, gap, search.space)
+    return outside_cone(part(search.edges, first, 0), count, size, target, gap, search.cone)
 
 
 @inner
@@ -162,7 +165,7 @@ def _hold_contradiction(search: _Search) -> int:
         if added == due or link or cluster == search.clusters - 1:
             due = 2 * due + 1
             if not _can_order(search, 0, count, size):
-                chosen, shares, _ = take_support(search.space, size)
+                chosen, shares = search.cone.chosen, search.cone.weights
                 taken = 0
                 for k in range(size):
                     taken += (
@@ -175,26 +178,30 @@ def _hold_contradiction(search: _Search) -> int:
 
 
 @entry
-def find_free_directions(packed: Packed, numbers: Ints, free: Floats, memory: Floats) -> None:
+def find_free_directions(packed: Packed, numbers: Ints, free: Floats, memory: Floats) -> int:
     """`free` arrives as an identity matrix for each of `numbers`, and leaves as a projection."""
     factors, bounds = len(packed.factor_starts) - 1, view_of(packed.factor_starts)
     effects = bounds[factors]
     widest = packed.fixed + effects + _MOST_EFFECTS + 1
+    most_slots, most_clusters = largest_sizes(packed)
+    latest, space = take_ints(space_of(memory), 1, most_clusters)
+    earlier, space = take_ints(space, most_slots, WIDTH)
+    loads, space = take_floats(space, 1, effects)
+    column_of, space = take_ints(space, factors, most_clusters)
+    edges, space = take_floats(space, _MOST_ROWS + 2, widest)
+    sources, space = take_ints(space, 1, _MOST_ROWS)
+    cone, space = take_cone(space, widest)
+    if measured(space):
+        return measured(space)
     for r in range(len(numbers)):
         rows, slots = rows_of(packed, view_of(numbers)[r])
         levels, finest = part(view_of(packed.sets), view_of(numbers)[r], FIRST_LEVELS), 0
         for f in range(factors):
             finest = f if levels[f] > levels[finest] else finest
-        latest, space = take_ints(view_of(memory), 1, levels[finest])
-        earlier, space = take_ints(space, slots, WIDTH)
-        loads, space = take_floats(space, 1, effects)
-        column_of, space = take_ints(space, factors, levels[finest])
-        edges, space = take_floats(space, _MOST_ROWS + 2, widest)
-        sources, space = take_ints(space, 1, _MOST_ROWS)
         own = reshaped(part(view_of(free), r, 0), effects)
         search = _Search(
             rows, packed.fixed, factors, bounds, finest, levels[finest], latest, earlier, own,
-            loads, column_of, edges, sources, widest, space,
+            loads, reshaped(column_of, levels[finest]), edges, sources, widest, cone,
         )  # fmt: skip
         clear(latest, levels[finest])
         left = effects
@@ -210,3 +217,4 @@ def find_free_directions(packed: Packed, numbers: Ints, free: Floats, memory: Fl
             taken = _hold_contradiction(search)
             left -= taken
         clear(own, 0 if left else effects * effects)
+    return 0

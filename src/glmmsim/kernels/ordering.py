@@ -8,7 +8,7 @@ import math
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.kernels.compiling import entry, inlined, inner
-from glmmsim.kernels.cones import memory_for_cone, normalise, outside_cone
+from glmmsim.kernels.cones import normalise, outside_cone, take_cone
 from glmmsim.kernels.dense import add_scaled, dot
 from glmmsim.kernels.lanes import WIDTH, every
 from glmmsim.kernels.rows import (
@@ -18,24 +18,16 @@ from glmmsim.kernels.rows import (
     RESPONSE,
     WEIGHT,
     Packed,
+    largest_sizes,
     rows_of,
 )
-from glmmsim.kernels.views import View, cell, clear, copy, part, take_floats, take_ints, view_of
+from glmmsim.kernels.views import View, cell, clear, copy, part, view_of
+from glmmsim.kernels.work_space import measured, space_of, take_floats, take_ints
 
 UNORDERED, ORDERED, PURE = range(3)
 
 _EVENT, _OTHER = range(2)
 _CLOSE = 1e-9
-
-
-def memory_for(clusters: int, fixed: int) -> int:
-    pairs = _most_pairs.py_func(fixed)  # type: ignore[attr-defined]
-    return 4 * clusters + (pairs + fixed + 8) * (fixed + 2) + 64 + memory_for_cone(fixed + 1)
-
-
-@inlined
-def _most_pairs(fixed: int) -> int:
-    return 2000 + 100 * fixed
 
 
 @inner
@@ -64,7 +56,7 @@ def _has_ties(rows: View, slots: int) -> bool:
 
 
 @entry
-def find_order(packed: Packed, factor: int, verdicts: Ints, memory: Floats) -> None:
+def find_order(packed: Packed, factor: int, verdicts: Ints, memory: Floats) -> int:
     """Judge each data set: no cluster has both outcomes, some γ orders all that do, or none does.
 
     By Gordan's theorem no γ does exactly when 0 is an average of differences xⱼ − xₖ between an
@@ -72,14 +64,18 @@ def find_order(packed: Packed, factor: int, verdicts: Ints, memory: Floats) -> N
     until one of the two holds.
     """
     fixed, group = packed.fixed, packed.rows.shape[1] - (len(packed.factor_starts) - 1) + factor
+    most_pairs, most_clusters = 2000 + 100 * fixed, largest_sizes(packed)[1]
+    low, space = take_floats(space_of(memory), most_clusters, 2)
+    at, space = take_ints(space, most_clusters, 2)
+    edges, space = take_floats(space, most_pairs, fixed + 1)
+    target, space = take_floats(space, 1, fixed + 1)
+    gamma, space = take_floats(space, 1, fixed + 1)
+    cone, space = take_cone(space, fixed + 1)
+    if measured(space):
+        return measured(space)
     for r in range(len(packed.sets)):
         rows, slots = rows_of(packed, r)
         clusters = view_of(packed.sets)[r, FIRST_LEVELS + factor]
-        low, space = take_floats(view_of(memory), clusters, 2)
-        at, space = take_ints(space, clusters, 2)
-        edges, space = take_floats(space, _most_pairs(fixed), fixed + 1)
-        target, space = take_floats(space, 1, fixed + 1)
-        gamma, space = take_floats(space, 1, fixed + 1)
         clear(gamma, fixed + 1)
         clear(target, fixed + 1)
         target[fixed] = -1.0
@@ -89,7 +85,7 @@ def find_order(packed: Packed, factor: int, verdicts: Ints, memory: Floats) -> N
             before = count
             for i in range(clusters):
                 wrong = low[i, _EVENT] + low[i, _OTHER] <= 0.0
-                if wrong and count < min(before + 30 + 2 * fixed, _most_pairs(fixed)):
+                if wrong and count < min(before + 30 + 2 * fixed, most_pairs):
                     for c in range(fixed):
                         event = cell(rows, at[i, _EVENT], FIRST_FIXED + c)
                         edges[count, c] = cell(rows, at[i, _OTHER], FIRST_FIXED + c) - event
@@ -100,9 +96,10 @@ def find_order(packed: Packed, factor: int, verdicts: Ints, memory: Floats) -> N
             if count == before:
                 verdict = ORDERED if count else PURE
                 break
-            if not outside_cone(edges, count, fixed + 1, target, gamma, space):
+            if not outside_cone(edges, count, fixed + 1, target, gamma, cone):
                 verdict = UNORDERED
         view_of(verdicts)[r] = verdict
+    return 0
 
 
 @inlined
@@ -144,7 +141,7 @@ def _limit(
 @entry
 def maximise_limit(
     packed: Packed, factor: int, numbers: Ints, targets: Floats, found: Floats, memory: Floats
-) -> None:
+) -> int:
     """For each data set, a row of `found`: the highest limiting log likelihood met, and its γ.
 
     The limit is concave in γ but has kinks. The ellipsoid method does not mind them, and bounds
@@ -153,13 +150,15 @@ def maximise_limit(
     """
     fixed, later = packed.fixed, len(packed.factor_starts) - 2 - factor
     group = packed.rows.shape[1] - 1 - later
-    size = max(fixed, 2)
+    size, most_clusters = max(fixed, 2), largest_sizes(packed)[1]
+    low, space = take_floats(space_of(memory), most_clusters, 2)
+    at, space = take_ints(space, most_clusters, 2)
+    axes, space = take_floats(space, size + 4, size)
+    if measured(space):
+        return measured(space)
     for i in range(len(numbers)):
         rows, slots = rows_of(packed, view_of(numbers)[i])
         clusters = view_of(packed.sets)[view_of(numbers)[i], FIRST_LEVELS + factor]
-        low, space = take_floats(view_of(memory), clusters, 2)
-        at, space = take_ints(space, clusters, 2)
-        axes, space = take_floats(space, size + 4, size)
         gamma, slope = part(axes, size, 0), part(axes, size + 1, 0)
         unit, move = part(axes, size + 2, 0), part(axes, size + 3, 0)
         clear(axes, (size + 4) * size)
@@ -188,3 +187,4 @@ def maximise_limit(
             for a in range(size):
                 for b in range(size):
                     axes[a, b] = stretch * (axes[a, b] - squeeze * unit[a] * move[b])
+    return 0

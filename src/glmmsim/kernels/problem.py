@@ -24,17 +24,10 @@ from glmmsim.kernels.rows import (
     Packed,
     rows_of,
 )
-from glmmsim.kernels.views import (
-    View,
-    floats_view,
-    ints_view,
-    lanes_view,
-    part,
-    reshaped,
-    view_of,
-)
+from glmmsim.kernels.views import View, floats_view, ints_view, lanes_view, part, reshaped, view_of
+from glmmsim.kernels.work_space import space_type
 
-# What an objective is asked for. MEASURE returns how many floats of work space it needs. RESET
+# What an objective is asked for. MEASURE returns what `measured` says of its work space. RESET
 # comes before each fit, so that no fit depends on the one before it.
 MEASURE, RESET, GRADIENT, HESSIAN = range(4)
 
@@ -108,7 +101,7 @@ _FIELD_TYPES = {
 }
 _PROBLEM = types.NamedTuple([_FIELD_TYPES.get(f, types.int64) for f in Problem._fields], Problem)
 
-OBJECTIVE = types.float64(_PROBLEM, types.int64, floats_view, floats_view, floats_view, floats_view)
+OBJECTIVE = types.float64(_PROBLEM, types.int64, floats_view, floats_view, floats_view, space_type)
 """objective(problem, request, θ, gradient, hessian, work space) returns the log likelihood.
 
 It fills all of the gradient. Asked for the HESSIAN, it also fills the leading block that it knows

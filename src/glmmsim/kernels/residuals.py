@@ -22,17 +22,8 @@ from glmmsim.kernels.sparse import LAPACK_WORDS, solve_lower, solve_upper
 from glmmsim.kernels.sparse import factorise as factorise_sparse
 from glmmsim.kernels.sparse import invert as invert_sparse
 from glmmsim.kernels.sparsity import Pattern
-from glmmsim.kernels.views import (
-    View,
-    as_floats,
-    as_lanes,
-    clear,
-    part,
-    reshaped,
-    take_floats,
-    take_ints,
-    take_lanes,
-)
+from glmmsim.kernels.views import View, as_floats, as_lanes, clear, part, reshaped
+from glmmsim.kernels.work_space import Space, take_floats, take_ints, take_lanes
 
 
 class Residuals(NamedTuple):
@@ -53,7 +44,7 @@ def lanes_in_row(problem: Problem) -> int:
 
 
 @inner
-def take_residuals(space: View, problem: Problem, pattern: Pattern) -> tuple[Residuals, View]:
+def take_residuals(space: Space, problem: Problem, pattern: Pattern) -> tuple[Residuals, Space]:
     width, padded = problem.fixed + 1, lanes_in_row(problem) * WIDTH
     relative, space = take_floats(space, 1, problem.entry_count)
     curvature, space = take_floats(space, 1, pattern.values)

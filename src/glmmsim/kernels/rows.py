@@ -8,7 +8,7 @@ simply fill the lanes. Unused lanes are padding, all zeros.
 from typing import NamedTuple
 
 from glmmsim.arrays import Floats, Ints
-from glmmsim.kernels.compiling import inlined
+from glmmsim.kernels.compiling import inlined, inner
 from glmmsim.kernels.views import View, lanes_of, part, view_of
 
 # A slot's columns. The fixed effects' columns follow, then the random effects', then one column
@@ -39,6 +39,17 @@ class Packed(NamedTuple):
     factor_starts: Ints
     """Factor f has the random effects `factor_starts[f]:factor_starts[f + 1]`."""
     fixed: int
+
+
+@inner
+def largest_sizes(packed: Packed) -> tuple[int, int]:
+    """The most slots of any data set, and the most clusters of any factor, at least 1."""
+    slots = clusters = 1
+    for r in range(len(packed.sets)):
+        slots = max(slots, rows_of(packed, r)[1])
+        for f in range(len(packed.factor_starts) - 1):
+            clusters = max(clusters, view_of(packed.sets)[r, FIRST_LEVELS + f])
+    return slots, clusters
 
 
 @inlined

@@ -6,15 +6,23 @@ and any other if x′d = 0. Call those ±x its edges.
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.kernels.compiling import entry, inner
-from glmmsim.kernels.cones import memory_for_cone, normalise, outside_cone
+from glmmsim.kernels.cones import Cone, normalise, outside_cone, take_cone
 from glmmsim.kernels.dense import add_scaled, dot
 from glmmsim.kernels.lanes import WIDTH
-from glmmsim.kernels.rows import COUNT, FIRST_FIXED, RESPONSE, Packed, rows_of
-from glmmsim.kernels.views import View, cell, clear, part, set_cell, take_floats, take_ints, view_of
+from glmmsim.kernels.rows import COUNT, FIRST_FIXED, RESPONSE, Packed, largest_sizes, rows_of
+from glmmsim.kernels.views import View, cell, clear, part, set_cell, view_of
+from glmmsim.kernels.work_space import Space, measured, space_of, take_floats, take_ints
 
 
-def memory_for(slots: int, fixed: int) -> int:
-    return 2 * slots * WIDTH * (fixed + 1) + 2 * fixed + 32 + memory_for_cone(fixed)
+@inner
+def _take_edges(packed: Packed, memory: Floats) -> tuple[View, View, View, Cone, Space]:
+    """The edges, their rows, two vectors, and the cone's own tables."""
+    most = 2 * largest_sizes(packed)[0] * WIDTH
+    edges, space = take_floats(space_of(memory), most, packed.fixed)
+    owners, space = take_ints(space, most, 1)
+    vectors, space = take_floats(space, 2, packed.fixed)
+    cone, space = take_cone(space, packed.fixed)
+    return edges, owners, vectors, cone, space
 
 
 @inner
@@ -47,23 +55,22 @@ def _find_edges(
 @entry
 def remove_separated(
     packed: Packed, bounded_above: bool, removed: Ints, directions: Floats, memory: Floats
-) -> None:
+) -> int:
     """Empty the separated rows, count them in `removed`, and give a direction that they go in.
 
     By Stiemke's lemma no d is strict for some edge exactly when −Σ edges lies in their cone. Rows
     are removed until it does.
     """
-    fixed = packed.fixed
+    edges, owners, target, cone, space = _take_edges(packed, memory)
+    if measured(space):
+        return measured(space)
+    fixed, gap = packed.fixed, part(target, 1, 0)
     for r in range(len(packed.sets)):
         rows, slots = rows_of(packed, r)
-        edges, space = take_floats(view_of(memory), 2 * slots * WIDTH, fixed)
-        owners, space = take_ints(space, 2 * slots * WIDTH, 1)
-        target, space = take_floats(space, 1, fixed)
-        gap, space = take_floats(space, 1, fixed)
         direction, pace, found = part(view_of(directions), r, 0), 1.0, 1
         while found > 0:
             count, found = _find_edges(rows, slots, fixed, bounded_above, edges, owners, target), 0
-            if outside_cone(edges, count, fixed, target, gap, space):
+            if outside_cone(edges, count, fixed, target, gap, cone):
                 for k in range(count):
                     if dot(part(edges, k, 0), gap, fixed) < -1e-8:
                         set_cell(rows, owners[k], RESPONSE, 0.0)
@@ -73,25 +80,27 @@ def remove_separated(
                 add_scaled(direction, -pace, gap, fixed)
                 pace *= 1e-3
             view_of(removed)[r] += found
+    return 0
 
 
 @entry
 def never_falls(
     packed: Packed, bounded_above: bool, numbers: Ints, forms: Floats, found: Ints, memory: Floats
-) -> None:
+) -> int:
     """For each form a and its data set, whether a′d ≥ 0 along every d in which no row loses.
 
     By Farkas's lemma that is when a lies in the cone of the edges.
     """
+    edges, owners, gap, cone, space = _take_edges(packed, memory)
+    if measured(space):
+        return measured(space)
     fixed, count, previous = packed.fixed, 0, -1
     for i in range(len(numbers)):
         number = view_of(numbers)[i]
         rows, slots = rows_of(packed, number)
-        edges, space = take_floats(view_of(memory), 2 * slots * WIDTH, fixed)
-        owners, space = take_ints(space, 2 * slots * WIDTH, 1)
-        gap, space = take_floats(space, 1, fixed)
         if number != previous:
             count = _find_edges(rows, slots, fixed, bounded_above, edges, owners, gap)
         form, previous = part(view_of(forms), i, 0), number
         normalise(form, fixed)
-        view_of(found)[i] = not outside_cone(edges, count, fixed, form, gap, space)
+        view_of(found)[i] = not outside_cone(edges, count, fixed, form, gap, cone)
+    return 0

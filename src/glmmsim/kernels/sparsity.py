@@ -7,11 +7,12 @@ in proportion to their size, and crossed ones are dense only in the smaller fact
 
 from typing import NamedTuple
 
-from glmmsim.arrays import Floats
+from glmmsim.arrays import Floats, Ints
 from glmmsim.kernels.compiling import entry, inlined, inner
 from glmmsim.kernels.lanes import WIDTH
-from glmmsim.kernels.rows import FIRST_LEVELS, FIRST_PATTERN, Packed, rows_of
-from glmmsim.kernels.views import View, as_ints, cell, clear, part, reshaped, take_ints, view_of
+from glmmsim.kernels.rows import FIRST_LEVELS, FIRST_PATTERN, Packed, largest_sizes, rows_of
+from glmmsim.kernels.views import View, cell, clear, part, reshaped, view_of
+from glmmsim.kernels.work_space import measured, space_of, take_ints
 
 # A pattern starts with these.
 _COLUMNS, _HEAD, _ENTRIES, _HEADER = range(4)
@@ -118,7 +119,23 @@ def _number_effects(packed: Packed, number: int, memory: View) -> tuple[int, int
 
 
 @entry
-def find_patterns(packed: Packed, count: int, largest_tail: int, memory: Floats) -> int:
+def find_patterns(
+    packed: Packed, count: int, largest_tail: int, length: Ints, memory: Floats
+) -> int:
+    """Set `length[0]` to what `_find_patterns` returns."""
+    effects, (slots, clusters) = packed.factor_starts[-1], largest_sizes(packed)
+    lists, space = take_ints(space_of(memory), 4, effects * clusters + 2)
+    neighbours, space = take_ints(space, slots * effects, WIDTH)
+    if measured(space):
+        return measured(space)
+    view_of(length)[0] = _find_patterns(packed, count, largest_tail, lists, neighbours)
+    return 0
+
+
+@inlined
+def _find_patterns(
+    packed: Packed, count: int, largest_tail: int, lists: View, neighbours: View
+) -> int:
     """Fill `packed.pattern` for the first `count` data sets.
 
     Returns the length used, which is beyond its end if it was too short, or −1 for a dense tail
@@ -137,8 +154,8 @@ def find_patterns(packed: Packed, count: int, largest_tail: int, memory: Floats)
         lead, lead_size = _number_effects(packed, r, own)
         pattern = open_pattern(own, slots, effects, factors)
         columns, column_of = pattern.columns, pattern.column_of
-        lists, space = take_ints(view_of(memory), 4, columns + 2)
-        neighbours, ends = as_ints(space), part(lists, 3, 0)
+        lists = reshaped(lists, columns + 2)
+        ends = part(lists, 3, 0)
         # Eliminating a row's first effect joins all its others, so only its links are needed.
         clear(lists, 4 * (columns + 2))
         for j in range(slots):

@@ -7,12 +7,13 @@ cannot show what is left of a nearly aliased column, so then the passes are repe
 import math
 
 from glmmsim.arrays import Floats, Ints
-from glmmsim.kernels.compiling import entry, inner
+from glmmsim.kernels.compiling import entry, inlined, inner
 from glmmsim.kernels.dense import add_scaled, dot
-from glmmsim.kernels.lanes import WIDTH, splat, total, where
+from glmmsim.kernels.lanes import splat, total, where
 from glmmsim.kernels.products import STRIP, add_gram, multiply
 from glmmsim.kernels.rows import COUNT, FIRST_FIXED, OFFSET, RESPONSE, WEIGHT, Packed, rows_of
-from glmmsim.kernels.views import View, clear, part, reshaped, take_floats, take_lanes, view_of
+from glmmsim.kernels.views import View, clear, part, reshaped, view_of
+from glmmsim.kernels.work_space import Space, measured, space_of, take_floats, take_lanes
 
 # A column is aliased if the others leave this share of its SD, or only the rounding of its size.
 _ALIASED, _ROUNDING = 1e-7, 1e-13
@@ -26,8 +27,13 @@ SIZE, SCALE, MEAN, WITH_OFFSET, SUMMARY = range(5)
 TOTAL_COUNT, TOTAL_RESPONSE = range(2)
 
 
-def memory_for(columns: int) -> int:
-    return (STRIP + 2) * columns * WIDTH + (2 * columns + 3) * columns + 4 * WIDTH
+@inlined
+def take_tables(space: Space, columns: int) -> tuple[tuple[View, View, View], Space]:
+    """Those of `standardise_table`."""
+    strip, space = take_lanes(space, STRIP + 2, columns)
+    gram, space = take_floats(space, columns + 3, columns)
+    step, space = take_floats(space, columns, columns)
+    return (strip, gram, step), space
 
 
 @inner
@@ -90,7 +96,7 @@ def _orthonormalise(
 @inner
 def standardise_table(
     heads: View, table: View, slots: int, columns: int, count: float, response: int, runs: View,
-    run_count: int, basis: View, summary: View, space: View,
+    run_count: int, basis: View, summary: View, tables: tuple[View, View, View],
 ) -> None:  # fmt: skip
     """Orthonormalise each run of columns (first, stop, step), in place, to a mean square of 1.
 
@@ -98,9 +104,7 @@ def standardise_table(
     the old ones. An aliased column becomes 0, and its row then gives a combination of the old ones
     that vanishes. The column numbered `response` stands unless only rounding is left of it.
     """
-    strip, space = take_lanes(space, STRIP + 2, columns)
-    gram, space = take_floats(space, columns + 3, columns)
-    step, space = take_floats(space, columns, columns)
+    strip, gram, step = tables
     least = part(gram, columns + 2, 0)
     for repeat in range(2 * columns + 2):
         _measure(heads, table, slots, columns, count, gram, strip)
@@ -128,9 +132,12 @@ def standardise_table(
 @entry
 def standardise(
     packed: Packed, runs: Ints, basis: Floats, summaries: Floats, totals: Floats, memory: Floats
-) -> None:
+) -> int:
     """`standardise_table` for the fixed and random effects' columns of each data set."""
     columns = basis.shape[1]
+    tables, space = take_tables(space_of(memory), columns)
+    if measured(space):
+        return measured(space)
     for r in range(len(packed.sets)):
         rows, slots = rows_of(packed, r)
         counts = responses = splat(0.0)
@@ -142,5 +149,6 @@ def standardise(
         standardise_table(
             rows, part(rows, 0, FIRST_FIXED), slots, columns, max(total(counts), 1e-300), -1,
             view_of(runs), len(runs), reshaped(part(view_of(basis), r, 0), columns),
-            reshaped(part(view_of(summaries), r, 0), SUMMARY), view_of(memory),
+            reshaped(part(view_of(summaries), r, 0), SUMMARY), tables,
         )  # fmt: skip
+    return 0

@@ -25,8 +25,7 @@ from glmmsim.kernels.rows import (
     Packed,
 )
 from glmmsim.kernels.sparsity import NO_PATTERN, pair
-from glmmsim.kernels.standardise import SUMMARY, standardise_table
-from glmmsim.kernels.standardise import memory_for as memory_to_standardise
+from glmmsim.kernels.standardise import SUMMARY, standardise_table, take_tables
 from glmmsim.kernels.views import (
     View,
     as_floats,
@@ -37,10 +36,9 @@ from glmmsim.kernels.views import (
     reshaped,
     scatter_add,
     set_cell,
-    take_ints,
-    take_lanes,
     view_of,
 )
+from glmmsim.kernels.work_space import measured, space_of, take_ints, take_lanes
 
 # Effects outside the leading factor: so few are always held dense, and so many never.
 _FEW, _TOO_MANY = 24, 2000
@@ -64,11 +62,6 @@ class Columns(NamedTuple):
     """Above every cluster code."""
     same_groups: bool
     """Whether all data sets have their rows in the same clusters."""
-
-
-def memory_for(rows: int, columns: int, factors: int, codes: int) -> int:
-    own = (rows + WIDTH) * (columns + factors + 5) + codes + 10 * WIDTH
-    return own + memory_to_standardise(columns)
 
 
 @inlined
@@ -179,14 +172,17 @@ def _add_up(
 def add_up(
     data: Columns, longest: int, runs: Ints, packed: Packed, basis: Floats, summaries: Floats,
     memory: Floats,
-) -> None:  # fmt: skip
+) -> int:  # fmt: skip
     """Fill `packed` from data sets of up to `longest` rows. The basis is that of [W, Z]."""
     bounds, factors = view_of(packed.factor_starts), len(packed.factor_starts) - 1
     width, columns, pairs = packed.fixed + 1, basis.shape[1], packed.rows.shape[1] - factors
-    table, space = take_lanes(view_of(memory), longest // WIDTH + 1, columns + 1)
+    table, space = take_lanes(space_of(memory), longest // WIDTH + 1, columns + 1)
     clusters, space = take_ints(space, factors + 2, longest + WIDTH)
     number, space = take_ints(space, 1, max(data.codes, 2 * longest + 2))
     heads, space = take_lanes(space, 1, FIRST_FIXED)
+    tables, space = take_tables(space, columns)
+    if measured(space):
+        return measured(space)
     clear(heads, FIRST_FIXED)
     heads[COUNT] = heads[WEIGHT] = 1.0
     starts, sets, blocks = view_of(data.starts), view_of(packed.sets), view_of(packed.blocks)
@@ -221,7 +217,7 @@ def add_up(
         standardise_table(
             reshaped(heads, 0), table, filled, columns, max(rows, 1.0), width - 1, view_of(runs),
             len(runs), reshaped(part(view_of(basis), r, 0), columns),
-            reshaped(part(view_of(summaries), r, 0), SUMMARY), space,
+            reshaped(part(view_of(summaries), r, 0), SUMMARY), tables,
         )  # fmt: skip
 
         tally = part(view_of(packed.tally), tallied, 0)
@@ -234,3 +230,4 @@ def add_up(
                 set_cell(target, i, pairs + f, clusters[f, clusters[factors + 1, i]])
         _add_up(table, filled, width, bounds, factors, levels, clusters, tally, as_floats(target))
         slot, tallied = slot + slots, tallied + length
+    return 0

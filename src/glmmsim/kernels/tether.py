@@ -15,6 +15,7 @@ from glmmsim.kernels.compiling import inner
 from glmmsim.kernels.dense import add_scaled, dot
 from glmmsim.kernels.problem import GRADIENT, Problem, call_objective
 from glmmsim.kernels.views import View, part
+from glmmsim.kernels.work_space import Space
 
 LINEAR, QUADRATIC, RATIO = range(3)
 
@@ -31,7 +32,7 @@ def _form(matrix: View, theta: View, size: int, scale: float, gradient: View) ->
 
 
 def tether_objective(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     """The Hessian stays exact in β, which only a linear tether involves."""
     value = call_objective(problem.untethered, (problem, request, theta, gradient, hessian, space))

@@ -46,14 +46,8 @@ from glmmsim.kernels.sweep import (
     VALUE,
     call_sweep,
 )
-from glmmsim.kernels.views import (
-    View,
-    clear,
-    part,
-    take_floats,
-    take_lanes,
-    words_between,
-)
+from glmmsim.kernels.views import View, clear, part
+from glmmsim.kernels.work_space import Space, measured, take_floats, take_lanes
 
 # Rows of `_Bench.vectors`.
 _BEST, _STEP, _PULL, _POINT, _MEAN_Z = range(5)
@@ -272,7 +266,7 @@ def _add_gradient(
 
 
 @inlined
-def _take_bench(space: View, problem: Problem) -> tuple[_Bench, View]:
+def _take_bench(space: Space, problem: Problem) -> tuple[_Bench, Space]:
     q, longest, nodes = problem.effects, longest_block(problem), problem.nodes
     eta, space = take_lanes(space, longest, 1)
     loads, space = take_lanes(space, longest, q)
@@ -295,7 +289,7 @@ def _take_bench(space: View, problem: Problem) -> tuple[_Bench, View]:
 
 
 def vector_objective(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: View
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     """Σ log L over the clusters."""
     q, count = problem.effects, problem.fixed + problem.entry_count
@@ -303,7 +297,7 @@ def vector_objective(
     scores, rest = take_lanes(rest, 1, count + 1)
     bench, rest = _take_bench(rest, problem)
     if request == MEASURE:
-        return words_between(space, rest)
+        return measured(rest)
     if request == RESET:
         clear(modes, problem.block_count * q)
         return 0.0

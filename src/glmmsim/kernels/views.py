@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from glmmsim.kernels.compiling import CHECKS_BOUNDS, inlined
+from glmmsim.kernels.compiling import CHECKS_BOUNDS
 from glmmsim.kernels.lanes import DOUBLES, WIDTH, define, lanes
 
 View: TypeAlias = Any
@@ -42,12 +42,12 @@ class _ViewModel(models.StructModel):
 floats_view, ints_view, lanes_view = (ViewType(k) for k in (types.float64, types.int64, lanes))
 
 
-def _advance(builder: Any, pointer: Any, count: Any, words: int) -> Any:
+def advance(builder: Any, pointer: Any, count: Any, words: int) -> Any:
     return builder.gep(pointer, [builder.mul(count, _integer(_WORD * words))])
 
 
-def _build(context: Any, builder: Any, kind: Any, start: Any, length: Any, size: Any) -> Any:
-    limits = [start, _advance(builder, start, size, kind.words)] if CHECKS_BOUNDS else []
+def build_view(context: Any, builder: Any, kind: Any, start: Any, length: Any, size: Any) -> Any:
+    limits = [start, advance(builder, start, size, kind.words)] if CHECKS_BOUNDS else []
     return cgutils.make_anonymous_struct(
         builder, [start, length, *limits], context.get_value_type(kind)
     )
@@ -57,16 +57,34 @@ def _locate(builder: Any, kind: Any, view: Any, indices: list[Any]) -> Any:
     position = indices[-1]
     if len(indices) == 2:
         position = builder.add(builder.mul(indices[0], builder.extract_value(view, 1)), position)
-    return _advance(builder, builder.extract_value(view, 0), position, kind.words)
+    return advance(builder, builder.extract_value(view, 0), position, kind.words)
+
+
+def stop_if(builder: Any, condition: Any) -> None:
+    with builder.if_then(condition, likely=False):
+        stop = ir.FunctionType(ir.VoidType(), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, stop, "llvm.trap"), [])
+
+
+def _front(builder: Any, kind: Any, view: Any, count: Any) -> Any:
+    """Where the first `count` elements start."""
+    start = builder.extract_value(view, 0)
+    if CHECKS_BOUNDS:
+        stray = _outside(builder, view, start, advance(builder, start, count, kind.words))
+        stop_if(builder, builder.and_(stray, builder.icmp_signed("!=", count, _integer(0))))
+    return start
+
+
+def _outside(builder: Any, view: Any, start: Any, stop: Any) -> Any:
+    below = builder.icmp_unsigned("<", start, builder.extract_value(view, 2))
+    above = builder.icmp_unsigned(">", stop, builder.extract_value(view, 3))
+    return builder.or_(builder.or_(below, above), builder.icmp_unsigned(">", start, stop))
 
 
 def _checked(context: Any, builder: Any, view: Any, place: Any, element: Any) -> Any:
     if CHECKS_BOUNDS:
-        below = builder.icmp_unsigned("<", place, builder.extract_value(view, 2))
-        above = builder.icmp_unsigned(">=", place, builder.extract_value(view, 3))
-        with builder.if_then(builder.or_(below, above), likely=False):
-            stop = ir.FunctionType(ir.VoidType(), [])
-            builder.call(cgutils.get_or_insert_function(builder.module, stop, "llvm.trap"), [])
+        stop = advance(builder, place, _integer(1), ViewType(element).words)
+        stop_if(builder, _outside(builder, view, place, stop))
     return builder.bitcast(place, context.get_value_type(element).as_pointer())
 
 
@@ -121,7 +139,7 @@ def _viewer(element: Any) -> Any:
             length = builder.sdiv(words, _integer(kind.words))
             start = builder.bitcast(fields.data, cgutils.voidptr_t)
             size = builder.sdiv(fields.nitems, _integer(kind.words))
-            return _build(context, builder, kind, start, length, size)
+            return build_view(context, builder, kind, start, length, size)
 
         return (kind(array), generate) if array.layout == "C" else None
 
@@ -170,28 +188,6 @@ as_floats, as_ints, as_lanes = map(_converter, (floats_view, ints_view, lanes_vi
 """The same memory and rows, as another kind of element."""
 
 
-def _carver(kind: ViewType) -> Any:
-    @intrinsic
-    def carve(_: Any, space: Any, rows: Any, length: Any) -> Any:
-        result = types.Tuple([kind, floats_view])
-
-        def generate(context: Any, builder: Any, __: Any, values: Any) -> Any:
-            start, size = builder.extract_value(values[0], 0), builder.mul(values[1], values[2])
-            words = builder.add(builder.mul(size, _integer(kind.words)), _integer(WIDTH - 1))
-            rest = _advance(builder, start, builder.and_(words, _integer(-WIDTH)), 1)
-            carved = _build(context, builder, kind, start, values[2], size)
-            remaining = builder.insert_value(values[0], rest, 0)
-            return context.make_tuple(builder, result, [carved, remaining])
-
-        return result(space, types.int64, types.int64), generate
-
-    return carve
-
-
-take_floats, take_ints, take_lanes = map(_carver, (floats_view, ints_view, lanes_view))
-"""`view, space = take_floats(space, rows, length)` cuts a table from the front of work space."""
-
-
 @intrinsic
 def address_of(_: Any, view: Any) -> Any:
     def generate(context: Any, builder: Any, __: Any, values: Any) -> Any:
@@ -200,15 +196,10 @@ def address_of(_: Any, view: Any) -> Any:
     return types.int64(view), generate
 
 
-@inlined
-def words_between(first: View, second: View) -> int:
-    return (address_of(second) - address_of(first)) // _WORD
-
-
 def _lane(context: Any, builder: Any, values: Any) -> Any:
     view, row, column = values[:3]
     place = _locate(builder, lanes_view, view, [builder.udiv(row, _integer(WIDTH)), column])
-    place = _advance(builder, place, builder.urem(row, _integer(WIDTH)), 1)
+    place = advance(builder, place, builder.urem(row, _integer(WIDTH)), 1)
     return _checked(context, builder, view, place, types.float64)
 
 
@@ -281,7 +272,7 @@ def clear(_: Any, view: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, __: Any, values: Any) -> Any:
         size = builder.mul(values[1], _integer(_WORD * view.words))
-        cgutils.memset(builder, builder.extract_value(values[0], 0), size, 0)
+        cgutils.memset(builder, _front(builder, view, *values), size, 0)
         return context.get_dummy_value()
 
     return types.none(view, types.int64), generate
@@ -290,7 +281,7 @@ def clear(_: Any, view: Any, count: Any) -> Any:
 @intrinsic
 def copy(_: Any, target: Any, source: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, __: Any, values: Any) -> Any:
-        to, origin = (builder.extract_value(view, 0) for view in values[:2])
+        to, origin = (_front(builder, target, view, values[2]) for view in values[:2])
         cgutils.raw_memmove(builder, to, origin, values[2], _WORD * target.words)
         return context.get_dummy_value()
 

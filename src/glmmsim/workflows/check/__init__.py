@@ -126,6 +126,6 @@ def _naming_method(answer: Answer, fit: SingleFit, repeated: SingleFit) -> Answe
         return answer
     detail = (
         f"The benchmark is slow here, and that method's fit is within {NEGLIGIBLE} "
-        "standard errors of it."
+        "standard errors of it. Refits carry their own integration error."
     )
     return answer.adding(Remark(Tone.NOTE, f"The refits are by {repeated.method}.", detail))
