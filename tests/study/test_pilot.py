@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from made_studies import example, faults_of, frame_of, scenario_of
 
+from glmmsim import GlmmsimError, Study
 from glmmsim.study.plan import plan_from_file, plan_from_keys
 
 
@@ -91,6 +92,20 @@ def test_resizing_a_covariate_continues_its_spacing(pilot, first, step, count):
         {"frame": pilot.assign(time=first + step * pilot.time), "resize": {"time": count}}
     )
     assert np.unique(frame_of(keys).time) == pytest.approx(first + step * np.arange(count))
+
+
+def test_only_the_columns_in_use_bind_a_store(pilot, tmp_path):
+    def run(frame, *formulas):
+        methods = [{"name": text, "formula": text, "assess": "time"} for text in formulas]
+        methods = [method | {"truth": {"time": 0}} for method in methods]
+        keys = keys_for({"frame": frame}, methods=["laplace", *methods], replicates=3)
+        return Study(**keys).run(tmp_path, jobs=1, progress=False)
+
+    run(pilot)
+    aged = pilot.drop(columns="visit").assign(age=np.arange(len(pilot)) % 7, notes="none")
+    assert len(run(aged, "y ~ time + age + (1 | subject)").fits) == 6
+    with pytest.raises(GlmmsimError, match="must not be mixed"):
+        run(aged.assign(age=aged.age**2), "y ~ time + age + (1 | subject)")
 
 
 def test_a_covariate_with_no_spacing_is_not_resized(pilot):

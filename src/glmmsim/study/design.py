@@ -40,6 +40,16 @@ class StudyDesign:
         variables = {name: variable.content for name, variable in self.variables.items()}
         return {**self.units.content, "variables": variables}
 
+    @property
+    def carried(self) -> list[str]:
+        """A pilot's columns that decide no draw."""
+        return self.units.carried if isinstance(self.units, Pilot) else []
+
+    def digests_of_carried(self, names: Collection[str]) -> list[str]:
+        """One for those of these columns that the scenario's own digest leaves out, if any."""
+        read = set(self.carried) & set(names)
+        return [self.units.digest_of(read)] if read and isinstance(self.units, Pilot) else []
+
     @cached_property
     def varying(self) -> set[str]:
         """The levels and variables that differ from one replicate to the next."""

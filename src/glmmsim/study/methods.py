@@ -147,6 +147,11 @@ class AnalysisBuilder:
         expressions = {name: estimand.text for name, estimand in estimands.items()}
         how = name_of(method) if callable(method) else str(method)
         deciding = [info.model_key, how, astuple(request.inference)]
+        design = self.tried.generator.design
+        # A function is given every column.
+        deciding += design.digests_of_carried(
+            design.carried if callable(method) else coding.formula.variables
+        )
         key = digest([*deciding, needed, reported, expressions])
         return Analysis(
             info,

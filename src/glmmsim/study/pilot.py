@@ -52,6 +52,10 @@ class Pilot:
         return [name for name in self.columns if name in self.usage.generating]
 
     @property
+    def carried(self) -> list[str]:
+        return [name for name in self.columns if name not in self.usage.generating]
+
+    @property
     def size(self) -> int:
         return len(next(iter(self.columns.values())))
 

@@ -81,7 +81,8 @@ def _with_results(
 def _entry(scenario: Scenario, identity: int) -> StoredScenario:
     keys = {analysis.info.name: analysis.key for analysis in scenario.analyses}
     columns = scenario.generate(1, 1).columns
-    arrays = (values_of(columns[name]) for name in sorted(columns))
+    names = sorted(columns.keys() - set(scenario.generator.design.carried))
+    arrays = (values_of(columns[name]) for name in names)
     # Weighted by position, so that a shuffle shows too.
     sums = [float(np.nansum(np.abs(array * np.arange(1.0, len(array) + 1)))) for array in arrays]
     return StoredScenario(identity, scenario.key, sums, scenario.info, keys, len(keys))
