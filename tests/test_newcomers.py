@@ -115,7 +115,7 @@ def test_simr_habits_in_a_study_are_each_named():
         "model": {"formula": "y ~ x + (1 | g)", "family": "gaussian"},
         "truth": {"Intercept": 0, "x": 1, "var(Intercept|g)": 4, "sigma": 1},
     }
-    with pytest.raises(GlmmsimError, match="has 4 faults") as caught:
+    with pytest.raises(GlmmsimError, match="has 3 faults") as caught:
         glmmsim.Study(**keys)
     for told in ("Did you mean 'replicates'", "Did you mean 'sd(residual)'", "not variances"):
         assert told in str(caught.value)

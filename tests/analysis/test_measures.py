@@ -97,16 +97,24 @@ def test_power_leaves_out_rejections_against_the_truth():
     assert measures(method("laplace", [1.0], truth=0.0)).n["power"] == 0
 
 
-def test_the_numbers_that_a_failed_fit_keeps_enter_nothing():
+def test_the_numbers_that_a_failed_fit_keeps_enter_only_its_power():
     blank = integration_study(100, 0.3, failed=range(20))
     kept = []
     for one in blank.scenario(1).methods:
         fields = ("estimate", "se", "lower", "upper")
         filled = {name: np.nan_to_num(getattr(one.fits, name), nan=0.8) for name in fields}
-        filled["p_value"] = np.where(one.fits.converged[:, None], one.fits.p_value, 1e-4)
+        filled["p_value"] = np.where(one.fits.converged[:, None], one.fits.p_value, 0.5)
         filled["change"] = np.where(one.fits.converged, one.fits.change, 5.0)
         kept.append(replace(one, fits=replace(one.fits, **filled)))
     assert repr(summarise(study(kept))) == repr(summarise(blank))
+
+    fits = kept[0].fits
+    rejecting = replace(fits, p_value=np.where(fits.converged[:, None], fits.p_value, 1e-4))
+    before, after = (
+        summarise(study([replace(kept[0], fits=own)])).performance[0] for own in (fits, rejecting)
+    )
+    assert after["power"].value == pytest.approx(before["power"].value + 0.2)
+    assert after["rejection_rate"] == before["rejection_rate"]
 
 
 def test_values_that_are_not_finite_leave_the_moments_and_are_counted():

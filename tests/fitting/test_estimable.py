@@ -130,6 +130,12 @@ def test_a_slope_between_clusters_leaves_one_sd_for_each_arm(family, seed):
     assert fit.rank == each.rank
     assert_allclose(fit.df[["x", "arm"]], each.df[["x", "arm"]], rtol=1e-2)
     assert_allclose(fit.predict(), each.predict(), rtol=1e-3)
+    # Nothing shows how a cluster would have done in the other arm.
+    assert fit.predict(data.assign(arm=data.other)).isna().all(axis=None)
+    modes = fit.random_effects.query("effect == 'Intercept'").estimate.to_numpy()
+    expected = each.random_effects.query("effect == 'other'").estimate.to_numpy()
+    assert_allclose(modes[::2], expected[::2], rtol=1e-3, atol=1e-4)
+    assert np.isnan(modes[1::2]).all()
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial"])
@@ -158,6 +164,13 @@ def test_a_slope_through_two_visits_gives_the_paired_t_test(seed):
     assert fit.status == "not_identified" and fit.params.iloc[2:].isna().all()
     assert (fit.pvalues["time"], fit.df["time"]) == pytest.approx((paired.pvalue, 24), rel=1e-3)
     assert fit.predict().isna().mean() > 0.9 and fit.predict(data, "typical").notna().all()
+
+
+def test_a_gamma_model_can_have_an_effect_for_each_row():
+    data = clustered("gamma", clusters=60, seed=2).assign(row=lambda d: d.index)
+    data["y"] *= np.random.default_rng(1).lognormal(0, 0.5, len(data))
+    fit = glmmsim.fit("y ~ x + (1 | g) + (1 | row)", data, "gamma")
+    assert fit.converged and abs(fit.params["sd(Intercept|row)"] - 0.5) < 2 * fit.bse.iloc[3]
 
 
 def test_a_gaussian_effect_for_each_row_leaves_least_squares():

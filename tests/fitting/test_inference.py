@@ -98,6 +98,16 @@ def test_ids_that_carry_no_effect_do_not_count():
         assert fit.df[:3].tolist() == [85, 5, 85]
         fit = glmmsim.fit("y ~ control + x + (0 + treated | g)", data, "poisson")
         assert fit.df[:3].tolist() == [5, 5, 85]
+    for controls in (100 + np.arange(88), 100 + np.arange(88) // 2):
+        data["g"] = np.where(treated, therapist, controls)
+        fit = glmmsim.fit("y ~ treated + x + (0 + treated + control || g)", data, "poisson")
+        assert fit.df["treated"] == 5
+
+
+def test_one_row_that_crosses_over_leaves_the_clusters_degrees_of_freedom():
+    data = clustered(clusters=8, size=50)
+    data.loc[0, "arm"] = 1
+    assert glmmsim.fit("y ~ arm + x + (1 | g)", data).df[["arm", "x"]].tolist() == [6, 397]
 
 
 @pytest.mark.parametrize("coding", [[0, 1], [-0.5, 0.5]])

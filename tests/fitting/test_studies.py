@@ -136,6 +136,26 @@ def test_an_estimand_keeps_its_standard_error_beside_an_sd_of_0():
     assert_allclose(at_zero.se.marginal, at_zero.se.x, rtol=1e-8)
 
 
+def test_a_contrast_exists_where_a_separated_reference_level_takes_its_coefficients():
+    keys = keys_of("logit", "intercept", 12, 30, "laplace")
+    keys["model"]["formula"] += " + f"
+    keys["variables"]["f"] = {"per": "row", "categorical": {"r": 0.02, "s": 0.5, "u": 0.48}}
+    keys["truth"] |= {"f[s]": 0, "f[u]": 0.5}
+    estimands = {"contrast": "`f[u]` - `f[s]`", "ratio": "exp(x)"}
+    study = glmmsim.Study(**keys, estimands=estimands, assess=["contrast", "ratio"], inference="t")
+    results = study.run(jobs=1, progress=False)
+    assert results.fits.converged.all()
+    assert results.estimates.query("parameter == 'ratio'").p_value.isna().all()
+    lacking = 0
+    for row in results.estimates.query("parameter == 'contrast'").itertuples():
+        data = study.dataset(row.replicate)
+        lacking += data.y[data.f == "r"].nunique() < 2
+        data["f"] = data.f.cat.reorder_categories(["s", "u", "r"])
+        fit = glmmsim.fit(data=data, method="laplace", **keys["model"])
+        assert (row.estimate, row.se) == pytest.approx((fit.params["f[u]"], fit.bse["f[u]"]), 1e-4)
+    assert lacking > 10
+
+
 def test_the_example_agrees_with_a_separate_numpy_implementation():
     # Over 2,694 replicates, for x and then the SD: bias, RMSE, and RMSE of the discrepancy from
     # 41 adaptive nodes. Each is rounded by up to half of the unit beside it.

@@ -161,8 +161,8 @@ def test_a_second_process_compiles_nothing_and_loads_no_other_structure():
 
 
 def test_the_digest_can_see_every_import_between_kernels():
-    # It follows `from glmmsim.kernels.<module> import`, so any other form could run stale code.
-    for path in Path(compiling.__file__).parent.glob("*.py"):
+    # It follows `from glmmsim.kernels... import`, so any other form could run stale code.
+    for path in Path(compiling.__file__).parent.rglob("*.py"):
         lines = path.read_text("utf-8").splitlines()
-        hidden = ("from glmmsim.kernels import", "import glmmsim", "from .")
+        hidden = ("import glmmsim", "from .")
         assert not [line for line in lines if line.strip().startswith(hidden)], path.name

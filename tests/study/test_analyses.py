@@ -8,7 +8,9 @@ from scipy import stats
 import glmmsim
 from glmmsim.model.coding import code_model
 from glmmsim.model.families import find_family
+from glmmsim.running.pinning import pinned
 from glmmsim.study.identities import identities_of
+from glmmsim.study.plan import plan_from_keys
 
 TWO = {"x": {"per": "visit", "cycle": [0, 1]}, "z": {"per": "visit", "normal": {}}}
 
@@ -218,7 +220,9 @@ def test_inference_is_inherited_and_can_be_overridden():
 
 def test_a_functions_key_follows_its_code_and_settings():
     def key(function):
-        return scenario_of(example(methods=[{"name": "mine", "method": function}])).analyses[0].key
+        keys = example(methods=[{"name": "mine", "method": function}])
+        with pinned(plan_from_keys(keys)) as plan:
+            return plan.scenarios[0].analyses[0].key
 
     def scaled(data, factor):
         return {"x": factor}

@@ -108,6 +108,17 @@ def test_only_the_columns_in_use_bind_a_store(pilot, tmp_path):
         run(aged.assign(age=aged.age**2), "y ~ time + age + (1 | subject)")
 
 
+def test_a_covariate_is_not_resized_away_from_one_that_follows_it(pilot):
+    data = pilot.assign(square=pilot.time**2, number=pilot.time + 1)
+    keys = keys_for(
+        {"frame": data, "resize": {"time": 8}}, "y ~ arm + time + square + (1 | subject)"
+    )
+    keys["truth"]["square"] = 0
+    assert "'square' follows from 'time'" in faults_of(keys)
+    by_number = keys_for({"frame": data, "resize": {"number": 8}})
+    assert "'time' follows from 'number'" in faults_of(by_number)
+
+
 def test_a_covariate_with_no_spacing_is_not_resized(pilot):
     uneven = {"frame": pilot.assign(time=2**pilot.time), "resize": {"time": 8}}
     assert "not evenly spaced: 1, 2, 4, 8, 16" in faults_of(keys_for(uneven))

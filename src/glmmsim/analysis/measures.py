@@ -66,6 +66,9 @@ class Sample:
         self.covering = self.count_covering(self.truth)
         self.is_zero = (estimate == 0) & fits.boundary[converged]
         self.has_true_sign = np.sign(estimate) == np.sign(self.truth)
+        against = np.sign(fits.estimate[:, column]) == -np.sign(self.truth)
+        rejected = (fits.p_value[:, column] <= self.alpha) & ~against & ~converged
+        self.rejected_unconverged = int(np.count_nonzero(rejected))
         self.estimated = not (method.is_outside and np.isnan(estimate).all())
 
     def count_covering(self, value: float) -> int:
@@ -191,11 +194,15 @@ def rejection_rate(sample: Sample) -> Measure:
 
 
 def power(sample: Sample) -> Measure:
-    """Rejections of a false null on the side of the truth."""
-    if not abs(sample.truth) > 0:
-        return Measure()
+    """Rejections of a false null, other than against the truth, over all attempts.
+
+    A fit that did not converge counts if it has a test, as a separated effect may.
+    """
     rejected, tests = _tests(sample)
-    return rate_of(np.count_nonzero(rejected & sample.has_true_sign), tests)
+    if not (abs(sample.truth) > 0 and (tests or sample.rejected_unconverged)):
+        return Measure()
+    found = np.count_nonzero(rejected & sample.has_true_sign) + sample.rejected_unconverged
+    return rate_of(found, sample.attempted)
 
 
 UNPAIRED_MEASURES: tuple[Callable[[Sample], Measure], ...] = (

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from functools import lru_cache, partial
+from functools import lru_cache
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -145,14 +145,22 @@ class Fit(SingleFit):
     @property
     def random_effects(self) -> pd.DataFrame:
         """A row for each cluster and effect: its conditional mode (`estimate`) and SD (`sd`)."""
-        from glmmsim.fitting.modes import groupings_of
+        from glmmsim.fitting.modes import groupings_of, undetermined
 
-        self.require_estimates("random effects")
-        rows = []
+        modes, rows = self.modes, []
         for one in groupings_of(self):
-            found = self.determined(partial(_modes_of, one.name))
-            for effect, (values, sds) in zip(one.effects, found.tolist(), strict=True):
-                each = zip(one.labels, values, sds, strict=True)
+            codes = np.arange(len(one.labels))
+            for number, effect in enumerate(one.effects):
+                values, sds = modes.values[one.name][:, number], modes.sds[one.name][:, number]
+                if one.drift.any():
+                    column = np.eye(len(one.effects))[:, [number] * len(codes)]
+                    lost = undetermined(self, [(one, column, codes)], averages=False)
+                    vague = undetermined(self, [(one, column, -1 - codes)], averages=True)
+                    values, sds = (
+                        np.where(lost, np.nan, values),
+                        np.where(lost | vague, np.nan, sds),
+                    )
+                each = zip(one.labels, values.tolist(), sds.tolist(), strict=True)
                 rows += [(one.name, label, effect, mode, sd) for label, mode, sd in each]
         return pd.DataFrame(rows, columns=["group", "cluster", "effect", "estimate", "sd"])
 
@@ -238,11 +246,6 @@ class Fit(SingleFit):
 
     def _series(self, values: Floats) -> pd.Series:
         return pd.Series(values[0], self._names, copy=True)
-
-
-def _modes_of(group: str, fit: SingleFit) -> Floats:
-    """For each effect, its clusters' modes and their SDs."""
-    return np.stack([fit.modes.values[group].T, fit.modes.sds[group].T], axis=1)
 
 
 @lru_cache(maxsize=64)

@@ -199,7 +199,7 @@ def _not_identified(solved: Solved) -> str:
         return "The fixed effects fit the response exactly, so no variance is left to estimate."
     support = likelihood.layout.model.family.support
     for factor in likelihood.layout.factors:
-        if designs.sizes(factor).max() <= 1 and support is not Support.COUNTS:
+        if designs.sizes(factor).max() <= 1 and support in (Support.EVENTS, Support.CATEGORIES):
             return (
                 f"Each cluster of {factor.name!r} has one observation, so its variance cannot be "
                 "told from the response's own, nor the coefficients from their scale. Leave that "

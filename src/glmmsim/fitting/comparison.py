@@ -127,7 +127,9 @@ def ratio_test(small: SingleFit, large: SingleFit) -> RatioTest:
 
 def _boundary_note(small: SingleFit, large: SingleFit, df: int) -> str:
     edges = []
-    if len(large.observed.batch.effects) > len(small.observed.batch.effects):
+    # Where effects stand in for each other, what they add may be a difference of variances.
+    redundant = large.solved.solver.likelihood.ridges.get(False)
+    if len(large.observed.batch.effects) > len(small.observed.batch.effects) and not redundant:
         edges.append("a variance at 0")
     if small.model.family != large.model.family:
         edges.append("size at infinity")

@@ -5,9 +5,9 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.estimable import without_separated_rows
-from glmmsim.fitting.layout import Layout
+from glmmsim.fitting.layout import Factor, Layout
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.packing import Packing
+from glmmsim.fitting.packing import INVOLVED
 from glmmsim.fitting.scales import coefficient_map
 from glmmsim.fitting.solving import Solved
 from glmmsim.model.families import Support
@@ -16,9 +16,9 @@ _STAND_STILL = FittingRule(max_iterations=0)
 # The step of Satterthwaite's central differences, in standard errors; and that of an entry of θ
 # that has none.
 _STEP, _HELD_STEP = 1e-3, 1e-5
-# Shares of a sum of squares: what rounding leaves of a column, and of a combination of columns.
-_ABSORBED, _DEPENDENT = 1e-22, 1e-13
-_INVOLVED = 1e-10
+# The share of a sum of squares that rounding can leave.
+_NOTHING = 1e-13
+_BETWEEN = 10
 
 
 def degrees_of_freedom(solved: Solved) -> Floats:
@@ -32,72 +32,94 @@ def degrees_of_freedom(solved: Solved) -> Floats:
         df = np.full((len(given), layout.coefficients), np.nan)
         df[solved.reached] = satterthwaite(solved, coefficient_map(likelihood, solved.numbers)[0])
         return df
-    df = between_within(layout, designs, given, _ranks(layout, packing.whole, given))
+    df = between_within(layout, designs, given)
     if (rows := packing.separated[given] & ~packing.empty[given]).any():
         numbers = given[rows]
         rest = without_separated_rows(layout, packing, designs, numbers)
-        own = between_within(layout, rest, np.arange(len(rest)), _ranks(layout, packing, numbers))
+        own = between_within(layout, rest, np.arange(len(rest)))
         df[rows] = np.where(packing.lost[numbers], df[rows], own)
     return df
 
 
-def _ranks(layout: Layout, packing: Packing, numbers: Ints) -> Ints:
-    """Of an ordinal model's thresholds, only their common location stands for the intercept."""
-    stands = packing.stands[numbers, : layout.coefficients]
-    return stands[:, layout.thresholds :].sum(axis=1) + stands[:, : layout.thresholds].any(axis=1)
+def least_df(solved: Solved, places: list[int]) -> Floats:
+    """Between-within for a joint test: the least of the contrasts that it can make."""
+    layout, whole = solved.solver.likelihood.layout, solved.solver.likelihood.packing.whole
+    df = np.fmin.reduce(degrees_of_freedom(solved)[:, places], axis=1)
+    if (rows := whole.aliased[solved.given][:, places].any(axis=1)).any():
+        numbers, kept = solved.given[rows], np.eye(len(places))
+        kept = kept - whole.undetermined(numbers, places)
+        contrasts = np.zeros((len(numbers), len(places), layout.coefficients))
+        contrasts[:, :, places] = np.where(np.abs(kept) > INVOLVED, kept, 0.0)
+        designs = solved.solver.designs.only(numbers)
+        own = between_within(layout, designs, np.arange(len(numbers)), contrasts)
+        df[rows] = np.fmin.reduce(own, axis=1)
+    return df
 
 
 def between_within(
-    layout: Layout, designs: Designs, numbers: Ints, ranks: Ints | None = None
+    layout: Layout, designs: Designs, numbers: Ints, contrasts: Floats | None = None
 ) -> Floats:
-    """The fewest clusters among the factors that a coefficient belongs to, less what they spend.
+    """The fewest clusters among the sets that a coefficient belongs to, less what they spend.
 
-    A coefficient belongs to a factor if it could not be estimated were that factor's effects
-    fixed: then only differences between clusters inform it. The factor spends the rank that the
-    fixed effects would lose, and has only the clusters in which some effect's column is not 0. A
-    coefficient that belongs to none has the rows less the rank, which is full unless told.
+    Each random effect has a set: the clusters in which its column is not 0. A coefficient belongs
+    to a set if fixing those clusters' effects would multiply its variance by `_BETWEEN`, since then
+    differences between clusters are what inform it. The set spends one for each such dimension of
+    the fixed effects. A coefficient that belongs to none has the rows less the rank. Each
+    design's `contrasts` of the fixed effects can take the coefficients' place.
     """
-    batch, own = designs.batch, designs.of(numbers)
-    columns = batch.fixed
-    if layout.thresholds:
-        columns = np.vstack([np.ones(len(batch.offset)), columns])
-    ranks = np.full(len(numbers), len(columns)) if ranks is None else ranks
-    df = np.repeat((designs.rows[own] - ranks)[:, None].astype(float), len(columns), axis=1)
+    columns = designs.batch.fixed
+    if layout.thresholds:  # Only their common location stands for the intercept.
+        columns = np.vstack([np.ones(columns.shape[1]), columns])
+    whitening = _whitening(designs, columns)
+    ranks = whitening.any(axis=1).sum(axis=1)
+    forms = whitening if contrasts is None else contrasts[:, :, -len(columns) :] @ whitening
+    df = np.repeat((designs.rows - ranks)[:, None].astype(float), forms.shape[1], axis=1)
     fewest = np.full(df.shape, np.inf)
-    for number in range(len(layout.factors)):
-        clusters, within, belongs = (a[own] for a in _absorb(layout, designs, number, columns))
-        chosen = belongs & (clusters[:, None] < fewest)
-        df = np.where(chosen, (clusters - ranks + within)[:, None], df)
-        fewest = np.where(chosen, clusters[:, None], fewest)
-    if layout.thresholds:
+    for number, factor in enumerate(layout.factors):
+        effects = designs.batch.effects[layout.rows_of(number)]
+        sets = [designs.by_cluster(factor, np.abs(effect)) > 0 for effect in effects]
+        for carried in {own.tobytes(): own for own in sets}.values():
+            within = _gram(designs, _absorbed(designs, factor, effects, carried, columns))
+            shares, axes = np.linalg.eigh(whitening.transpose(0, 2, 1) @ within @ whitening)
+            parts = np.square(forms @ axes)
+            inflated = (parts / np.maximum(shares, _NOTHING)[:, None, :]).sum(axis=2)
+            clusters = carried.sum(axis=1, keepdims=True)
+            chosen = (inflated > _BETWEEN * parts.sum(axis=2)) & (clusters < fewest)
+            spent = ranks - (shares >= 1 / _BETWEEN).sum(axis=1)
+            df = np.where(chosen, clusters - spent[:, None], df)
+            fewest = np.where(chosen, clusters, fewest)
+    if layout.thresholds and contrasts is None:
         df = np.hstack([df[:, :1].repeat(layout.thresholds - 1, axis=1), df])
-    return np.where(df > 0, df, np.nan)
+    return np.where(df > 0, df, np.nan)[designs.of(numbers)]
 
 
-def _absorb(
-    layout: Layout, designs: Designs, number: int, columns: Floats
-) -> tuple[Ints, Ints, Flags]:
-    """With one factor's effects fixed: its clusters, the rank left, and the coefficients lost."""
-    factor, effects = layout.factors[number], designs.batch.effects[layout.rows_of(number)]
+def _gram(designs: Designs, columns: Floats) -> Floats:
+    table = designs.padded(columns)
+    return table @ table.transpose(0, 2, 1)
+
+
+def _whitening(designs: Designs, columns: Floats) -> Floats:
+    """For each design, T such that XT is orthonormal, with a column of 0 for each alias."""
+    gram = _gram(designs, columns)
+    scale = 1 / np.sqrt(np.maximum(gram.diagonal(0, 1, 2), 1e-200))
+    sizes, axes = np.linalg.eigh(gram * scale[:, :, None] * scale[:, None, :])
+    inverse = (sizes > _NOTHING) / np.sqrt(np.maximum(sizes, _NOTHING))
+    return (scale * (gram.diagonal(0, 1, 2) > 0))[:, :, None] * axes * inverse[:, None, :]
+
+
+def _absorbed(
+    designs: Designs, factor: Factor, effects: Floats, carried: Flags, columns: Floats
+) -> Floats:
+    """What is left of the columns beside the effects of some clusters: Gram-Schmidt in each."""
     clusters, left = designs.clusters(factor), np.vstack([effects, columns])
-    carried = np.zeros((len(designs), designs.codes), dtype=bool)
     for position, effect in enumerate(effects):
-        # Gram-Schmidt inside every cluster at once.
         axis = left[position]
         square = designs.by_cluster(factor, axis * axis)
-        stands = square > (_ABSORBED * designs.by_cluster(factor, effect**2) if position else 0)
-        inverse = np.divide(stands, square, out=np.zeros(square.shape), where=stands)
-        carried |= stands
+        least = _NOTHING**2 * designs.by_cluster(factor, effect**2) if position else 0
+        inverse = np.divide(carried, square, out=np.zeros(square.shape), where=square > least)
         for column in left[position + 1 :]:
             column -= (designs.by_cluster(factor, axis * column) * inverse).ravel()[clusters] * axis
-    table = designs.padded(left[len(effects) :])
-    gram = table @ table.transpose(0, 2, 1)
-    squares, whole = gram.diagonal(0, 1, 2), designs.padded(columns)
-    stands = squares > _ABSORBED * np.einsum("dcr,dcr->dc", whole, whole)
-    scale = stands / np.sqrt(np.maximum(squares, 1e-300))
-    sizes, axes = np.linalg.eigh(gram * scale[:, :, None] * scale[:, None, :])
-    lost = (np.square(axes) * (sizes < _DEPENDENT)[:, None, :]).sum(axis=2) > _INVOLVED
-    return carried.sum(axis=1), (sizes >= _DEPENDENT).sum(axis=1), lost
+    return left[len(effects) :]
 
 
 @np.errstate(all="ignore")

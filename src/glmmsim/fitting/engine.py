@@ -7,6 +7,7 @@ import numpy as np
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.designs import Designs
+from glmmsim.fitting.estimable import Particular, particular
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.inference import JointTest, infer, joint_test
 from glmmsim.fitting.layout import Layout, lay_out
@@ -34,12 +35,22 @@ class Fitted:
     parts: tuple[tuple[Ints, Solved], ...]
     """The maxima behind them, each with the data sets that it covers."""
 
-    def test(self, names: Sequence[str], inference: Inference) -> JointTest:
-        """The test that these coefficients are all 0."""
+    def test(
+        self, names: Sequence[str], inference: Inference, along: Floats | None = None
+    ) -> JointTest:
+        """The test that these coefficients are all 0. Its sign can be that `along` some values."""
         found = np.empty((len(JointTest._fields), len(self.fits)))
         for numbers, solved in self.parts:
-            found[:, numbers] = joint_test(solved, names, inference)
+            found[:, numbers] = joint_test(solved, names, inference, along)
         return JointTest(*found)
+
+    def particular(self) -> Particular:
+        shapes = self.fits.estimate, self.covariance, self.fits.estimate
+        found = Particular(*map(np.empty_like, shapes))
+        for numbers, solved in self.parts:
+            for array, values in zip(found, particular(solved), strict=True):
+                array[numbers] = values
+        return found
 
 
 def check_method(model: Model, method: Method, inference: Inference, batch: Batch) -> None:

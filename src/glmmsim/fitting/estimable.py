@@ -1,6 +1,7 @@
 """Linear forms in the coefficients, where the data determine only some of them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,45 @@ from glmmsim.fitting.layout import Layout
 from glmmsim.fitting.packing import INVOLVED, Packing
 from glmmsim.fitting.scales import coefficient_map, estimates_at
 from glmmsim.fitting.solving import Solved
-from glmmsim.kernels import standardise as standard
 
 # In the linear predictor: as good as infinite for every link.
 _FAR = 40.0
+
+
+class Particular(NamedTuple):
+    """Estimates in which the coefficients that have none take one of their many possible values.
+
+    A function of them is estimable if it is the same `elsewhere`, and then has the usual variance.
+    """
+
+    values: Floats
+    covariance: Floats
+    elsewhere: Floats
+
+
+def particular(solved: Solved) -> Particular:
+    """A row for each data set given, in the model's order."""
+    likelihood, estimates = solved.solver.likelihood, solved.estimates
+    layout, packing = likelihood.layout, likelihood.packing
+    if not (solved.missing.any() and solved.reached.any()):
+        return Particular(estimates.values, estimates.covariance, estimates.values)
+    found = estimates_at(likelihood, solved.numbers, solved.maxima)
+    lost, moves = np.zeros((2, len(solved.numbers), layout.size))
+    lost[:, : layout.coefficients] = packing.lost[solved.numbers]
+    moves[:, : layout.coefficients] = _free_direction(packing, solved.numbers)
+    hidden = solved.missing[solved.reached] & (lost[:, layout.order] == 0)
+    values, covariance = estimates.values.copy(), estimates.covariance.copy()
+    values[solved.reached] = np.where(hidden, np.nan, found.values)
+    apart = hidden[:, :, None] | hidden[:, None, :]
+    covariance[solved.reached] = np.where(apart, np.nan, found.covariance)
+    elsewhere = values.copy()
+    elsewhere[solved.reached] += moves[:, layout.order]
+    return Particular(values, covariance, elsewhere)
+
+
+def _free_direction(packing: Packing, numbers: Ints) -> Floats:
+    """One mixture of the directions that the rows leave free, which moves whatever any does."""
+    return np.random.default_rng(0).uniform(1, 2, packing.packed.fixed) @ packing.vanishing(numbers)
 
 
 def values_of(solved: Solved, forms: Floats) -> Floats:
@@ -23,7 +59,7 @@ def values_of(solved: Solved, forms: Floats) -> Floats:
     fitted value of any row has.
     """
     packing = solved.solver.likelihood.packing
-    values = forms @ _particular(solved)
+    values = forms @ _coefficients(solved)
     if not packing.lost.any():
         return values
     free, aliased = (_undetermined(one, forms) for one in (packing, packing.whole))
@@ -44,7 +80,7 @@ def representative(solved: Solved) -> Floats:
     """
     likelihood = solved.solver.likelihood
     layout, packing = likelihood.layout, likelihood.packing
-    coefficients, size = _particular(solved), layout.coefficients
+    coefficients, size = _coefficients(solved), layout.coefficients
     if packing.separation:
         heading = packing.separation.direction[0] @ packing.whole.basis[0, :size, :size]
         every = row_forms(layout, solved.solver.designs.batch.fixed)
@@ -65,29 +101,26 @@ def row_forms(layout: Layout, fixed: Floats) -> Iterator[Floats]:
         yield np.hstack([np.tile(cut, (fixed.shape[1], 1)), fixed.T])
 
 
-def _particular(solved: Solved) -> Floats:
+def _coefficients(solved: Solved) -> Floats:
     """One of the maxima of the rows that are not separated."""
     matrix, origin = coefficient_map(solved.solver.likelihood, solved.numbers)
     return matrix[0] @ solved.maxima.theta[0, : matrix.shape[1]] + origin[0]
 
 
 def _undetermined(packing: Packing, forms: Floats) -> Flags:
-    size = forms.shape[1]
-    vanishing = packing.basis[0, :size, :size][~packing.stands[0, :size]]
-    scales = np.abs(vanishing) @ packing.summary[0, :size, standard.SIZE]
-    reach = scales + np.abs(forms) @ np.abs(vanishing).T
-    return (np.abs(forms @ vanishing.T) > INVOLVED * reach).any(axis=1)
+    vanishing = packing.vanishing(np.zeros(1, dtype=np.int64))[0]
+    vanishing = vanishing[vanishing.any(axis=1)].T
+    reach = 1 + np.abs(forms) @ np.abs(vanishing)
+    return (np.abs(forms @ vanishing) > INVOLVED * reach).any(axis=1)
 
 
 def separated_rows(layout: Layout, packing: Packing, designs: Designs, numbers: Ints) -> Flags:
     """For the stacked rows of the data sets `numbers`, which `designs` holds alone."""
-    batch, size, thresholds = designs.batch, layout.coefficients, layout.thresholds
-    # Any one combination of the directions that the other rows leave free moves them all.
-    weights = ~packing.stands[numbers, :size] * np.random.default_rng(0).uniform(1, 2, size)
-    sizes = packing.whole.summary[numbers, :size, standard.SIZE]
-    directions = packing.basis[numbers, :size, :size]
-    weights /= np.maximum((np.abs(directions) * sizes[:, None, :]).sum(axis=2), 1e-300)
-    direction = (np.minimum(weights, 1e100)[:, :, None] * directions).sum(axis=1)
+    batch, thresholds, direction = (
+        designs.batch,
+        layout.thresholds,
+        _free_direction(packing, numbers),
+    )
     owner = np.repeat(np.arange(len(numbers)), designs.rows)
     moves = (direction[owner, thresholds:].T * batch.fixed).sum(axis=0)
     if not thresholds:

@@ -219,9 +219,14 @@ class Existence:
         return self._maximise_limit(factor, numbers, targets)[:, 0] >= targets
 
     def limit(self, numbers: Ints) -> tuple[Floats, Floats]:
-        """Where one intercept's SD is unbounded: the supremum, and the limit of θ's β over σ."""
-        found = self._maximise_limit(0, numbers, np.full(len(numbers), np.nan))
-        return found[:, 0], found[:, 1:]
+        """The highest limit as one intercept's SD σ grows, or −∞; and there θ's β over σ."""
+        best = np.zeros((len(numbers), 1 + self._likelihood.layout.coefficients))
+        best[:, 0], anything = -np.inf, np.full(len(numbers), np.nan)
+        for number, factor in enumerate(self._likelihood.layout.factors):
+            if INTERCEPT in factor.effects:
+                found = self._maximise_limit(number, numbers, anything)
+                best = np.where(found[:, :1] > best[:, :1], found, best)
+        return best[:, 0], best[:, 1:]
 
     def _maximise_limit(self, factor: int, numbers: Ints, targets: Floats) -> Floats:
         packed = self._likelihood.packing.packed

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats
-from glmmsim.fitting.degrees import degrees_of_freedom, satterthwaite
+from glmmsim.fitting.degrees import degrees_of_freedom, least_df, satterthwaite
+from glmmsim.fitting.estimable import particular
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.methods import Inference
 from glmmsim.fitting.profiles import profile_limits
-from glmmsim.fitting.ratios import likelihood_ratio, one_sided_limits, tested_rank
+from glmmsim.fitting.ratios import likelihood_ratio, one_sided_limits, sign_along, tested_rank
 from glmmsim.fitting.scales import coefficient_map
 from glmmsim.fitting.solving import Solved
 from glmmsim.fitting.wald import two_sided_p, wald_columns
@@ -59,7 +60,7 @@ def infer(solved: Solved, inference: Inference, assess: Collection[str] | None =
             if kind == "profile" and layout.thresholds <= place < layout.coefficients:
                 rows, ends = one_sided_limits(solved, place, critical)
                 lower[rows, column], upper[rows, column] = ends
-    df[(solved.missing | ~reached[:, None]) & np.isnan(p_value)] = np.nan
+    df[~reached[:, None] & np.isnan(p_value)] = np.nan
     integration = np.full(len(se), solved.method.integration, dtype=np.int64)
     return Fits(
         solved.status, estimates.boundary, solved.llf, integration, solved.nodes, solved.change,
@@ -76,7 +77,9 @@ def _degrees(solved: Solved, inference: Inference) -> Floats:
 
 
 @np.errstate(all="ignore")
-def joint_test(solved: Solved, names: Sequence[str], inference: Inference) -> JointTest:
+def joint_test(
+    solved: Solved, names: Sequence[str], inference: Inference, along: Floats | None
+) -> JointTest:
     """The test that these coefficients are all 0, of as many dimensions as the data can show.
 
     The statistic is Wald's or the likelihood ratio, and is referred to F, or to chi-squared where
@@ -87,23 +90,50 @@ def joint_test(solved: Solved, names: Sequence[str], inference: Inference) -> Jo
     layout, count = solved.solver.likelihood.layout, len(names)
     columns = [layout.model.parameters.index(name) for name in names]
     places = layout.order[columns].tolist()
-    known = ~solved.missing[:, columns] & solved.reached[:, None]
-    estimates = np.where(known, solved.estimates.values[:, columns], 0.0)
-    covariance = solved.estimates.covariance[:, columns][:, :, columns]
-    both = known[:, :, None] & known[:, None, :] & np.isfinite(covariance)
-    # Those that are not known come first, with the only negative variances.
-    variances, axes = np.linalg.eigh(np.where(both, covariance, -np.eye(count)))
+    rank = tested_rank(solved, places)
+    axes, variances, scores = _independent_contrasts(solved, columns, places)
+    used = np.isfinite(variances)
+    whole = used.sum(axis=1) == np.maximum(rank, 1)
+    sign = np.sign(solved.estimates.values[:, columns[0]])
     if inference.kind in ("lrt", "profile"):
-        statistic, rank, sign = likelihood_ratio(solved, places)
+        statistic, sign = likelihood_ratio(solved, places)
     else:
-        rank, sign = tested_rank(solved, places), np.sign(solved.estimates.values[:, columns[0]])
-        statistic = ((estimates[:, :, None] * axes).sum(axis=1) ** 2 / variances).sum(axis=1)
-        statistic[(variances > 0).sum(axis=1) < np.maximum(rank, 1)] = np.nan
-    df = np.fmin.reduce(_degrees(solved, inference)[:, places], axis=1)
-    if layout.model.family.support is Support.REAL and count > 1 and not inference.df:
-        df = np.where(np.isinf(df), df, _pooled_df(solved, places, axes, variances > 0))
+        statistic = np.where(whole, (scores**2 / variances).sum(axis=1), np.nan)
+    if count == 1 or inference.df or inference.kind not in ("t", "lrt"):
+        df = _degrees(solved, inference)[:, places[0]]
+    elif layout.model.family.support is Support.REAL:
+        df = _pooled_df(solved, places, axes, used)
+    else:
+        df = least_df(solved, places)
     tail = np.where(np.isinf(df), chdtrc(rank, statistic), fdtrc(rank, df, statistic / rank))
+    if along is not None:
+        # That of b′V⁻¹ times `along`, which depends neither on units nor on the reference level.
+        sign = np.sign((scores * (along @ axes) / variances).sum(axis=1))
+        if along.any() and len(rows := np.flatnonzero(~whole & ~np.isnan(tail))):
+            sign[rows] = sign_along(solved, rows, places, along)
     return JointTest(*np.where(np.isnan(tail), np.nan, [tail, df, sign]))
+
+
+def _independent_contrasts(
+    solved: Solved, columns: list[int], places: list[int]
+) -> tuple[Floats, Floats, Floats]:
+    """Uncorrelated combinations of some coefficients, as columns; their variances and estimates.
+
+    Those that are not estimable come first, with an infinite variance.
+    """
+    values, covariance, _ = particular(solved)
+    values, covariance = values[:, columns], covariance[:, columns][:, :, columns]
+    packing = solved.solver.likelihood.packing
+    free = np.zeros(covariance.shape)
+    if (rows := packing.lost[solved.given][:, places].any(axis=1)).any():
+        free[rows] = packing.undetermined(solved.given[rows], places)
+    free[~np.isfinite(covariance).all(axis=(1, 2))] = np.eye(len(places))
+    kept = np.eye(len(places)) - free
+    covariance = kept @ np.nan_to_num(covariance) @ kept
+    size = np.trace(covariance, axis1=1, axis2=2)[:, None, None]
+    variances, axes = np.linalg.eigh(covariance - free * np.where(size > 0, size, 1.0))
+    scores = (np.nan_to_num(values)[:, :, None] * axes).sum(axis=1)
+    return axes, np.where(variances > 0, variances, np.inf), scores
 
 
 def _pooled_df(solved: Solved, places: list[int], axes: Floats, used: Flags) -> Floats:

@@ -1,16 +1,18 @@
 """The random effects' conditional modes and SDs, given a fit's estimates."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from glmmsim.arrays import Floats, Ints
+from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.elimination import eliminate
 from glmmsim.fitting.estimable import row_forms, values_of
 from glmmsim.fitting.likelihood import sweep_address
+from glmmsim.fitting.methods import Integration
 from glmmsim.fitting.scales import effect_map
 from glmmsim.fitting.single import SingleFit
 from glmmsim.kernels import derivatives
@@ -22,6 +24,7 @@ _MOST_STEPS = 1000
 # Squared lengths of a Newton step, in conditional SDs: one that is safe to take whole, and one
 # after which only rounding error is left.
 _SAFE, _LAST = 1e-4, 1e-10
+_UNMOVED = 1e-5
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Grouping:
     labels: tuple[str, ...]
     root: Floats
     """Λ, such that a cluster's effects have the covariance ΛΛ′."""
+    mixing: Floats
+    """From the standardised effects to the model's."""
+    drift: Floats
+    """How the standardised covariance can change unseen. It is 0 if the data determine it."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -60,14 +67,38 @@ def groupings_of(fit: SingleFit) -> list[Grouping]:
     layout = likelihood.layout
     mixing = effect_map(likelihood, fit.solved.numbers)
     root = (mixing @ layout.root(fit.solved.maxima.theta))[0]
-    groupings = []
+    restricted = fit.solved.method.integration is Integration.REML
+    ridges, groupings = likelihood.ridges.get(restricted), []
+    drift = ridges.drift(0) if ridges else np.zeros(root.shape)
     for number, factor in enumerate(layout.factors):
         own = slice(*layout.factor_starts[number : number + 2])
         rows, labels = layout.effect_rows[own], fit.observed.cluster_labels[factor.term]
-        groupings.append(
-            Grouping(factor.name, factor.effects, factor.term, rows, labels, root[own, own])
-        )
+        blocks = (matrix[own, own] for matrix in (root, mixing[0], drift))
+        groupings.append(Grouping(factor.name, factor.effects, factor.term, rows, labels, *blocks))
     return sorted(groupings, key=lambda grouping: grouping.term)
+
+
+def undetermined(
+    fit: SingleFit, targets: Iterable[tuple[Grouping, Floats, Ints]], averages: bool
+) -> Flags:
+    """Which sums Σ t′b, with columns t and a cluster's code for each factor, drift along a ridge.
+
+    A cluster's modes are ΣZ′ℓ′, and the rows' scores ℓ′ do not change along it. For a negative code
+    the effects are 0, and only with `averages` does their variance t′Σt matter.
+    """
+    batch, mode, variance, reach, size = fit.observed.batch, 0.0, 0.0, 0.0, 0.0
+    for grouping, columns, codes in targets:
+        t, own = (grouping.mixing.T @ z for z in (columns, batch.effects[grouping.rows]))
+        seen, image = codes >= 0, grouping.drift @ t
+        if seen.any():
+            terms, clusters = own * fit.modes.scores, batch.groups[grouping.term]
+            sums = np.array([np.bincount(clusters, term) for term in terms])
+            sizes = np.bincount(clusters, np.linalg.norm(terms, axis=0))
+            mode += seen * (image * sums[:, codes * seen]).sum(axis=0)
+            reach += seen * np.linalg.norm(t, axis=0) * sizes[codes * seen]
+        variance += (~seen & averages) * (image * t).sum(axis=0)
+        size += np.square(t).sum(axis=0)
+    return np.asarray((np.abs(mode) > _UNMOVED * reach) | (np.abs(variance) > _UNMOVED * size))
 
 
 def fixed_predictors(fit: SingleFit, offset: Floats, fixed: Floats) -> Floats:

@@ -77,12 +77,22 @@ class Packing:
         """The standardised columns that are not 0."""
         return self.summary[:, :, standard.SCALE] > 0
 
-    def vanishing(self, numbers: Ints, size: int) -> Floats:
-        """Rows of combinations of the first `size` columns that are 0, in their own RMS units."""
-        sizes = self.summary[numbers, None, :size, standard.SIZE]
-        shares = self.basis[numbers, :size, :size] * np.where(sizes > 0, sizes, 1.0)
-        shares /= np.maximum(np.abs(shares).max(axis=2, keepdims=True), 1e-300)
-        return shares * ~self.stands[numbers, :size, None]
+    def vanishing(self, numbers: Ints) -> Floats:
+        """Rows of combinations of the fixed columns that are 0, without what is only rounding."""
+        size = self.packed.fixed
+        basis, sizes = self.basis[numbers, :size, :size], self.summary[numbers, None, :size]
+        shares = np.abs(basis) * np.where(
+            sizes[..., standard.SIZE] > 0, sizes[..., standard.SIZE], 1
+        )
+        largest = shares.max(axis=2, keepdims=True, initial=1e-300)
+        involved = (shares > INVOLVED * largest) & ~self.stands[numbers, :size, None]
+        return np.where(involved, basis / largest, 0.0)
+
+    def undetermined(self, numbers: Ints, places: list[int]) -> Floats:
+        """The projection on the directions in which these coefficients can move unseen."""
+        moves = self.vanishing(numbers)[:, :, places]
+        moves /= np.maximum(np.linalg.norm(moves, axis=2, keepdims=True), 1e-300)
+        return np.linalg.pinv(moves, 1e-10) @ moves
 
     @cached_property
     def most_slots(self) -> int:

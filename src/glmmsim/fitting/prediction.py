@@ -9,7 +9,7 @@ from glmmsim.arguments import check_choice
 from glmmsim.arrays import Flags, Floats
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.estimable import values_of
-from glmmsim.fitting.modes import fixed_predictors, groupings_of
+from glmmsim.fitting.modes import fixed_predictors, groupings_of, undetermined
 from glmmsim.fitting.single import SingleFit
 from glmmsim.model.families import Family
 from glmmsim.reading.frames import columns_of, row_name
@@ -36,7 +36,14 @@ def predict(fit: SingleFit, data: Any, clusters: str, unseen: str, scale: str) -
         for grouping in groupings_of(fit):
             absent = (new.groups[grouping.term] == UNSEEN) & ~np.isnan(new.offset)
             _report_unseen(data, grouping.name, absent, unseen == "error")
-    return fit.determined(lambda own: _predicted(own, new, known, averages, scale))
+    values = _predicted(fit, new, known, averages, scale)
+    if any(grouping.drift.any() for grouping in groupings_of(fit)):
+        codes = new.groups if known else np.full(new.groups.shape, UNSEEN)
+        targets = [(one, new.effects[one.rows], codes[one.term]) for one in groupings_of(fit)]
+        values[undetermined(fit, targets, averages and fit.model.family.link != "identity")] = (
+            np.nan
+        )
+    return values
 
 
 def _predicted(fit: SingleFit, new: NewData, known: bool, averages: bool, scale: str) -> Floats:

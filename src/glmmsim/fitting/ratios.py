@@ -12,6 +12,7 @@ from glmmsim.fitting.profiles import loss_when_held
 from glmmsim.fitting.scales import coefficient_map
 from glmmsim.fitting.solving import Solved, Solver
 from glmmsim.fitting.structures import AUTO_BENCHMARK, ONE_INTERCEPT
+from glmmsim.model.batch import Batch
 
 _MOST_STEPS, _CLOSE_ENOUGH = 60, 1e-5
 
@@ -21,19 +22,17 @@ class Ratio(NamedTuple):
 
     statistic: Floats
     """Twice the log likelihood lost. NaN if either supremum is unknown."""
-    rank: Ints
-    """How many dimensions the smaller model lacks: fewer than were held, if some are aliased."""
     sign: Floats
     """Of the first coefficient, also where it grows for ever with an SD."""
 
 
 def tested_rank(solved: Solved, places: list[int]) -> Ints:
     """The rank that the fixed effects lose when these coefficients are 0."""
-    likelihood, given = solved.solver.likelihood, solved.given
-    whole, size = likelihood.packing.whole, likelihood.layout.coefficients
+    whole, given = solved.solver.likelihood.packing.whole, solved.given
     rank = np.full(len(given), len(places))
     if (rows := whole.aliased[given][:, places].any(axis=1)).any():
-        rank[rows] -= np.linalg.matrix_rank(whole.vanishing(given[rows], size)[:, :, places], 1e-7)
+        aliased = np.trace(whole.undetermined(given[rows], places), axis1=1, axis2=2)
+        rank[rows] -= np.rint(aliased).astype(np.int64)
     return rank
 
 
@@ -51,29 +50,50 @@ def likelihood_ratio(solved: Solved, places: list[int]) -> Ratio:
     if len(rows := np.flatnonzero(unbounded & np.isnan(sign))):
         matrix = coefficient_map(likelihood, given[rows])[0][:, places[0]]
         sign[rows] = np.sign((matrix * solver.existence.limit(given[rows])[1]).sum(axis=1))
-    return Ratio(2 * np.maximum(loss, 0.0), rank, sign)
+    return Ratio(2 * np.maximum(loss, 0.0), sign)
+
+
+def sign_along(solved: Solved, rows: Ints, places: list[int], along: Floats) -> Floats:
+    """Of the one coefficient in a model that has these only in the proportions `along`."""
+    batch, columns = _columns(solved, rows, places)
+    batch.fixed[columns[0]], batch.fixed[columns[1:]] = along @ batch.fixed[columns], 0.0
+    return likelihood_ratio(_refit(solved, batch), places[:1]).sign
 
 
 def _has_limit(solved: Solved) -> Flags:
-    """Where an SD is unbounded, the supremum is known only for one random intercept."""
+    """An unbounded SD has a limit to compare, if the true likelihood can be found beside it."""
     unbounded = solved.search_status == Status.UNBOUNDED_VARIANCE
-    return unbounded & (solved.solver.likelihood.structure == ONE_INTERCEPT)
+    return unbounded & bool(solved.solver.likelihood.structure.dimensions)
 
 
+def _columns(solved: Solved, rows: Ints, places: list[int]) -> tuple[Batch, Ints]:
+    """A copy of some data sets, and where it has these coefficients' columns."""
+    thresholds = solved.solver.likelihood.layout.thresholds
+    return solved.solver.designs.batch.take(solved.given[rows]), np.array(places) - thresholds
+
+
+def _refit(solved: Solved, batch: Batch) -> Solved:
+    """A model with other columns has its own separated rows."""
+    likelihood, rule = solved.solver.likelihood, solved.solver.rule
+    solver = Solver(likelihood.layout, likelihood.structure, Designs(batch), rule, ())
+    return solver.solve(solved.method, np.arange(len(batch)))
+
+
+@np.errstate(invalid="ignore")
 def _loss_without(solved: Solved, rows: Ints, places: list[int], values: Floats) -> Floats:
-    """With these coefficients at `values`, as an offset: that model has its own separated rows."""
-    solver, numbers = solved.solver, solved.given[rows]
-    layout, structure = solver.likelihood.layout, solver.likelihood.structure
-    batch, columns = solver.designs.batch.take(numbers), np.array(places) - layout.thresholds
+    """With these coefficients at `values`, as an offset."""
+    batch, columns = _columns(solved, rows, places)
     shifts = (np.repeat(values.T, np.diff(batch.starts), axis=1) * batch.fixed[columns]).sum(axis=0)
     batch.fixed[columns] = 0.0
-    designs = Designs(replace(batch, offset=batch.offset + shifts))
-    smaller, each = Solver(layout, structure, designs, solver.rule, ()), np.arange(len(rows))
-    held = smaller.solve(solved.method, each)
+    held = _refit(solved, replace(batch, offset=batch.offset + shifts))
     loss = solved.llf[rows] - held.llf
     # A limit is one of the true likelihood, so the other side must be that too.
     if (limits := _has_limit(solved)[rows] | _has_limit(held)).any():
-        loss[limits] = _supremum(solver, numbers[limits]) - _supremum(smaller, each[limits])
+        larger = _supremum(solved.solver, solved.given[rows[limits]])
+        loss[limits] = larger - _supremum(held.solver, held.given[limits])
+        if solved.solver.likelihood.structure != ONE_INTERCEPT:
+            # Other effects could raise a limit, so only the larger model's gives a safe test.
+            loss[_has_limit(held) | (loss < 0)] = np.nan
     return loss
 
 

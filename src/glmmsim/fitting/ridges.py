@@ -73,6 +73,14 @@ class Ridges:
             maxima.iterations[rows] += taken
         return maxima
 
+    def drift(self, number: int) -> Floats:
+        """A change in the standardised ΛΛ′ along one data set's ridge, in no special direction."""
+        layout, projection = self.layout, self.projection[number]
+        along = projection @ np.random.default_rng(0).uniform(1, 2, len(projection))
+        change, (rows, columns) = np.zeros((layout.effects, layout.effects)), layout.entries.T
+        change[rows, columns] = change[columns, rows] = along[: len(rows)]
+        return change
+
     def hidden(self, numbers: Ints, mixing: Floats) -> Flags:
         """Which SDs, correlations and residual SD move along a ridge. `mixing` is `effect_map`."""
         layout, projection = self.layout, self.projection[numbers]
@@ -93,14 +101,6 @@ def variances_of(layout: Layout) -> slice:
     """The part of θ that gives ψ."""
     gaussian = layout.model.family.support is Support.REAL
     return slice(layout.coefficients, layout.covariances.stop + gaussian)
-
-
-def inwards(layout: Layout, theta: Floats) -> Floats:
-    """A start that leads elsewhere on a ridge, even from its end: less noise, and more of Λ."""
-    theta, raised = theta.copy(), np.linspace(0.05, 0.2, len(layout.entries)) * layout.on_diagonal
-    theta[:, layout.covariances] += np.copysign(raised, theta[:, layout.covariances])
-    theta[:, layout.covariances.stop : variances_of(layout).stop] -= 0.3
-    return theta
 
 
 def variance_jacobian(layout: Layout, theta: Floats) -> Floats:

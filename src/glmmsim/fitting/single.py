@@ -1,28 +1,22 @@
 """One model fitted to one user's data set: what every later question starts from."""
 
-from collections.abc import Callable
-from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmmsim.arrays import Floats
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.causes import cause_of
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.identification import find_ridges
 from glmmsim.fitting.likelihood import Likelihood
-from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
-from glmmsim.fitting.ridges import inwards
+from glmmsim.fitting.methods import FittingRule, Inference, Method
 from glmmsim.model.parameters import Model
 from glmmsim.reading.observed import Observed
 
 if TYPE_CHECKING:
     from glmmsim.fitting.modes import Modes
-
-_SAME = 1e-4
 
 
 class SingleFit:
@@ -107,26 +101,6 @@ class SingleFit:
         """The same rows and model, by another method."""
         inference = inference or self.inference
         return SingleFit(self.observed, method, inference, self.rule, self._index)
-
-    def determined(self, values_of: Callable[[Self], Floats]) -> Floats:
-        """Something that rests on the variances, with NaN where it differs along their ridge."""
-        values, other = values_of(self), self._along_ridge
-        if other is None:
-            return values
-        scale = self.solved.solver.likelihood.packing.unit[0]
-        same = np.isclose(values, values_of(other), rtol=_SAME, atol=_SAME * scale)
-        return np.where(same, values, np.nan)
-
-    @cached_property
-    def _along_ridge(self) -> Self | None:
-        """The same fit at another of its maxima, if it has a ridge of them."""
-        solved, solver = self.solved, self.solved.solver
-        if not solver.identification.ridges(solved.method.integration is Integration.REML):
-            return None
-        other, start = copy(self), inwards(solver.likelihood.layout, solved.maxima.theta)
-        other.solved = solver.solve(solved.method, solved.given, start)
-        vars(other).pop("modes", None)
-        return other if other.has_estimates else None
 
     @cached_property
     def modes(self) -> "Modes":

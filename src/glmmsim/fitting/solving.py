@@ -121,8 +121,6 @@ class Solver:
         status = np.where(status == Status.CONVERGED, searched, status)
         if missing.any():
             self._leave_out(given, missing, found)
-        if layout.thresholds:
-            found.boundary[reached & (likelihood.packing.categories[given] == 0).any(axis=1)] = True
         nodes, change, iterations = effort
         return Solved(
             self, method, given, status, searched, missing, llf, nodes, change, iterations, found,

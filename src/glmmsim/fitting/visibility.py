@@ -31,7 +31,7 @@ def visibility(designs: Designs, layout: Layout, basis: Floats) -> Ints:
         own = CONFOUNDED * (np.count_nonzero(sizes, axis=1) < 2)
         if not factor.is_intercept:
             own = np.maximum(own, _of_covariances(designs, layout, number, basis))
-        elif support is not Support.COUNTS:
+        elif support not in (Support.COUNTS, Support.POSITIVE):
             alone = DOUBTFUL if support is Support.REAL else CONFOUNDED
             own = np.maximum(own, alone * (sizes.max(axis=1) <= 1))
         found = np.maximum(found, own)

@@ -128,7 +128,7 @@ def _coefficients(model: Model, fits: Fits, inference: Inference) -> list[str]:
     columns = {"Estimate": fits.estimate[0, at], "SE": fits.se[0, at]}
     columns |= _limits(fits, at, inference)
     if np.isfinite(fits.df[0, at]).any():
-        columns["df"] = fits.df[0, at]
+        columns["df"] = np.where(np.isnan(fits.p_value[0, at]), np.nan, fits.df[0, at])
     if inference.kind in ("wald", "t"):
         with np.errstate(all="ignore"):
             columns["t" if "df" in columns else "z"] = columns["Estimate"] / columns["SE"]

@@ -12,8 +12,8 @@ _MOST_TESTED = 2
 _MOST_ROWS = 36
 _TITLE = "Type I error and power"
 _NOTE = (
-    "Among converged fits that have a test. Power counts only rejections on the side of the truth, "
-    "and flatters a method whose type I error is too high."
+    "Type I error is among converged fits that have a test. Power is over all replicates, counts "
+    "no rejection against the truth, and flatters a method whose type I error is too high."
 )
 
 
@@ -40,11 +40,14 @@ def _heading(one: Performance) -> str:
 
 def rejections_table(evidence: Evidence, in_full: bool = False) -> Table:
     """Each scenario if they are few, and otherwise the range for each true value."""
-    names = tested_parameters(evidence.judged) if evidence.is_grid else []
-    names = names if in_full else names[:_MOST_TESTED]
-    cells = [
-        one for one in evidence.judged if one.parameter in names and one.can_judge("rejection_rate")
+    known = [
+        one
+        for one in evidence.performance
+        if (one["power"].n if one.truth else one.is_judged and one.can_judge("rejection_rate"))
     ]
+    names = tested_parameters(known) if evidence.is_grid else []
+    names = names if in_full else names[:_MOST_TESTED]
+    cells = [one for one in known if one.parameter in names]
     cells.sort(key=lambda one: (names.index(one.parameter), one.truth != 0, one.truth))
     too_high = {(one.scenario, one.method, one.parameter) for one in inflated(evidence)}
 
@@ -57,7 +60,7 @@ def rejections_table(evidence: Evidence, in_full: bool = False) -> Table:
             Column("Setting", lambda one: evidence.label(one.scenario), is_text=True),
             Column("Method", lambda one: one.method, is_text=True),
             Column("Rate", lambda one: flag_if(is_high(one), with_range(_rate(one)))),
-            Column("Tests", lambda one: f"{_rate(one).n:,}"),
+            Column("Out of", lambda one: f"{_rate(one).n:,}"),
         ]
         return tabulate(_TITLE, cells, columns, _heading, f"With 95% Wilson limits. {_NOTE}")
 

@@ -152,7 +152,7 @@ class AnalysisBuilder:
         deciding += design.digests_of_carried(
             design.carried if callable(method) else coding.formula.variables
         )
-        key = digest([*deciding, needed, reported, expressions])
+        key = digest([*deciding, needed, reported, expressions, assessed])
         return Analysis(
             info,
             coding,
@@ -161,6 +161,7 @@ class AnalysisBuilder:
             estimands,
             key,
             names_inference="inference" in entry or "inference" in self.study,
+            assessed=tuple(assessed),
         )
 
     def _truth(

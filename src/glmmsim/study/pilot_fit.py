@@ -42,7 +42,7 @@ def add_pilot_truth(study: Table, model: ModelChoice, pilots: PilotReader) -> di
             estimates, kinds, source = pilots.fits[key]
             given = set(map(parameter_of, stated))
             taken = {name: value for name, value in estimates.items() if name not in given}
-            study.entries["truth"] = _usable(taken, kinds) | stated.entries
+            study.entries["truth"] = _usable(taken) | stated.entries
             if taken:
                 description[PILOT] = _account(taken, kinds, source)
     return description
@@ -60,19 +60,23 @@ def _fit(
         advice = ' If the pilot lacks a term, give its own model, as in fit = "y ~ 1 + (1 | g)".'
         raise GlmmsimError(f"The pilot cannot be fitted. {error}{advice * advise}") from None
     fit = SingleFit(observed, Method(Integration.AUTO), Inference(), FittingRule())
-    if not fit.converged:
+    if not fit.has_estimates:
         raise GlmmsimError(f"The pilot's fit failed, so it gives no truth. {fit.cause}")
-    model, estimates = fit.model, fit.estimates
+    model = fit.model
+    found = zip(fit.estimates.items(), fit.solved.missing[0], strict=True)
+    estimates = {name: math.inf if missing else value for (name, value), missing in found}
     source = f"a fit of {model.formula} to the pilot's {observed.rows:,} rows (by {fit.method})"
+    if observed.dropped:
+        source += f", after leaving out {observed.dropped:,} for a missing value"
     return estimates, model.kinds, source
 
 
-def _usable(estimates: dict[str, float], kinds: dict[str, Kind]) -> dict[str, float]:
+def _usable(estimates: dict[str, float]) -> dict[str, float]:
     """Rounded, since random streams depend on the truth and the last digits on the machine."""
     for name, value in estimates.items():
-        if not math.isfinite(value) and kinds[name] is not Kind.CORRELATION:
+        if math.isinf(value):
             raise GlmmsimError(
-                f"The pilot's estimate of {name!r} is infinite. State it in [truth]."
+                f"The pilot has no finite estimate of {name!r}. State it in [truth]."
             )
     return {
         name: 0.0 if math.isnan(value) else float(f"{value:.4g}")

@@ -35,6 +35,8 @@ def resized(columns: dict[str, Column], name: str, count: int, roles: Roles) -> 
     if count == len(sizes):
         return columns
     order, values = np.arange(len(sizes)), np.arange(count) + 1
+    if count > len(sizes):
+        _check_none_follows(columns, name, groups, roles)
     if name in roles.covariates:
         values = _continued(name, columns[name], count)
     if name in roles.groupings or name not in roles.covariates:
@@ -59,6 +61,23 @@ def resized(columns: dict[str, Column], name: str, count: int, roles: Roles) -> 
                 )
             result[other] = cluster_ranks([copy, result[other]]) + 1
     return result
+
+
+def _check_none_follows(columns: dict[str, Column], name: str, groups: Ints, roles: Roles) -> None:
+    """A copied cluster keeps its traits, but a new visit cannot keep an old one's time."""
+    if name in roles.groupings:
+        return
+    for other in sorted(columns.keys() & set(roles.covariates) - {name}):
+        ranks = by_group(cluster_ranks([columns[other]]), groups)
+        if ranks is None or not ranks.any():
+            continue
+        # Such as the arm of a clinic that has no random effect.
+        is_trait = name not in roles.covariates and 2 * ranks.max() < len(ranks)
+        if not is_trait:
+            raise GlmmsimError(
+                f"{other!r} follows from {name!r}, and would not continue with it. Resize "
+                f"{other!r} itself, or work it out in the formula or in [variables]."
+            )
 
 
 def _continued(name: str, column: Column, count: int) -> np.ndarray:

@@ -62,6 +62,7 @@ def read_truth(
     for key in table.unknown_keys(spellings):
         if meant := nearest(key, spellings):
             misspelt.add(spellings[meant])
+        misspelt.add(re.sub(r"^var\(", "sd(", key))
         if not is_doubtful(key):
             table.fault(key, _unknown(key, meant, model))
     for key in table:

@@ -184,3 +184,46 @@ def test_bad_questions_are_refused_before_any_fit(keys, test, options, message, 
     monkeypatch.setattr(Runner, "run", lambda *_: pytest.fail("It began to simulate."))
     with pytest.raises(GlmmsimError, match=message):
         power(gaussian_trial(**keys), test, **options)
+
+
+@pytest.mark.parametrize(("family", "inference"), [("binomial", "lrt"), ("gaussian", "t")])
+def test_a_joint_test_does_not_depend_on_a_rare_reference_level(family, inference):
+    def outcome(formula):
+        truth = {"Intercept": -0.5, "f[s]": 0, "f[u]": 1.2, "sd(Intercept|cluster)": 0.4}
+        trial = binary_trial(
+            size=12,
+            replicates=150,
+            generator={"formula": "y ~ f + (1 | cluster)"},
+            model={"formula": formula, "family": family},
+            variables={
+                "f": {"per": "person", "categorical": {"r": 0.015, "s": 0.5, "u": 0.485}},
+                "g": {"expression": 'ifelse(f == "r", "z", ifelse(f == "s", "a", "b"))'},
+            },
+            methods=["auto"],
+            truth=truth | ({"sd(residual)": 2} if family == "gaussian" else {}),
+        )
+        table = power(trial, formula[4], inference=inference, null=["f"], jobs=1)
+        return table[["power", "wrong_sign", "failed"]].iloc[0].tolist()
+
+    first, last = outcome("y ~ f + (1 | cluster)"), outcome("y ~ g + (1 | cluster)")
+    assert first == pytest.approx(last, abs=0.007) and first[0] > 0.6 and first[1:] == [0, 0]
+
+
+def test_power_rises_with_the_effect_in_nested_pairs():
+    levels = {"site": {"count": 5}, "cluster": {"count": 6, "within": "site"}}
+    trial = binary_trial(
+        replicates=30,
+        model={"formula": "y ~ arm + (1 | site) + (1 | cluster)", "family": "binomial"},
+        levels=levels | {"person": {"count": 2, "within": "cluster"}},
+        variables={"arm": {"per": "person", "cycle": [0, 1]}},
+        truth={"Intercept": -2, "arm": 4, "sd(Intercept|site)": 0.5, "sd(Intercept|cluster)": 1},
+    )
+    assert power(trial, "arm", jobs=1)["power"].item() > 0.9
+
+
+def test_a_runs_power_is_that_of_power_under_separation():
+    trial = binary_trial(size=15, effect=-3, intercept=-2, replicates=200, inference="lrt")
+    results = trial.run(jobs=1)
+    found = results.performance().query("parameter == 'arm' and measure == 'power'")
+    assert results.fits.converged.mean() < 0.7
+    assert found.value.item() == pytest.approx(power(trial, "arm", jobs=1)["power"].item())

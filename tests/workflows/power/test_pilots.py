@@ -78,7 +78,7 @@ def test_the_effect_may_not_come_from_the_pilot(pilot):
 
 def test_a_pilot_that_cannot_be_fitted_is_refused(pilot):
     model = {"formula": FORMULA, "family": "binomial"}
-    with pytest.raises(GlmmsimError, match=r"data\.fit: The pilot's fit failed"):
+    with pytest.raises(GlmmsimError, match=r"data\.fit: The pilot has no finite estimate"):
         study_of(pilot.assign(y=pilot["arm"]), model=model)
     with pytest.raises(GlmmsimError, match=r"data\.fit: Expected true"):
         study_of(pilot, 3)

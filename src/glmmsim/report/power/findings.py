@@ -152,10 +152,11 @@ def _power(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
     if real[1:]:
         low, high = (percent(one.power.rate.value) for one in (least, most))
         failed = sum(one.power.failed for one in real)
-        headline = f"power for {tested} runs from {low} to {high}"
+        extent = f"runs from {low} to {high}" if low != high else f"is {low} throughout"
+        headline = f"power for {tested} {extent}"
         detail = sentences(
-            f"It is lowest{where(least)}, and highest{where(most)}.",
-            _how(most, "There the test is"),
+            low != high and f"It is lowest{where(least)}, and highest{where(most)}.",
+            _how(most, "There the test is") if low != high else _how(most),
             failed and f"In all, {counted(failed, 'fit')} failed, which counts as no rejection.",
         )
     else:

@@ -21,11 +21,8 @@ from glmmsim.running.store.files import (
     resumable,
 )
 from glmmsim.running.versions import NUMERICS
-from glmmsim.study.analysis import Analysis
 from glmmsim.study.keys import digest
-from glmmsim.study.pilot import Pilot
 from glmmsim.study.plan import Plan
-from glmmsim.study.scenario import Scenario
 
 if TYPE_CHECKING:
     from glmmsim.running.store.writing import StoreKeeper
@@ -94,16 +91,8 @@ def saving_in(out: Path | None) -> Iterator[WorkFolder | None]:
 def _name_of(plan: Plan) -> str:
     """The number of replicates is left out, so that more of them extend the same store."""
     fits = sorted(
-        (scenario.key, _carried(scenario, analysis), analysis.info.name, analysis.key)
+        (scenario.key, analysis.info.name, analysis.key)
         for scenario in plan.scenarios
         for analysis in scenario.analyses
     )
     return digest([NUMERICS, plan.seed, asdict(plan.rule), fits])[:_DIGITS]
-
-
-def _carried(scenario: Scenario, analysis: Analysis) -> str:
-    """A pilot's columns that a method may read. Only those that decide the draws are in a key."""
-    pilot = scenario.generator.design.units
-    if not isinstance(pilot, Pilot):
-        return ""
-    return pilot.digest_of(pilot.names if callable(analysis.method) else pilot.usage.names)

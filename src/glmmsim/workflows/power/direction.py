@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from glmmsim.arrays import Floats
 from glmmsim.errors import GlmmsimError
 from glmmsim.model.columns import repeated
 from glmmsim.study.analysis import Analysis
@@ -71,18 +70,3 @@ def _average(
     scaled[abs(scaled) < _CANCELLED * np.linalg.norm(added)] = 0
     averages = dict(zip(columns, (scaled / norms).tolist(), strict=False))
     return tuple(averages[name] for name in tested)
-
-
-def agreement(estimates: Floats, covariance: Floats, truth: Floats) -> Floats:
-    """For several coefficients, estimate′ V⁻¹ truth: below 0, they point away from the truth.
-
-    Its sign does not depend on units or on the reference level. Without V, as when an estimate is
-    infinite, it is ±∞, and negative only if no estimate has its true sign.
-    """
-    known = np.isfinite(np.dstack([covariance, estimates])).all(axis=(1, 2))
-    signs = np.sign(estimates) * np.sign(truth)
-    scores = np.where((signs < 0).any(axis=1) & ~(signs > 0).any(axis=1), -np.inf, np.inf)
-    se = np.sqrt(np.diagonal(covariance[known], axis1=1, axis2=2))
-    precision = np.linalg.pinv(covariance[known] / (se[:, :, None] * se[:, None]), hermitian=True)
-    scores[known] = np.einsum("ri,rij,rj->r", estimates[known] / se, precision, truth / se)
-    return scores

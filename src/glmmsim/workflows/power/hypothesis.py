@@ -11,7 +11,7 @@ from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.fitting.degrees import between_within
 from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.engine import Fitter, check_method
-from glmmsim.fitting.fits import Fits
+from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.layout import lay_out
 from glmmsim.fitting.methods import Inference, Integration, Method
 from glmmsim.model.coding import Coding
@@ -25,7 +25,7 @@ from glmmsim.study.conversions import parameter_of
 from glmmsim.study.functions import name_of
 from glmmsim.study.keys import digest
 from glmmsim.study.scenario import Scenario
-from glmmsim.workflows.power.direction import agreement, true_effect
+from glmmsim.workflows.power.direction import true_effect
 from glmmsim.workflows.power.terms import check_marginality, coefficients_of, label_of, variables_of
 
 _REML, _MAXIMUM_LIKELIHOOD = Method(Integration.REML), Method(Integration.LAPLACE)
@@ -56,21 +56,21 @@ class Test(Analysis):
         return round(1 - self.info.inference.confidence, 12)
 
     def fit(self, fitter: Fitter) -> Fits:
-        """For several coefficients, its estimate is their agreement with the truth, and its SE
-        their root mean square."""
+        """Its SE is the coefficients' root mean square. Its estimate is only a sign: the first
+        coefficient's or, for several, that along the truth. It is infinite if they are."""
         assert isinstance(self.method, Method)
         fitted = fitter.fit(self.method)
-        p_value, df, sign = fitted.test(self.coefficients, self.info.inference)
+        along = np.array(self.truth) if self.truth[1:] else None
+        p_value, df, sign = fitted.test(self.coefficients, self.info.inference, along)
         fits = fitted.fits
         columns = [self.coding.model.parameters.index(name) for name in self.coefficients]
         se = np.sqrt(np.mean(fits.se[:, columns] ** 2, axis=1, keepdims=True))
-        estimate, none = fits.estimate[:, columns], np.full(se.shape, np.nan)
-        # An estimate that grows for ever with an SD has no value, but it has a sign.
-        escaped = np.isnan(estimate[:, 0]) & (abs(sign) == 1)
-        estimate[escaped, 0] = np.inf * sign[escaped]
-        if columns[1:]:
-            covariance = fitted.covariance[:, columns][:, :, columns]
-            estimate = agreement(estimate, covariance, np.array(self.truth))[:, None]
+        # A level that has no rows costs the others nothing.
+        lacks = ~np.isfinite(fits.estimate[:, columns]).all(axis=1)
+        lacks &= fits.status != Status.NOT_IDENTIFIED
+        with np.errstate(invalid="ignore"):
+            estimate = (sign * np.where(lacks, np.inf, 1.0))[:, None]
+        none = np.full(se.shape, np.nan)
         return replace(
             fits, estimate=estimate, se=se, df=df[:, None], lower=none, upper=none,
             p_value=p_value[:, None],
