@@ -1,6 +1,8 @@
+import re
 import shutil
 import subprocess
 import tracemalloc
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -13,6 +15,8 @@ from reading.made_files import farms, observe, seen
 
 from glmmsim import GlmmsimError
 from glmmsim.reading import workbooks
+from glmmsim.reading.options import FileOptions
+from glmmsim.reading.tables import read_table
 
 FARMS = farms()
 FEED = "score ~ weight + feed + (1 | farm)"
@@ -86,6 +90,8 @@ def test_measurements_with_one_unit_are_numbers(saved, form):
         (FARMS.weight.map("{}%".format), "could be 42.6 or 0.426"),
         ([f"{w} {'kg' if w > 55 else 'lb'}" for w in FARMS.weight], "in one unit"),
         ([f"{w} kg" for w in FARMS.weight[:10]] * 6, "plain numbers"),
+        (FARMS.weight.map("kr {}".format), "'kr "),
+        (pd.date_range("2021-03-01", periods=60).strftime("%a %d %b"), "'Mon 01 Mar'"),
         (["1.2k", *map(str, FARMS.weight[1:])], "'1.2k'"),
         (pd.date_range("2021-03-01", periods=60).strftime("%d/%m/%Y"), "dates"),
         (["2021-03-01", "2021-09-01"] * 30, "dates"),
@@ -103,6 +109,8 @@ def test_other_measurements_and_dates_make_no_factor(saved, suffix, values, caus
     "levels",
     [
         ["5 mg", "10 mg"],
+        ["62.5 mg", "125 mg", "250 mg", "375 mg", "625 mg", "placebo"],
+        [f"{101 + at} {letter}ton" for at, letter in enumerate("ABCDEFGHIJKLMNO")],
         ["0.1 mg", "0.3 mg", "1 mg", "2.5 mg", "12.5 mg", "100 mg"],
         [f"{5 * band}-{5 * band + 4}" for band in range(15)],
         [f"{year}{letter}" for year in range(1, 6) for letter in "ABC"],
@@ -129,8 +137,14 @@ def test_stray_quotes_lose_no_rows(tmp_path, rows, place):
         observe(tmp_path / "data.csv")
 
 
-def test_a_note_of_several_lines_is_one_cell(saved):
-    note = "Lame, thin, off feed\nSeen by the vet, treated, isolated, and recovered"
+@pytest.mark.parametrize(
+    "note",
+    [
+        "Lame, thin, off feed\nSeen by the vet, treated, isolated, and recovered",
+        "Dosed on days 1, 2, 3, 5, 8\nRecovered",
+    ],
+)
+def test_a_note_of_several_lines_is_one_cell(saved, note):
     assert seen(saved(FARMS.assign(note=note), "csv")) == seen(FARMS)
 
 
@@ -159,6 +173,8 @@ def test_value_labels(tmp_path, write):
 
     assert names(CODES, {0: "none", 1: "hay"}) == ("feed[hay]", "feed[2]")
     assert names(CODES, {0: "none", 1: "hay", 2: "hay"}) == ("feed[hay (1)]", "feed[hay (2)]")
+    halves = names(np.resize([11, 10, 2, 1], 60), {1: "none", 10: "hay"})
+    assert halves == ("feed[2]", "feed[hay]", "feed[11]")
     scale, ends = np.arange(60) % 11, {0: "none", 10: "worst"}
     assert names(scale, ends) == ("feed",)
     assert names(scale, ends, "score ~ factor(feed)")[-2:] == ("feed[9]", "feed[worst]")
@@ -186,6 +202,9 @@ def test_an_r_workspace(saved, tmp_path):
         farms$pairs <- matrix(1:120, 60)
         farms$pen <- structure(rep(c(2, 1, 9), 20), labels = c(in. = 1, out = 2), na_values = 9,
                                class = c("haven_labelled_spss", "haven_labelled"))
+        farms$until <- as.Date(Inf)
+        farms$breed <- addNA(factor(c("a", "b", NA)))
+        attr(farms, "FUN") <- function(x) x
         codebook <- data.frame(name = "score")
         helper <- function(x) x
         fitted <- lm(score ~ weight, farms)
@@ -197,6 +216,8 @@ def test_an_r_workspace(saved, tmp_path):
     assert seen(path, FEED) == seen(expected, FEED)
     observed = observe(path, "score ~ centred + pen")
     assert (observed.coding.model.fixed[1:], observed.dropped) == (("centred", "pen[out]"), 20)
+    assert seen(path, "score ~ breed")[0][1:] == ("breed[b]", "breed[<NA>]")
+    assert "breed" in read_table(path, FileOptions(sheet="farms"))
     for column, cause in (("day", "dates"), ("pairs", "one value for each row")):
         with pytest.raises(GlmmsimError, match=cause):
             observe(path, f"score ~ {column}")
@@ -241,3 +262,14 @@ def test_a_far_cell_costs_nothing(tmp_path, monkeypatch, place, content):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
+
+
+def test_a_far_cell_in_a_sheet_that_states_no_extent(saved, tmp_path, monkeypatch):
+    book = openpyxl.load_workbook(path := saved(FARMS, "xlsx"))
+    book.active["CV200000"] = " "
+    book.save(path)
+    with zipfile.ZipFile(path) as whole, zipfile.ZipFile(tmp_path / "bare.xlsx", "w") as bare:
+        for name in whole.namelist():
+            bare.writestr(name, re.sub(rb"<dimension [^>]*>", b"", whole.read(name)))
+    monkeypatch.delattr(workbooks, "_dense_sheet")
+    assert seen(tmp_path / "bare.xlsx") == seen(FARMS)

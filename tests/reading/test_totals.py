@@ -33,6 +33,15 @@ LAYOUTS = {
         FARMS,
         *(summary(FARMS, s, farm=s) for s in ("count", "min", "max", "mean", "median", "std")),
     ],
+    "each feed's mean below": [
+        FARMS,
+        *(summary(rows, "mean", farm="Keskiarvo", feed=f) for f, rows in FARMS.groupby("feed")),
+    ],
+    "each farm's sum below, and theirs": [
+        FARMS,
+        *each(lambda rows, f: [summary(rows, "sum", farm=f, feed="both")]),
+        SUM.assign(feed="both"),
+    ],
     "a sum at the head": [SUM, FARMS],
     "a sum sorted in": [FARMS[:30], SUM, FARMS[30:]],
     "a sum that is out of date": [FARMS, SUM.assign(weight=SUM.weight + 55, score=SUM.score + 9)],
@@ -127,3 +136,7 @@ def test_a_total_of_money_and_a_source_with_a_year(tmp_path):
 def test_a_last_row_with_only_an_id_is_no_footnote(saved):
     observed = observe(saved(FARMS, line("F10")))
     assert (observed.dropped, observed.notes) == (1, ())
+
+
+def test_the_word_total_in_an_unused_column_is_a_value(saved):
+    assert seen(saved(FARMS.assign(shearing=["partial"] * 59 + ["total"]))) == seen(FARMS)

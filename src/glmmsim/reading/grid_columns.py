@@ -1,6 +1,5 @@
 """One column of a grid, before its type is known, with what tells its rows of data from others."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.reading.cells import Cells, Notation, holds_numbers, numbers_among
+from glmmsim.reading.layout import has_digit
 
 SAMPLE = 2000
 # Sums and squares of larger numbers would overflow.
@@ -72,10 +72,6 @@ class GridColumn:
     def labels_are_numbered(self) -> bool:
         first = self.cells[:50].drop_null().to_pylist()
         return 4 * sum(map(has_digit, first)) > 3 * len(first)
-
-
-def has_digit(cell: str) -> bool:
-    return bool(re.search("[0-9]", cell))
 
 
 def last_digits(values: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.formula import quote_name
 from glmmsim.model.columns import Factor, RowError, row_error
 from glmmsim.reading.frames import Text, Times
-from glmmsim.reading.layout import AMOUNT, MOST_CODES, marks_of
+from glmmsim.reading.layout import AMOUNT, MOST_CODES, has_digit, marks_of
 from glmmsim.reading.options import Interface
 
 # The open or grouped end of a coded count: 3+, >3, 3-5, 3 or more.
@@ -89,13 +90,21 @@ def _are_measurements(words: Sequence[str], rows: int) -> bool:
     numeric = [word for word in words if re.match(r"\W{0,3}\d", word) or _AMOUNT.fullmatch(word)]
     if 2 * len(numeric) > max(rows, len(words), 2 * MOST_CODES):
         return True
-    amounts = [
-        found["number"]
+    # Whatever stands before the number, hardly any value comes twice.
+    if 3 * sum(map(has_digit, words)) > 2 * max(rows, len(words), 2 * MOST_CODES):
+        return True
+    matches = [
+        found
         for word in numeric
         if (found := _AMOUNT.fullmatch(word))
         and not (_LETTERED.fullmatch(word) or _CLASS.fullmatch(word))
     ]
-    exact = sum(len(re.sub(r"\D", "", number).strip("0")) >= 3 for number in amounts)
+    # In numbered names, such as '101 Leeds', no two have the same "unit".
+    units = Counter(found["after"] for found in matches)
+    amounts = [found["number"] for found in matches if units[found["after"]] > 1]
+    digits = (re.sub(r"\D", "", number).strip("0") for number in amounts)
+    # Halving makes doses such as 125 and 37.5.
+    exact = sum(len(own) >= 3 and not own.endswith(("25", "75")) for own in digits)
     return 2 * (len(amounts) if len(amounts) > MOST_CODES else exact) > len(words)
 
 

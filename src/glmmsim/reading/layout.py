@@ -39,6 +39,10 @@ def marks_of(cell: str) -> set[str]:
     return {mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)}
 
 
+def has_digit(cell: str) -> bool:
+    return bool(re.search("[0-9]", cell))
+
+
 def tidy(text: str) -> str:
     """Text without the differences that nobody can see."""
     return unicodedata.normalize("NFC", text.strip())

@@ -126,17 +126,26 @@ def _check_quotes(
     """Refuse a cell of several lines if they are rows of the table, between two stray quotes."""
     values = {cell.strip() for row in body for cell in row} - {""}
     for rows, columns in chunks:
-        cells = ((row, c) for column in columns for row, c in enumerate(column) if "\n" in c)
-        for at, cell in cells:
+        cells = (
+            (row, place, cell)
+            for place, column in enumerate(columns)
+            for row, cell in enumerate(column)
+            if "\n" in cell
+        )
+        for at, place, cell in cells:
             breaks = len(re.findall("\n+", cell))
+            # A short note may list things, but the rest of a row cannot be wider than the table.
+            if breaks <= 2 and place + cell.partition("\n")[0].count(separator) >= width:
+                continue
             pieces = [piece.strip() for piece in re.split(f"[\n{re.escape(separator)}]", cell)]
             known = [piece in values or bool(layout.marks_of(piece)) for piece in pieces if piece]
             is_wide = cell.count(separator) >= (width - 1) * max(breaks / 2, 1)
             if is_wide and 3 * sum(known) >= len(known) > 0:
+                lines = cell.count("\n")
                 raise GlmmsimError(
-                    f'A quote (") opens a cell in row {rows[at]}, and the next '
-                    f"one closes it {cell.count(chr(10)):,} lines below, so the rows between would "
-                    "be lost. Remove the two quotes."
+                    f'A quote (") opens a cell in row {rows[at]}, and the next one closes it '
+                    f"{lines:,} line{'s' * (lines > 1)} below, so the rows between would be lost. "
+                    "Remove the two quotes."
                 )
 
 

@@ -14,9 +14,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from glmmsim.arrays import Floats, Ints
-from glmmsim.reading.grid_columns import SAMPLE, GridColumn, has_digit, last_digits
+from glmmsim.reading.grid_columns import SAMPLE, GridColumn, last_digits
+from glmmsim.reading.layout import has_digit
 from glmmsim.reading.subtotals import find_subtotals
 
 _DOUBTFUL, _CERTAIN = 3.5, 5.5
@@ -27,6 +29,7 @@ _USED_DISAGREES, _UNUSED_DISAGREES = -2.0, -0.5
 _WORD_AMONG_NUMBERS, _LONE_CELL, _NO_MARK = 2.0, 1.0, -2.0
 _GAIN_FOR_ANOTHER_ROW = 2.0
 _MOST_AT_THE_FOOT, _MOST_UNMARKED, _FEWEST_ROWS = 10, 2, 3
+_MOST_GROUPS_AT_THE_FOOT = 200
 _YEAR = re.compile(r"(19|20)[0-9]{2}\.?")
 _SAYS_TOTAL = re.compile(r"(?i:(grand )?totals?|sum):?")
 
@@ -82,7 +85,7 @@ def find_totals(columns: Sequence[GridColumn]) -> Totals | None:
         Totals(rows, weight + _LONE_CELL if are_marked else min(weight + _NO_MARK, _DOUBTFUL))
         for rows, weight, are_marked in find_subtotals(columns)
     ]
-    found += [*_at_the_foot(columns), *_elsewhere(columns)]
+    found += [*_at_the_foot(columns), *_by_group_at_the_foot(columns), *_elsewhere(columns)]
     if certain := [totals for totals in found if totals.is_certain]:
         return max(certain, key=lambda totals: len(totals.rows))
     for totals in found:
@@ -115,10 +118,47 @@ def _at_the_foot(columns: Sequence[GridColumn]) -> Iterator[Totals]:
         if weight >= best.weight + _GAIN_FOR_ANOTHER_ROW:
             best = Totals(np.arange(first, rows), weight)
     yield best
-    for column in columns:
+    written = [(column, cell) for column in columns if (cell := column.cell(rows - 1))]
+    for position, (column, cell) in enumerate(written):
         # Its sums may be out of date. Where other rows say the same, it is one of the values.
-        if _SAYS_TOTAL.fullmatch(cell := column.cell(rows - 1) or "") and column.is_unique(cell):
+        is_its_label = position == 0 or column.is_used
+        if is_its_label and _SAYS_TOTAL.fullmatch(cell) and column.is_unique(cell):
             yield Totals(np.array([rows - 1]), _CERTAIN)
+
+
+def _by_group_at_the_foot(columns: Sequence[GridColumn]) -> Iterator[Totals]:
+    """Last rows that share a label of their own, and each summarise one value of another column."""
+    rows = len(columns[0].cells)
+    words = [column for column in columns if not column.is_amount or column.labels_repeat]
+    firsts = {_start_of_last_label(column) for column in columns}
+    for first in sorted(at for at in firsts if 1 < rows - at <= min(_MOST_GROUPS_AT_THE_FOOT, at)):
+        for grouping in words:
+            if len(pc.unique(grouping.cells[first:])) < rows - first:
+                continue
+            amounts = [column for column in columns if column is not grouping]
+            weights = []
+            for row in range(first, rows):
+                same = pc.is_in(grouping.cells[:first], grouping.cells.take([row]).chunk(0))
+                group = np.flatnonzero(same.to_numpy())
+                # A label that no row above has stands for them all.
+                others = group if len(group) else slice(first)
+                weights.append(_weight(amounts, row, others))
+                if weights[-1] <= 0 or not _used_agree(amounts, row, others):
+                    break
+            else:
+                # A last cluster has a label of its own too, so each row pays for having no mark.
+                yield Totals(np.arange(first, rows), sum(weights) + _NO_MARK * len(weights) / 2)
+
+
+def _used_agree(columns: Sequence[GridColumn], row: int, others: slice | Ints) -> bool:
+    return all(_weight([column], row, others) >= 0 for column in columns if column.is_used)
+
+
+def _start_of_last_label(column: GridColumn) -> int:
+    """Where the last row's cell, or blank, is first seen."""
+    cell = column.cell(-1)
+    found = pc.index(column.cells.is_null(), True) if cell is None else pc.index(column.cells, cell)
+    return int(found.as_py())
 
 
 def _elsewhere(columns: Sequence[GridColumn]) -> Iterator[Totals]:

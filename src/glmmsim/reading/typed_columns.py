@@ -77,7 +77,7 @@ def _labelled(
     is_text = not pd.api.types.is_numeric_dtype(present)
     if not named.any():
         return values
-    if 2 * named.sum() > len(present) or is_text or name in wanted.labels:
+    if 2 * named.sum() >= len(present) or is_text or name in wanted.labels:
         plain = [str(value) if is_text else label_of(value) for value in present]
         levels = [tidy(labels.get(v, "")) or own for v, own in zip(present, plain, strict=True)]
         counts = Counter(levels)

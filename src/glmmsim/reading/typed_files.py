@@ -2,8 +2,10 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -92,41 +94,50 @@ def read_r(path: Path, options: FileOptions, wanted: Wanted, notes: list[str]) -
     """The named data frame, or else the first with the most wanted columns. No R code is run."""
     with warnings.catch_warnings(action="ignore"):
         frames = _r_frames(path, options.encoding)
-    if not frames:
-        raise GlmmsimError("It holds no data frame.")
-    if options.sheet is not None and options.sheet not in frames:
-        hint = suggestion(options.sheet, frames)
-        raise GlmmsimError(f"It has no data frame {options.sheet!r}. {hint}")
-    chosen = options.sheet or max(frames, key=lambda name: wanted.count_in(list(frames[name])))
-    if len(frames) > 1 and options.sheet is None:
-        option = options.interface.spell("sheet")
-        notes.append(f"Read the data frame {chosen!r}. Choose another with {option}.")
-    header, vectors = list(frames[chosen]), list(frames[chosen].values())
-    columns = {}
-    for name, at in wanted.positions(header).items():
-        if (column := _r_column(vectors[at])) is not None:
-            columns[name] = column
-        elif name in wanted.names:
-            raise GlmmsimError(f"Column {name!r} must hold one value for each row.")
+        if not frames:
+            raise GlmmsimError("It holds no data frame.")
+        if options.sheet is not None and options.sheet not in frames:
+            hint = suggestion(options.sheet, frames)
+            raise GlmmsimError(f"It has no data frame {options.sheet!r}. {hint}")
+        chosen = options.sheet or max(frames, key=lambda name: wanted.count_in(frames[name].header))
+        if len(frames) > 1 and options.sheet is None:
+            option = options.interface.spell("sheet")
+            notes.append(f"Read the data frame {chosen!r}. Choose another with {option}.")
+        header, vectors = frames[chosen]
+        columns = {}
+        for name, at in wanted.positions(header).items():
+            with nullcontext() if name in wanted.names else suppress(Exception):
+                if (column := _r_column(vectors[at]())) is None:
+                    raise GlmmsimError(f"Column {name!r} must hold one value for each row.")
+                columns[name] = column
     return columns
 
 
 class _RFrame(NamedTuple):
-    vectors: Mapping[str, Any]
+    header: list[str]
+    vectors: list[Callable[[], Any]]
+    """Converted only when asked for: rdata fails on some functions, fits and classes."""
 
 
-def _r_frames(path: Path, encoding: str | None) -> dict[str, Mapping[str, Any]]:
+def _r_frames(path: Path, encoding: str | None) -> dict[str, _RFrame]:
     from rdata import conversion, parser
 
-    classes = {
+    classes: dict[str | bytes, Callable[[Any, Mapping[str, Any]], Any]] = {
         **conversion.DEFAULT_CLASS_MAP,
-        "data.frame": lambda vectors, _: _RFrame(vectors),
+        "factor": _r_factor,
+        "ordered": partial(_r_factor, ordered=True),
         "Date": lambda days, _: _r_times(days, "D"),
         "POSIXct": lambda seconds, _: _r_times(seconds, "s"),
         "integer64": _r_long_integers,
         "haven_labelled": _r_labelled,
     }
-    parsed = parser.parse_file(path)
+    try:
+        parsed = parser.parse_file(path)
+    except (ValueError, NotImplementedError) as error:
+        raise GlmmsimError(
+            "It is damaged, or holds an object that only R can read, such as a fitted model. "
+            "Save the data frame alone, with saveRDS()."
+        ) from error
 
     def converted(part: Any) -> Any:
         return conversion.convert(replace(parsed, object=part), classes, default_encoding=encoding)
@@ -139,21 +150,25 @@ def _r_frames(path: Path, encoding: str | None) -> dict[str, Mapping[str, Any]]:
             found[name], link = link.value
         return found
 
-    # Only data frames are converted: a workspace may hold functions and fits, which would fail.
     frames = {}
     for name, value in (entries(parsed.object) or {path.stem: parsed.object}).items():
-        kinds = entries(value.attributes).get("class")
-        if kinds is not None and "data.frame" in converted(kinds):
-            frames[name] = converted(value).vectors
+        about = entries(value.attributes)
+        if {"class", "names"} <= about.keys() and "data.frame" in converted(about["class"]):
+            header = [str(cell or "") for cell in converted(about["names"])]
+            frames[name] = _RFrame(header, [partial(converted, part) for part in value.value])
     return frames
+
+
+def _r_factor(codes: Any, attributes: Mapping[str, Any], ordered: bool = False) -> Stored:
+    """addNA() makes NA a level of its own, which R prints as <NA>."""
+    levels = ["<NA>" if level is None else level for level in attributes["levels"].tolist()]
+    return Stored(pd.Series(pd.Categorical.from_codes(np.ma.filled(codes, 0) - 1, levels, ordered)))
 
 
 def _r_column(vector: Any) -> Stored | None:
     """None for a list, or a matrix of several columns. scale() makes one of a single column."""
     if isinstance(vector, Stored):
         return vector
-    if isinstance(vector, pd.Categorical):
-        return Stored(pd.Series(vector))
     if not hasattr(vector, "shape") or vector.size != len(vector):
         return None
     return Stored(pd.Series(np.asanyarray(vector).ravel()))

@@ -23,6 +23,7 @@ Sheet: TypeAlias = dict[int, dict[int, Any]]
 Merge: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
 
 _EXTENT = re.compile(rb'dimension ref="[A-Z]+[0-9]+:([A-Z]+)([0-9]+)"')
+_CELL = re.compile(rb'<c r="([A-Z]+)([0-9]+)"')
 _FEW_CELLS = 1_000_000
 
 
@@ -69,14 +70,20 @@ def _is_mostly_empty(path: Path) -> bool:
     if path.suffix.lower() not in (".xlsx", ".xlsm"):
         return False
     with zipfile.ZipFile(path) as archive:
-        for entry in archive.infolist():
+        for entry in (one for one in archive.infolist() if "worksheets/" in one.filename):
             with archive.open(entry) as part:
-                extent = _EXTENT.search(part.read(4096))
-            if extent:
-                width = sum(26**at * (letter - 64) for at, letter in enumerate(extent[1][::-1]))
-                if width * int(extent[2]) > max(entry.file_size, _FEW_CELLS):
+                start = part.read(4096)
+                # The format does not oblige a sheet to state its last cell.
+                corners = _EXTENT.findall(start) or _CELL.findall(start + part.read())
+            if corners:
+                width = max(map(_column_number, {letters for letters, _ in corners}))
+                if width * int(corners[-1][1]) > max(entry.file_size, _FEW_CELLS):
                     return True
     return False
+
+
+def _column_number(letters: bytes) -> int:
+    return sum(26**at * (letter - 64) for at, letter in enumerate(letters[::-1]))
 
 
 def _sparse_book(path: Path) -> Any:
