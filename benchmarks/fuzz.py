@@ -31,12 +31,12 @@ import tomli_w
 from glmmsim import kernels
 
 # Numba compiles the kernels from their bytecode, which must stay as it is.
-KERNELS = [module.name for module in pkgutil.iter_modules(kernels.__path__, "glmmsim.kernels.")]
+KERNELS = [module.name for module in pkgutil.walk_packages(kernels.__path__, "glmmsim.kernels.")]
 with atheris.instrument_imports(include=["glmmsim"], exclude=KERNELS):
     from glmmsim.api.study import Study
     from glmmsim.errors import GlmmsimError
     from glmmsim.formula import evaluate, parse_expression
-    from glmmsim.kernels.watching import preparations
+    from glmmsim.kernels.runtime.compile_events import preparations
     from glmmsim.model.coding import code_model
     from glmmsim.model.columns import Factor
     from glmmsim.model.families import FAMILIES

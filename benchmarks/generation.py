@@ -12,7 +12,7 @@ import tomllib
 from collections.abc import Callable
 
 from glmmsim import Study
-from glmmsim.kernels.watching import preparations
+from glmmsim.kernels.runtime.compile_events import preparations
 from glmmsim.templates import NAMES, template_text
 
 ROWS_PER_CALL = 200_000

@@ -60,7 +60,7 @@ def fit_many(family, count, method, rng):
 
 def gains(solved, restarts, rng):
     """For each fit, how much higher the best restart's maximum is."""
-    solver, block = solved.solver, solved.solver.likelihood.layout.covariances
+    solver, block = solved.solver, solved.layout.covariances
     best = solved.maxima.value
     for _ in range(restarts):
         start = solver.start[solved.numbers]

@@ -29,7 +29,7 @@ from oracle_cases import FAMILIES, LINKS, STRUCTURES, make, methods_for
 
 from glmmsim import GlmmsimError
 from glmmsim.fitting.methods import parse_method
-from glmmsim.fitting.scales import estimates_at, latent_sd
+from glmmsim.fitting.search.natural_scale import estimates_at, latent_sd
 
 NO_MAXIMUM = ("separation", "unbounded_variance", "not_identified")
 # No data of these sizes can show an SD this large in the linear predictor.
@@ -204,7 +204,7 @@ def check_fit(case, fit, benchmark, seed):
             yield f"explained: another maximum is higher, by {'over' if gain > 2 else 'under'} 2"
     elif fit.status == "unverified":
         solved = fit.solved
-        at_top = solved.nodes[0] >= solved.solver.likelihood.structure.rungs[-1]
+        at_top = solved.nodes[0] >= solved.structure.rungs[-1]
         yield "explained: " * bool(at_top and solved.change[0] >= 1e-6) + "unverified"
     elif fit.status not in NO_MAXIMUM:
         cause = why_it_failed(case, fit)

@@ -11,8 +11,8 @@ from running.studies import study
 import glmmsim
 from glmmsim import notices
 from glmmsim.cli.output import ready_streams
-from glmmsim.fitting import searching
-from glmmsim.kernels.optimiser import ABANDONED, EVALUATIONS
+from glmmsim.fitting.search import interruptible
+from glmmsim.kernels.search.optimiser import ABANDONED, EVALUATIONS
 
 
 class Terminal(io.StringIO):
@@ -86,19 +86,19 @@ def test_an_interrupted_search_is_abandoned_and_spoils_no_later_one(monkeypatch)
     expected, searches, maximise = (
         fit.conf_int(inference="profile"),
         [],
-        searching.optimiser.maximise,
+        interruptible.optimiser.maximise,
     )
 
     def interrupt(call, detail):
         searches.append(call)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(searching, "_QUICK_OPERATIONS", 0)
+    monkeypatch.setattr(interruptible, "_QUICK_OPERATIONS", 0)
     with monkeypatch.context() as interrupted:
-        interrupted.setattr(searching, "interruptibly", interrupt)
+        interrupted.setattr(interruptible, "interruptibly", interrupt)
         with pytest.raises(KeyboardInterrupt):
             fit.conf_int(inference="profile")
-        interrupted.setattr(searching.optimiser, "maximise", lambda *given: given)
+        interrupted.setattr(interruptible.optimiser, "maximise", lambda *given: given)
         arguments = searches[0]()
     maximise(*arguments)
     assert arguments[2].watch[[EVALUATIONS, ABANDONED]].tolist() == [0, 1]

@@ -6,8 +6,8 @@ import pytest
 from made_records import SE, integration_study, method, study, unbiased
 
 from glmmsim.analysis.findings import Tone, Topic
+from glmmsim.analysis.problem_replicates import ProblemKind
 from glmmsim.analysis.summary import summarise
-from glmmsim.analysis.trouble import Problem
 from glmmsim.model.parameters import Kind
 
 
@@ -142,7 +142,7 @@ def test_failures_are_related_to_the_feature_that_causes_them():
     source = integration_study(400, 0.02, failed=failed, features=features)
     summary = summarise(source)
     clear = [one for one in summary.troubles[0].contrasts if abs(one.z) > summary.clear_contrast]
-    assert [(one.problem, one.feature) for one in clear] == [(Problem.FAILURE, "events")]
+    assert [(one.problem, one.feature) for one in clear] == [(ProblemKind.FAILURE, "events")]
     assert clear[0].affected == pytest.approx(features["events"][failed].mean())
     assert '"events"' in finding(source, "fits failed").detail
 

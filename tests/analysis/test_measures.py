@@ -6,9 +6,9 @@ import pytest
 from made_records import SE, Z, integration_study, method, study, unbiased
 from scipy import stats
 
+from glmmsim.analysis.measures.uncertainty import rate_of, rate_z, wilson_limits
 from glmmsim.analysis.summary import summarise
-from glmmsim.analysis.tables import convergence_table, performance_table
-from glmmsim.analysis.uncertainty import rate_of, rate_z, wilson_limits
+from glmmsim.analysis.tidy import convergence_table, performance_table
 from glmmsim.model.parameters import Kind
 
 MEASURES = """mean median bias relative_bias empirical_se mse rmse model_se se_relative_error

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from made_records import SE, method, study, unbiased
 
-from glmmsim.analysis import tables
+from glmmsim.analysis import tidy
 from glmmsim.analysis.summary import summarise
 from glmmsim.model.parameters import Kind
 
@@ -13,7 +13,7 @@ BENCHMARK = [0.74, 0.91, 0.65, 0.82, 0.77]
 
 
 def discrepancy(*methods):
-    return tables.discrepancy_table(study(methods)).set_index(["method", "measure"])
+    return tidy.discrepancy_table(study(methods)).set_index(["method", "measure"])
 
 
 def test_the_five_paired_fits():
@@ -82,15 +82,15 @@ def test_the_resolution_is_the_accuracy_that_the_reference_reached():
 def test_fits_and_estimates_keep_failed_replicates():
     fitted = replace(method("agq:5", [0.1, 0.2, 0.3], failed=[1]), messages={3: "a warning"})
     source = study([fitted], [method("laplace", [0.4])], varied=[{"truth.x": 0}, {"truth.x": 1}])
-    fits = tables.fits_table(source)
+    fits = tidy.fits_table(source)
     assert fits.status.tolist() == ["converged", "separation", "converged", "converged"]
     assert fits.message.tolist() == ["", "", "a warning", ""]
     assert fits.integration.tolist() == ["agq"] * 3 + ["laplace"]
-    estimates = tables.estimates_table(source)
+    estimates = tidy.estimates_table(source)
     assert estimates.scenario.tolist() == [1, 1, 1, 2]
     np.testing.assert_array_equal(estimates.estimate, [0.1, np.nan, 0.3, 0.4])
-    assert tables.scenarios_frame(source.info)["truth.x"].tolist() == [0, 1]
-    assert tables.timing_table(source).seconds_per_fit.tolist() == [1 / 3, 1]
+    assert tidy.scenarios_frame(source.info)["truth.x"].tolist() == [0, 1]
+    assert tidy.timing_table(source).seconds_per_fit.tolist() == [1 / 3, 1]
 
 
 def test_a_summary_holds_the_same_tables():
@@ -98,8 +98,8 @@ def test_a_summary_holds_the_same_tables():
         [method("laplace", unbiased(40), failed=[3]), method("benchmark", unbiased(40, 2))]
     )
     summary = summarise(source)
-    assert tables.performance_frame(summary.performance).equals(tables.performance_table(source))
-    assert tables.discrepancy_frame(summary.discrepancies).equals(tables.discrepancy_table(source))
+    assert tidy.performance_frame(summary.performance).equals(tidy.performance_table(source))
+    assert tidy.discrepancy_frame(summary.discrepancies).equals(tidy.discrepancy_table(source))
 
 
 def test_a_histogram_accounts_for_every_converged_fit():

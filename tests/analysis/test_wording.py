@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glmmsim.analysis.uncertainty import Measure
+from glmmsim.analysis.measures.uncertainty import Measure
 from glmmsim.analysis.wording import about, figure, listed, percent, with_error
 
 

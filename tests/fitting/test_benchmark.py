@@ -71,7 +71,7 @@ def test_thousands_of_nodes_still_give_the_integral(family):
 def test_benchmark_records_its_last_rung_and_what_it_changed():
     case = make("logit", "intercept", clusters=60, rows=(3, 3), sd=2.5, trials=1)
     fit = case.fit("benchmark", benchmark_tolerance=1e-3)
-    rungs = fit.solved.solver.likelihood.structure.rungs
+    rungs = fit.solved.structure.rungs
     below, top = (case.fit(f"agq:{k}") for k in (rungs[rungs.index(fit.nodes) - 1], fit.nodes))
     change = max(abs(top.llf - below.llf), ((top.params - below.params) / top.bse).abs().max())
     assert 0 < fit.change < 1e-3

@@ -11,7 +11,7 @@ from oracle_cases import FAMILIES, LINKS, STRUCTURES, make, methods_for
 
 import glmmsim
 from glmmsim.fitting.engine import Fitter
-from glmmsim.fitting.existence import free_directions
+from glmmsim.fitting.existence.unbounded import free_directions
 from glmmsim.fitting.methods import FittingRule, parse_method
 
 METHODS = ["laplace", "gh:5", "agq:5", "benchmark"]
@@ -222,7 +222,7 @@ def test_the_directions_in_which_a_variance_can_grow_agree_with_linear_programmi
         fit = case.fit()
         if fit.status not in ("separation", "not_identified"):
             can_grow = existence.variance_can_grow(case.data)
-            free = free_directions(fit.solved.solver.likelihood, np.array([0]))
+            free = free_directions(fit.solved.likelihood, np.array([0]))
             assert (np.trace(free[0]) > 0.5) == can_grow, seed
             assert can_grow or fit.status != "unbounded_variance", seed
             seen.add(can_grow)

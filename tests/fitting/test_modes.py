@@ -12,7 +12,7 @@ from made_data import FAMILIES, INVERSE_LINKS, clustered
 from scipy import linalg, sparse, stats
 
 import glmmsim
-from glmmsim.fitting.elimination import Blocks, Dense, eliminate
+from glmmsim.fitted.elimination import Blocks, Dense, eliminate
 
 STRUCTURES = ["(1 | g)", "(x | g)", "(x || g)", "(1 | g/sub)", "(1 | item) + (x | g) + (1 | sub)"]
 
@@ -114,7 +114,8 @@ def test_a_fit_loads_only_what_it_needs():
         import sys, glmmsim
         data = {"y": [0, 1, 1, 1, 0, 0, 0, 1, 1, 1, 1, 0], "g": [1, 2, 3] * 4}
         fit = glmmsim.fit("y ~ (1 | g)", data)
-        unwanted = ["glmmsim.study", "glmmsim.report", "scipy.sparse", "glmmsim.kernels.crossed"]
+        unwanted = ["glmmsim.study", "glmmsim.report", "scipy.sparse"]
+        unwanted += ["glmmsim.kernels.likelihood.sparse_laplace"]
         print([name for name in unwanted if name in sys.modules])
         fit.random_effects
         print(unwanted[-1] in sys.modules)

@@ -7,7 +7,7 @@ from scipy import integrate, special, stats
 
 import glmmsim
 from glmmsim import GlmmsimError
-from glmmsim.fitting.prediction import average
+from glmmsim.fitted.prediction import average
 from glmmsim.model.families import find_family
 
 

@@ -10,19 +10,20 @@ import pytest
 from oracle_cases import make
 
 from glmmsim import notices, waiting
-from glmmsim.kernels import caching, compiling, watching
+from glmmsim.kernels.runtime import caching, compile_events, compiling
 
 KERNELS = {
     "deep/__init__": "",
+    "runtime/__init__": "",
     "deep/leaf": """
-from glmmsim.kernels.compiling import inner
+from glmmsim.kernels.runtime.compiling import inner
 
 @inner
 def unit():
     return 1
 """,
     "steps": """
-from glmmsim.kernels.compiling import inner
+from glmmsim.kernels.runtime.compiling import inner
 from glmmsim.kernels.deep import leaf
 
 @inner
@@ -35,7 +36,7 @@ def down(x):
 """,
     "top": """
 from numba import int64
-from glmmsim.kernels.compiling import caller, entry
+from glmmsim.kernels.runtime.compiling import caller, entry
 
 SIGNATURE = int64(int64)
 call = caller(SIGNATURE)
@@ -51,10 +52,11 @@ def run(address):
 }
 RUN_VARIANTS = """
 import sys
-from glmmsim.kernels import compiling, steps, top, watching
+from glmmsim.kernels import steps, top
+from glmmsim.kernels.runtime import compile_events, compiling
 
 compiled = []
-with watching.on_compilation(lambda: compiled.append(1)):
+with compile_events.on_compilation(lambda: compiled.append(1)):
     for name in sys.argv[1:]:
         variant = compiling.callback(top.twice, top.SIGNATURE, step=getattr(steps, name))
         print(top.run(variant.address))
@@ -63,25 +65,26 @@ print("compiled" if compiled else "cached")
 FIT_AN_INTERCEPT = """
 import sys
 import glmmsim
-from glmmsim.kernels.watching import on_compilation
+from glmmsim.kernels.runtime.compile_events import on_compilation
 
 data = {"y": [0, 0, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1], "g": [1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4]}
 with on_compilation(lambda: print("compiled")):
     print(glmmsim.fit("y ~ 1 + (1 | g)", data).status)
-others = ["vector", "nested", "crossed", "linear"]
-print(*(name for name in others if f"glmmsim.kernels.{name}" in sys.modules))
+others = ["vector", "nested", "sparse_laplace", "gaussian"]
+print(*(name for name in others if f"glmmsim.kernels.likelihood.{name}" in sys.modules))
 """
 
 
 @pytest.fixture
 def kernels(tmp_path):
     folder = tmp_path / "glmmsim" / "kernels"
-    (folder / "deep").mkdir(parents=True)
+    for name in ("deep", "runtime"):
+        (folder / name).mkdir(parents=True)
     (folder.parent / "__init__.py").touch()
     for name, source in (KERNELS | {"__init__": ""}).items():
         (folder / f"{name}.py").write_text(source)
-    for module in (caching, compiling, watching):
-        shutil.copy(module.__file__, folder)
+    for module in (caching, compiling, compile_events):
+        shutil.copy(module.__file__, folder / "runtime")
     for module in (notices, waiting):
         shutil.copy(module.__file__, folder.parent)
     return folder
@@ -162,7 +165,7 @@ def test_a_second_process_compiles_nothing_and_loads_no_other_structure():
 
 def test_the_digest_can_see_every_import_between_kernels():
     # It follows `from glmmsim.kernels... import`, so any other form could run stale code.
-    for path in Path(compiling.__file__).parent.rglob("*.py"):
+    for path in Path(compiling.__file__).parents[1].rglob("*.py"):
         lines = path.read_text("utf-8").splitlines()
         hidden = ("import glmmsim", "from .")
         assert not [line for line in lines if line.strip().startswith(hidden)], path.name

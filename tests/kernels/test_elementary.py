@@ -4,10 +4,10 @@ import numba
 import numpy as np
 import pytest
 
-from glmmsim.fitting.packing import aligned
-from glmmsim.kernels.elementary import exp, expm1, log, log1p
-from glmmsim.kernels.lanes import WIDTH
-from glmmsim.kernels.views import lanes_of
+from glmmsim.fitting.prepare.packing import aligned
+from glmmsim.kernels.runtime.elementary import exp, expm1, log, log1p
+from glmmsim.kernels.runtime.lanes import WIDTH
+from glmmsim.kernels.runtime.views import lanes_of
 
 RNG = np.random.default_rng(1)
 TINY = RNG.choice([-1, 1], 4000) * 10 ** RNG.uniform(-300, 0, 4000)

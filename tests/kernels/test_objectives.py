@@ -7,13 +7,13 @@ import pytest
 from numpy.testing import assert_allclose
 from oracle_cases import FAMILIES, LAPLACE_ONLY, LINKS, STRUCTURES, make
 
-from glmmsim.fitting.likelihood import Approximation
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.scales import estimates_at
-from glmmsim.kernels.constants import call_constant
-from glmmsim.kernels.problem import HESSIAN, MEASURE, RESET, call_objective, open_problem
-from glmmsim.kernels.views import view_of
-from glmmsim.kernels.work_space import NO_MEMORY, aligned, space_of
+from glmmsim.fitting.search.likelihood import Approximation
+from glmmsim.fitting.search.natural_scale import estimates_at
+from glmmsim.kernels.families.constants import call_constant
+from glmmsim.kernels.likelihood.problem import HESSIAN, MEASURE, RESET, call_objective, open_problem
+from glmmsim.kernels.runtime.views import view_of
+from glmmsim.kernels.runtime.work_space import NO_MEMORY, aligned, space_of
 
 ONLY = np.array([0])
 

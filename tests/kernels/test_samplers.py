@@ -4,10 +4,10 @@ import pytest
 from made_studies import clusters, example, scenario_of
 from scipy import stats
 
-from glmmsim.kernels import samplers
+from glmmsim.kernels.random import samplers
 from glmmsim.model.families import FAMILIES
-from glmmsim.study.outcome import Effects
-from glmmsim.study.streams import Streams
+from glmmsim.study.generate.response import Effects
+from glmmsim.study.generate.streams import Streams
 
 COUNT = 400_000
 

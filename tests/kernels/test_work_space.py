@@ -8,13 +8,19 @@ import numba
 import numpy as np
 import pytest
 
-from glmmsim.kernels.views import view_of
-from glmmsim.kernels.work_space import measured, space_of, take_floats, take_lanes, with_work_space
+from glmmsim.kernels.runtime.views import view_of
+from glmmsim.kernels.runtime.work_space import (
+    measured,
+    space_of,
+    take_floats,
+    take_lanes,
+    with_work_space,
+)
 
 STRAY = """
 import numba, numpy as np
-from glmmsim.kernels.views import clear, copy, part, view_of
-from glmmsim.kernels.work_space import space_of, take_floats
+from glmmsim.kernels.runtime.views import clear, copy, part, view_of
+from glmmsim.kernels.runtime.work_space import space_of, take_floats
 
 @numba.njit
 def stray(small, large, count):

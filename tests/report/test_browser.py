@@ -10,7 +10,7 @@ from made_records import integration_study, method, study, unbiased
 import glmmsim
 from glmmsim.analysis.summary import summarise
 from glmmsim.model.parameters import Kind
-from glmmsim.report.page import page_html
+from glmmsim.report.study.page import page_html
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")

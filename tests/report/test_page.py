@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from glmmsim import GlmmsimError
 from glmmsim.analysis.summary import summarise
 from glmmsim.model.parameters import Kind
-from glmmsim.report.page import notebook_html, page_html
-from glmmsim.report.plots import plot
-from glmmsim.report.scenario_plots import ScenarioPlots
-from glmmsim.report.svg import SvgPainter
+from glmmsim.report.render.svg import SvgPainter
+from glmmsim.report.study.page import notebook_html, page_html
+from glmmsim.report.study.plots import plot
+from glmmsim.report.study.scenario_plots import ScenarioPlots
+from glmmsim.report.study.trends import trends
 from glmmsim.report.terminal import summary_text
-from glmmsim.report.trends import trends
 
 KINDS = ("estimates", "differences", "measures", "zip", "time", "trends")
 BAD_MATHS = r"$\nosuch{$ 東"

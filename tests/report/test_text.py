@@ -10,11 +10,11 @@ from made_records import integration_study, method, study, unbiased
 
 from glmmsim import GlmmsimError
 from glmmsim.analysis.summary import summarise
-from glmmsim.analysis.tables import performance_table
+from glmmsim.analysis.tidy import performance_table
 from glmmsim.model.parameters import Kind
-from glmmsim.report.export import latex_tables, markdown_tables, to_latex, to_markdown
-from glmmsim.report.files import write_csv, write_tables
-from glmmsim.report.layout import Column, Table
+from glmmsim.report.render.export import latex_tables, markdown_tables, to_latex, to_markdown
+from glmmsim.report.render.files import write_csv, write_tables
+from glmmsim.report.render.table import Column, Table
 from glmmsim.report.terminal import summary_text
 
 SCRIPT = "<script>alert(1)</script> 5% of $x_1$"

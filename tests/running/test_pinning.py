@@ -11,7 +11,7 @@ from running.studies import files, stored, study
 
 from glmmsim import GlmmsimError
 from glmmsim.running.runner import run_plan
-from glmmsim.study.functions import Identity
+from glmmsim.study.analyses.function_digest import Identity
 
 SETTINGS = "TRIM = 0.1\nUNUSED = 1\n"
 FITTERS = """
@@ -130,7 +130,7 @@ def test_other_edits_are_not(imported, old, new):
 
 def test_another_process_agrees(imported, tmp_path):
     ours = Identity(imported().fitter).digest
-    script = "from my_fitters import *; from glmmsim.study.functions import *;"
+    script = "from my_fitters import *; from glmmsim.study.analyses.function_digest import *;"
     command = [sys.executable, "-B", "-c", script + "print(Identity(fitter).digest)"]
     env = os.environ | {"PYTHONHASHSEED": "5"}
     assert subprocess.check_output(command, cwd=tmp_path, env=env, text=True).strip() == ours

@@ -14,7 +14,7 @@ from glmmsim import GlmmsimError
 from glmmsim.fitting.fits import Fits
 from glmmsim.running import loop, runner, tasks, workers
 from glmmsim.running.progress import Progress, TerminalProgress
-from glmmsim.running.tasks import Agenda, Outcome, Task
+from glmmsim.running.tasks import Agenda, Task, TaskResult
 
 RANDOM_DESIGN = {
     "levels": {
@@ -115,7 +115,7 @@ def test_tasks_grow_to_the_time_asked_for(seconds_each, largest):
     taken = []
     while agenda.waiting:
         taken.append(agenda.take(0.25))
-        agenda.finish(taken[-1], Outcome([], seconds_each * len(taken[-1].replicates), True))
+        agenda.finish(taken[-1], TaskResult([], seconds_each * len(taken[-1].replicates), True))
     assert [number for task in taken for number in task.replicates] == list(range(1, 6001))
     assert max(len(task.replicates) for task in taken) == pytest.approx(largest, abs=1)
 
@@ -125,7 +125,7 @@ def test_a_long_queue_gets_one_task_of_each_kind_until_its_cost_is_known():
     agenda = Agenda([Task(one, one.analyses, range(1, 1001)) for one in scenarios])
     agenda.start_small()
     first, second = agenda.take_ahead(1.0, 100, [])
-    agenda.finish(second, Outcome([], 0.1, True))
+    agenda.finish(second, TaskResult([], 0.1, True))
     ahead = agenda.take_ahead(1.0, 50, [first])
     assert [(task.kind, len(task.replicates)) for task in ahead] == [(second.kind, 10)] * 50
     assert [task.replicates for task in agenda.waiting] == [range(2, 1001), range(502, 1001)]

@@ -15,7 +15,7 @@ from glmmsim.running import tasks
 from glmmsim.running.store import extending, writing
 from glmmsim.running.store import files as store_files
 from glmmsim.running.store.files import claimed
-from glmmsim.study import conversions
+from glmmsim.study.truth import conversions
 
 TRUTH = KEYS["truth"]
 

@@ -9,8 +9,8 @@ import glmmsim
 from glmmsim.model.coding import code_model
 from glmmsim.model.families import find_family
 from glmmsim.running.pinning import pinned
-from glmmsim.study.identities import identities_of
 from glmmsim.study.plan import plan_from_keys
+from glmmsim.study.truth.identities import identities_of
 
 TWO = {"x": {"per": "visit", "cycle": [0, 1]}, "z": {"per": "visit", "normal": {}}}
 

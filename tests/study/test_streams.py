@@ -10,7 +10,7 @@ import pytest
 from made_studies import SD, clusters, example, frame_of, scenario_of
 
 import glmmsim
-from glmmsim.kernels.watching import preparations
+from glmmsim.kernels.runtime.compile_events import preparations
 from glmmsim.study.plan import plan_from_keys
 from glmmsim.templates import NAMES, template_text
 

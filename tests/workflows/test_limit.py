@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 
 from glmmsim import GlmmsimError, Study
 from glmmsim.templates import template_text
-from glmmsim.workflows import limit
+from glmmsim.workflows.asymptotic import limit
 
 TRUTH = example()["truth"]
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from glmmsim.analysis.attribution import Attribution
-from glmmsim.analysis.convergence import Convergence
-from glmmsim.analysis.discrepancy import Discrepancy
-from glmmsim.analysis.effort import Effort
-from glmmsim.analysis.performance import Performance
-from glmmsim.analysis.trouble import Trouble
-from glmmsim.analysis.uncertainty import can_judge, critical_z, ratio
+from glmmsim.analysis.measures.attribution import Attribution
+from glmmsim.analysis.measures.convergence import Convergence
+from glmmsim.analysis.measures.discrepancy import Discrepancy
+from glmmsim.analysis.measures.effort import Effort
+from glmmsim.analysis.measures.performance import Performance
+from glmmsim.analysis.measures.uncertainty import can_judge, critical_z, ratio
+from glmmsim.analysis.problem_replicates import Trouble
 from glmmsim.analysis.wording import listed, stated
 from glmmsim.records import MethodInfo, ScenarioInfo, StudyInfo
 

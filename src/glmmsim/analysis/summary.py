@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from glmmsim.analysis.attribution import attribution_of
-from glmmsim.analysis.convergence import convergence_of
-from glmmsim.analysis.discrepancy import paired_discrepancies
-from glmmsim.analysis.effort import effort_of
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings import Finding, findings_of
-from glmmsim.analysis.performance import performance_of
-from glmmsim.analysis.shapes import Histogram, Scatter, Zip, histograms_of, scatter_of, zip_of
-from glmmsim.analysis.trouble import TroubleFinder
-from glmmsim.analysis.verdicts import Verdict, verdicts_of
+from glmmsim.analysis.measures.attribution import attribution_of
+from glmmsim.analysis.measures.convergence import convergence_of
+from glmmsim.analysis.measures.discrepancy import paired_discrepancies
+from glmmsim.analysis.measures.effort import effort_of
+from glmmsim.analysis.measures.performance import performance_of
+from glmmsim.analysis.plot_data import Histogram, Scatter, Zip, histograms_of, scatter_of, zip_of
+from glmmsim.analysis.problem_replicates import TroubleFinder
+from glmmsim.analysis.verdicts import MethodVerdict, verdicts_of
 from glmmsim.records import RecordSource, ScenarioRecords
 
 Cell = tuple[int, str, str]
@@ -32,7 +32,7 @@ class Summary(Evidence):
         return findings_of(self)
 
     @cached_property
-    def verdicts(self) -> dict[tuple[int, str], Verdict]:
+    def verdicts(self) -> dict[tuple[int, str], MethodVerdict]:
         return verdicts_of(self)
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from glmmsim.analysis.attribution import Attribution
-from glmmsim.analysis.discrepancy import Discrepancy
 from glmmsim.analysis.evidence import Evidence
-from glmmsim.analysis.uncertainty import Z_95, critical_z, ratio, replicates_to_settle
+from glmmsim.analysis.measures.attribution import Attribution
+from glmmsim.analysis.measures.discrepancy import Discrepancy
+from glmmsim.analysis.measures.uncertainty import Z_95, critical_z, ratio, replicates_to_settle
 
 NEGLIGIBLE = 0.1
 """In standard errors. A shift of this size lowers the coverage of a 95% interval to 94.9%."""
@@ -23,7 +23,7 @@ class Grade(StrEnum):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class MethodVerdict:
     """On one method in one scenario, over all of its parameters."""
 
     grade: Grade
@@ -63,7 +63,7 @@ def grades_of(evidence: Evidence) -> list[Grade]:
     return [grade_of(evidence, one, z) for one in evidence.attributions]
 
 
-def verdicts_of(evidence: Evidence) -> dict[tuple[int, str], Verdict]:
+def verdicts_of(evidence: Evidence) -> dict[tuple[int, str], MethodVerdict]:
     """By scenario and method."""
     graded: dict[tuple[int, str], list[tuple[Grade, Discrepancy]]] = defaultdict(list)
     for grade, one in zip(grades_of(evidence), evidence.discrepancies, strict=True):
@@ -76,7 +76,9 @@ def verdicts_of(evidence: Evidence) -> dict[tuple[int, str], Verdict]:
     }
 
 
-def _verdict(graded: Sequence[tuple[Grade, Discrepancy]], attempted: int, z: float) -> Verdict:
+def _verdict(
+    graded: Sequence[tuple[Grade, Discrepancy]], attempted: int, z: float
+) -> MethodVerdict:
     grades = {grade for grade, _ in graded}
     order = (Grade.MATTERS, Grade.TOO_FEW, Grade.CLOSE, Grade.NEGLIGIBLE)
     deciding = next(grade for grade in order if grade in grades)
@@ -85,7 +87,7 @@ def _verdict(graded: Sequence[tuple[Grade, Discrepancy]], attempted: int, z: flo
     judged = (one for grade, one in graded if grade is not Grade.TOO_FEW)
     largest = max(judged, key=size, default=worst)
     if deciding is not Grade.CLOSE:
-        return Verdict(deciding, worst, largest, fine)
+        return MethodVerdict(deciding, worst, largest, fine)
     gap = ratio(worst.in_se.value - NEGLIGIBLE, worst.in_se.mcse)
     needed = replicates_to_settle(attempted, gap, z if gap > 0 else Z_95)
-    return Verdict(deciding, worst, largest, fine, needed)
+    return MethodVerdict(deciding, worst, largest, fine, needed)

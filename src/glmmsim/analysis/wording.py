@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from glmmsim.analysis.uncertainty import Measure
+from glmmsim.analysis.measures.uncertainty import Measure
 
 MISSING = "-"
 _MOST_DECIMALS = 6

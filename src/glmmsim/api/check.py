@@ -11,12 +11,12 @@ from glmmsim.api.results import Results
 from glmmsim.api.study import Study
 from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
-from glmmsim.fitting.single import SingleFit
+from glmmsim.fitted.single import SingleFit
 from glmmsim.records import RecordSource
 from glmmsim.report.check import frames
 from glmmsim.report.check.files import check_folder, write_check
 from glmmsim.report.check.text import print_check, print_stage, print_verdicts
-from glmmsim.report.files import PAGE_FILE, write_page
+from glmmsim.report.render.files import PAGE_FILE, write_page
 from glmmsim.report.terminal import as_text
 from glmmsim.running.progress import listener_for
 from glmmsim.study.plan import Plan

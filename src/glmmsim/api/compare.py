@@ -7,7 +7,7 @@ import pandas as pd
 
 from glmmsim.api.fit import Fit
 from glmmsim.errors import GlmmsimError
-from glmmsim.fitting.comparison import RatioTest, on_one_scale, ratio_test
+from glmmsim.fitted.comparison import RatioTest, on_one_scale, ratio_test
 
 
 def compare(*fits: Fit, test: bool = True) -> pd.DataFrame:

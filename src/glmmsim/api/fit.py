@@ -11,10 +11,10 @@ import pandas as pd
 
 from glmmsim.arguments import check_alpha, check_choice
 from glmmsim.arrays import Floats
-from glmmsim.fitting.inference import default_inference, infer
+from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.inference.profiles import why_missing
+from glmmsim.fitting.inference.significance import default_inference, infer
 from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, Integration, parse_method
-from glmmsim.fitting.profiles import why_missing
-from glmmsim.fitting.single import SingleFit
 from glmmsim.model.families import find_family
 from glmmsim.notices import doing
 from glmmsim.reading.observed import prepare_data
@@ -145,7 +145,7 @@ class Fit(SingleFit):
     @property
     def random_effects(self) -> pd.DataFrame:
         """A row for each cluster and effect: its conditional mode (`estimate`) and SD (`sd`)."""
-        from glmmsim.fitting.modes import groupings_of, undetermined
+        from glmmsim.fitted.modes import groupings_of, undetermined
 
         modes, rows = self.modes, []
         for one in groupings_of(self):
@@ -180,7 +180,7 @@ class Fit(SingleFit):
         new ones as `typical`, as `average` or as an `error`; by default as typical, with a warning.
         `scale` is `response` or `link`.
         """
-        from glmmsim.fitting.prediction import predict
+        from glmmsim.fitted.prediction import predict
 
         values = predict(self, new_data, clusters, unseen, scale)
         index = self.row_labels if new_data is None else _index_of(new_data)

@@ -12,15 +12,15 @@ from glmmsim.api.study import Study
 from glmmsim.arguments import as_path, check_alpha, is_number
 from glmmsim.errors import GlmmsimError
 from glmmsim.notices import printable
-from glmmsim.report.files import PAGE_FILE, write_page
 from glmmsim.report.power.arms import arm_rows
 from glmmsim.report.power.files import check_folder, write_power
 from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import rows_of
+from glmmsim.report.render.files import PAGE_FILE, write_page
 from glmmsim.running.progress import Progress, listener_for
-from glmmsim.study.source import plain
-from glmmsim.workflows.power.answer import Answer, answer
+from glmmsim.study.file.source import plain
+from glmmsim.workflows.power.answer import PowerResult, answer
 from glmmsim.workflows.power.hypothesis import Question
 from glmmsim.workflows.power.solving import Goal
 
@@ -107,7 +107,7 @@ class Power(pd.DataFrame):
     """A frame with a row for each scenario and method. Frames made from it are plain ones."""
 
     _metadata: ClassVar[list[str]] = ["answer"]
-    answer: Answer
+    answer: PowerResult
 
     @property
     def needed(self) -> float | None:
@@ -139,8 +139,8 @@ class Power(pd.DataFrame):
 
     def curve(self) -> "Figure":
         """Power over the study's grid, or along the search."""
-        from glmmsim.report.figures import figure_of
         from glmmsim.report.power.curves import curves
+        from glmmsim.report.render.figures import figure_of
 
         if not (chart := curves(self.answer)):
             raise GlmmsimError("A curve needs several scenarios, as from [vary], or `solve`.")

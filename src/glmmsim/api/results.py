@@ -7,11 +7,17 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from glmmsim.analysis import tables
+from glmmsim.analysis import tidy
 from glmmsim.analysis.summary import Summary, summarise
 from glmmsim.arguments import as_path
 from glmmsim.records import RecordSource, StudyInfo
-from glmmsim.report.files import PAGE_FILE, check_replaceable, write_page, write_tables, writing_to
+from glmmsim.report.render.files import (
+    PAGE_FILE,
+    check_replaceable,
+    write_page,
+    write_tables,
+    writing_to,
+)
 from glmmsim.running.store.files import MANIFEST
 
 if TYPE_CHECKING:
@@ -38,46 +44,46 @@ class Results:
     @cached_property
     def scenarios(self) -> "pd.DataFrame":
         """One row a scenario, with each varied key."""
-        return tables.scenarios_frame(self.info)
+        return tidy.scenarios_frame(self.info)
 
     @cached_property
     def fits(self) -> "pd.DataFrame":
         """One row for each attempted fit, failed or not."""
-        return tables.fits_table(self._source)
+        return tidy.fits_table(self._source)
 
     @cached_property
     def estimates(self) -> "pd.DataFrame":
         """One row for each fit and parameter."""
-        return tables.estimates_table(self._source)
+        return tidy.estimates_table(self._source)
 
     @cached_property
     def features(self) -> "pd.DataFrame":
         """One row a replicate, with traits of its data such as the number of events."""
-        return tables.features_table(self._source)
+        return tidy.features_table(self._source)
 
     @cached_property
     def timing(self) -> "pd.DataFrame":
         """CPU seconds a fit, for each scenario and method."""
-        return tables.timing_table(self._source)
+        return tidy.timing_table(self._source)
 
     def performance(self) -> "pd.DataFrame":
         """Bias, precision and coverage against the truth, over the converged fits."""
-        return tables.performance_table(self._source)
+        return tidy.performance_table(self._source)
 
     def discrepancy(self) -> "pd.DataFrame":
         """Each method's distance from the benchmark, on the replicates where both converged.
 
         It is a numerical error only where the column `numerical` says so.
         """
-        return tables.discrepancy_table(self._source)
+        return tidy.discrepancy_table(self._source)
 
     def estimator_differences(self) -> "pd.DataFrame":
         """Paired differences that are no error: REML's from maximum likelihood, or a function's."""
-        return tables.estimator_differences_table(self._source)
+        return tidy.estimator_differences_table(self._source)
 
     def convergence(self) -> "pd.DataFrame":
         """How many fits converged, failed, and lie on a boundary."""
-        return tables.convergence_table(self._source)
+        return tidy.convergence_table(self._source)
 
     @cached_property
     def _summary(self) -> Summary:
@@ -110,25 +116,25 @@ class Results:
         measure: str | None = None,
     ) -> "Figure":
         """One of `estimates`, `differences`, `measures`, `zip`, `time` and `trends`."""
-        from glmmsim.report.plots import plot
+        from glmmsim.report.study.plots import plot
 
         return plot(self._summary, kind, scenario=scenario, parameter=parameter, measure=measure)
 
     def to_markdown(self, table: str | None = None) -> str:
         """`discrepancy`, `performance`, `tests`, `convergence` or all, laid out for a reader."""
-        from glmmsim.report.export import markdown_tables
+        from glmmsim.report.render.export import markdown_tables
 
         return markdown_tables(self._summary, table)
 
     def to_latex(self, table: str | None = None) -> str:
         """As `to_markdown`."""
-        from glmmsim.report.export import latex_tables
+        from glmmsim.report.render.export import latex_tables
 
         return latex_tables(self._summary, table)
 
     def report(self, path: str | PathLike[str] = PAGE_FILE) -> Path:
         """Write the report as one page that needs no network."""
-        from glmmsim.report.page import page_html
+        from glmmsim.report.study.page import page_html
 
         return write_page(page_html(self._summary), path)
 
@@ -154,7 +160,7 @@ class Results:
         )
 
     def _repr_html_(self) -> str:
-        from glmmsim.report.page import notebook_html
+        from glmmsim.report.study.page import notebook_html
 
         return notebook_html(self._summary)
 
@@ -178,8 +184,8 @@ def summarize(
     `reference` names the method that the others are compared with. The options are `confidence`,
     `title` and `columns`, and for a file those of `fit`, such as `sheet`.
     """
-    from glmmsim.analysis.outside import records_from_table
-    from glmmsim.analysis.outside_table import wanted_columns
+    from glmmsim.analysis.external.outside import records_from_table
+    from glmmsim.analysis.external.outside_table import wanted_columns
     from glmmsim.reading.frames import notes_of
     from glmmsim.reading.options import OPTIONS
     from glmmsim.reading.tables import table_from

@@ -56,7 +56,7 @@ class Study:
         """
         import pandas as pd
 
-        from glmmsim.workflows.limit import limits
+        from glmmsim.workflows.asymptotic.limit import limits
 
         return pd.DataFrame(limits(self.plan, rows))
 

@@ -52,7 +52,7 @@ def check(
 
         from glmmsim.api.check import Check
         from glmmsim.report.check.files import STUDY_FILE
-        from glmmsim.report.files import PAGE_FILE
+        from glmmsim.report.render.files import PAGE_FILE
 
         Check(fitted, replicates, seed, jobs, progress=True, out=out, console=Console())
         if out is not None:

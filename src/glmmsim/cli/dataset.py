@@ -16,7 +16,7 @@ def dataset(
 ) -> None:
     """Write the data that one replicate fitted, as UTF-8 CSV on standard output."""
     from glmmsim.api.study import Study
-    from glmmsim.report.files import write_csv
+    from glmmsim.report.render.files import write_csv
 
     frame = Study.from_file(study_file).dataset(replicate, scenario)
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():

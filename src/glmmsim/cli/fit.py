@@ -67,7 +67,7 @@ def fit_file(
     table = read_table(data, options, wanted_by(parsed))
 
     from glmmsim.api.fit import fit as fit_model
-    from glmmsim.kernels.watching import on_compilation
+    from glmmsim.kernels.runtime.compile_events import on_compilation
 
     with on_compilation(TerminalProgress().compiling):
         return fit_model(

@@ -56,9 +56,9 @@ def power(
         from rich.console import Console
 
         from glmmsim.api.power import power as estimate_power
-        from glmmsim.kernels.watching import on_compilation
-        from glmmsim.report.files import PAGE_FILE
+        from glmmsim.kernels.runtime.compile_events import on_compilation
         from glmmsim.report.power.display import print_power
+        from glmmsim.report.render.files import PAGE_FILE
         from glmmsim.running.progress import TerminalProgress
 
         progress = TerminalProgress(always=True)

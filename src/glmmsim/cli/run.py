@@ -31,7 +31,7 @@ def run(
     """Run a study, or resume it, and print its summary."""
     with resumable(out):
         from glmmsim.api.study import Study
-        from glmmsim.kernels.watching import on_compilation
+        from glmmsim.kernels.runtime.compile_events import on_compilation
 
         progress = TerminalProgress(always=True)
         with on_compilation(progress.compiling):
@@ -45,7 +45,7 @@ def run(
 
 def _describe(scenarios: Sequence["ScenarioInfo"]) -> None:
     """The first scenario in full, and what the truth implies for the next few."""
-    from glmmsim.report.escaping import one_line
+    from glmmsim.report.render.escaping import one_line
 
     width, indent = min(get_terminal_size().columns, 100), "  " if len(scenarios) > 1 else ""
     first_with: dict[tuple[str, ...], int] = {}

@@ -46,7 +46,7 @@ def summarize(
     totals: given.Totals = None,
 ) -> None:
     """Summarise a table of estimates from other software."""
-    from glmmsim.analysis.outside_table import wanted_columns
+    from glmmsim.analysis.external.outside_table import wanted_columns
     from glmmsim.api.results import summarize as summarize_table
     from glmmsim.reading.frames import notes_of
     from glmmsim.reading.tables import read_table

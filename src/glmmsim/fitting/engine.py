@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
-from glmmsim.fitting.designs import Designs
-from glmmsim.fitting.estimable import Particular, particular
+from glmmsim.fitting.estimators.solving import Solved, Solver
+from glmmsim.fitting.existence.estimable import Particular, particular
 from glmmsim.fitting.fits import Fits
-from glmmsim.fitting.inference import JointTest, infer, joint_test
-from glmmsim.fitting.layout import Layout, lay_out
+from glmmsim.fitting.inference.significance import JointTest, infer, joint_test
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
-from glmmsim.fitting.solving import Solved, Solver
-from glmmsim.fitting.structures import (
+from glmmsim.fitting.prepare.designs import Designs
+from glmmsim.fitting.prepare.structures import (
     NESTED,
     Structure,
     check_serves,
@@ -21,6 +20,7 @@ from glmmsim.fitting.structures import (
     may_nest,
     structure_of,
 )
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout, lay_out
 from glmmsim.model.batch import Batch
 from glmmsim.model.parameters import Model
 
@@ -97,7 +97,7 @@ class Fitter:
         )
 
 
-def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, Layout, Structure]]:
+def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, ThetaLayout, Structure]]:
     """The data sets of each structure. Nesting is found in the data, so they can differ."""
     if not may_nest(layout := lay_out(model)):
         yield np.arange(len(designs.batch)), layout, structure_of(layout)

@@ -27,9 +27,9 @@ class Family:
     link: str
     support: Support
     density: str
-    """Its function in `kernels.densities`. The part in `kernels.constants` goes by `name`."""
+    """Its function in the kernels' `densities`. The part in `constants` goes by `name`."""
     sampler: str
-    """Its function in `kernels.samplers`."""
+    """Its function in `kernels.random.samplers`."""
     inverse_link: Callable[[Floats], Floats]
     apply_link: Callable[[Floats], Floats]
     dispersion: str | None = None

@@ -31,20 +31,24 @@ _NUMBERED = re.compile(r"([^0-9-]*)(-?[0-9]{1,9}(?:\.[0-9]+)?)")
 _ROUNDING = 1e-8
 
 
-class Outcome(NamedTuple):
+class ReadResponse(NamedTuple):
     column: Column
     event: str | None = None
     """The value that counts as the event, where the outcome was binary text."""
 
 
-def read_outcome(name: str, factor: Factor, family: Family, interface: Interface | None) -> Outcome:
+def read_outcome(
+    name: str, factor: Factor, family: Family, interface: Interface | None
+) -> ReadResponse:
     """The meaning of an outcome column of text or categories."""
     if family.support is Support.EVENTS:
         return _binary(name, factor)
     factor = factor.without_unused_levels()
     if family.support is Support.CATEGORIES:
-        return Outcome(_ordered(name, factor, interface) if isinstance(factor, Text) else factor)
-    return Outcome(numbers_from_text(name, factor, interface))
+        return ReadResponse(
+            _ordered(name, factor, interface) if isinstance(factor, Text) else factor
+        )
+    return ReadResponse(numbers_from_text(name, factor, interface))
 
 
 def numbers_from_text(name: str, factor: Factor, interface: Interface | None = None) -> Floats:
@@ -60,7 +64,7 @@ def numbers_from_text(name: str, factor: Factor, interface: Interface | None = N
         ) from None
 
 
-def _binary(name: str, declared: Factor) -> Outcome:
+def _binary(name: str, declared: Factor) -> ReadResponse:
     factor = declared.without_unused_levels()
     words = [level.casefold() for level in factor.levels]
     counts = np.bincount(factor.codes)
@@ -70,17 +74,17 @@ def _binary(name: str, declared: Factor) -> Outcome:
         is_event = np.array([word in _OUTCOMES[best][1] for word in words])
         commonest = int(np.argmax(counts * is_event))
         event = factor.levels[commonest] if is_event.any() else f"not {factor.levels[0]}"
-        return Outcome(is_event[factor.codes].astype(np.float64), event)
+        return ReadResponse(is_event[factor.codes].astype(np.float64), event)
     if all(map(marks_of, words)) and isinstance(factor, Text):
-        return Outcome(numbers_from_text(name, factor))
+        return ReadResponse(numbers_from_text(name, factor))
     if len(declared.levels) == 2 and not isinstance(declared, Text):
-        return Outcome(declared.codes.astype(np.float64), declared.levels[1])
+        return ReadResponse(declared.codes.astype(np.float64), declared.levels[1])
     values = sorted(set(words)) if isinstance(factor, Text) else words
     # One unknown word beside "no" alone is more likely a slip than the event.
     if len(values) == 2 and not (best == 0 and any(known[0])):
         is_event = np.array([word == values[1] for word in words])
         event = factor.levels[int(np.argmax(counts * is_event))]
-        return Outcome(is_event[factor.codes].astype(np.float64), event)
+        return ReadResponse(is_event[factor.codes].astype(np.float64), event)
     example = f'{quote_name(name)} == "{factor.levels[int(counts.argmax())]}"'
     advice = f"Correct it, or name the event in the formula, as in {example} ~ ..."
     unknown = [code for code in range(len(words)) if not known[best][code]]

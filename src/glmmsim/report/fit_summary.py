@@ -9,12 +9,12 @@ import numpy as np
 
 from glmmsim.errors import quoted
 from glmmsim.fitting.fits import STATUS_MEANINGS, Fits, Status
+from glmmsim.fitting.inference.profiles import why_missing
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
-from glmmsim.fitting.profiles import why_missing
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Kind, Model
 from glmmsim.reading.observed import Observed
-from glmmsim.study.marginal import Population, Unavailable
+from glmmsim.study.truth.population import Population, Unavailable
 
 _WIDTH = 96
 _FEW_CLUSTERS = 30

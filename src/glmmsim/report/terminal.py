@@ -10,10 +10,10 @@ from rich.text import Text
 
 from glmmsim.analysis.findings import Finding, Tone
 from glmmsim.analysis.summary import Summary
-from glmmsim.report import statements
-from glmmsim.report.escaping import one_line
-from glmmsim.report.layout import Flagged, Table
-from glmmsim.report.overview import main_tables
+from glmmsim.report.render.escaping import one_line
+from glmmsim.report.render.table import Flagged, Table
+from glmmsim.report.study import statements
+from glmmsim.report.study.overview import main_tables
 
 _WIDEST = 100
 _GAP = "  "

@@ -8,12 +8,12 @@ import numpy as np
 from glmmsim.arrays import Ints
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.methods import FittingRule, Method
-from glmmsim.kernels.watching import preparations
+from glmmsim.kernels.runtime.compile_events import preparations
 from glmmsim.records import MethodRecords, ScenarioRecords
 from glmmsim.running.clock import Stopwatch
 from glmmsim.running.outside.fitters import fit_outside
-from glmmsim.study.analysis import Analysis, by_model
-from glmmsim.study.replicates import Replicates
+from glmmsim.study.analyses.analysis import Analysis, by_model
+from glmmsim.study.generate.replicates import Replicates
 from glmmsim.study.scenario import Scenario
 from glmmsim.threads import one_thread
 

@@ -10,8 +10,8 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from glmmsim.errors import GlmmsimError
-from glmmsim.study.analysis import Analysis
-from glmmsim.study.functions import Identity
+from glmmsim.study.analyses.analysis import Analysis
+from glmmsim.study.analyses.function_digest import Identity
 from glmmsim.study.plan import Plan
 
 # Values go with every task, so a larger one is only checked.

@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self
 from glmmsim.arguments import as_path
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule, Method
-from glmmsim.kernels.watching import on_compilation
+from glmmsim.kernels.runtime.compile_events import on_compilation
 from glmmsim.notices import current_activity, doing
 from glmmsim.records import RecordSource, ScenarioRecords
 from glmmsim.running.loop import run_chunk
@@ -23,7 +23,7 @@ from glmmsim.running.pinning import pinned
 from glmmsim.running.progress import Progress
 from glmmsim.running.store.files import resumable
 from glmmsim.running.store.work import WorkFolder
-from glmmsim.running.tasks import Agenda, Outcome, Task, run_task
+from glmmsim.running.tasks import Agenda, Task, TaskResult, run_task
 from glmmsim.running.versions import library_versions
 from glmmsim.study.plan import Plan
 from glmmsim.waiting import SECONDS_BETWEEN_LOOKS, check_not_stopped
@@ -123,7 +123,7 @@ class Runner:
         self._seconds_before += agenda.seconds_timed
         return keeper.records()
 
-    def _outcomes(self, agenda: Agenda, rule: FittingRule) -> Iterator[tuple[Task, Outcome]]:
+    def _outcomes(self, agenda: Agenda, rule: FittingRule) -> Iterator[tuple[Task, TaskResult]]:
         if self._scheduler is not None:
             yield from _run_on(self._workers, agenda, rule)
         while agenda.waiting:
@@ -194,9 +194,11 @@ def _kernels_of(task: Task) -> object:
     )
 
 
-def _run_on(workers: Workers, agenda: Agenda, rule: FittingRule) -> Iterator[tuple[Task, Outcome]]:
+def _run_on(
+    workers: Workers, agenda: Agenda, rule: FittingRule
+) -> Iterator[tuple[Task, TaskResult]]:
     agenda.start_small()
-    running: dict[Future[Outcome], Task] = {}
+    running: dict[Future[TaskResult], Task] = {}
     seconds = workers.task_seconds
     while agenda.waiting or running:
         # A second task for each worker keeps it busy while this process writes.

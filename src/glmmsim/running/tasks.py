@@ -10,7 +10,7 @@ import numpy as np
 from glmmsim.fitting.methods import FittingRule, Integration, Method
 from glmmsim.records import ScenarioRecords
 from glmmsim.running.loop import loaded, run_chunk
-from glmmsim.study.analysis import Analysis
+from glmmsim.study.analyses.analysis import Analysis
 from glmmsim.study.scenario import Scenario
 
 # Enough to spread the cost of a call, and few enough to stay in the processor's cache.
@@ -62,14 +62,14 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskResult:
     chunks: list[ScenarioRecords]
     seconds: float
     typical: bool
     """False if the time included compiling or importing."""
 
 
-def run_task(task: Task, rule: FittingRule) -> Outcome:
+def run_task(task: Task, rule: FittingRule) -> TaskResult:
     before, started = loaded(), perf_counter()
     count = len(task.replicates)
     width = max((len(analysis.coding.model.parameters) for analysis in task.analyses), default=1)
@@ -83,7 +83,7 @@ def run_task(task: Task, rule: FittingRule) -> Outcome:
     for call in range(calls):
         part = task.replicates[count * call // calls : count * (call + 1) // calls]
         chunks.append(run_chunk(task.scenario, part.start, len(part), rule, task.analyses))
-    return Outcome(chunks, perf_counter() - started, loaded() == before)
+    return TaskResult(chunks, perf_counter() - started, loaded() == before)
 
 
 class Agenda:
@@ -124,7 +124,7 @@ class Agenda:
         self.waiting.extendleft(reversed(passed_over))
         return tasks
 
-    def finish(self, task: Task, outcome: Outcome) -> None:
+    def finish(self, task: Task, outcome: TaskResult) -> None:
         self.done += len(task.replicates)
         self._work_left -= task.work
         self._last[task.kind] = len(task.replicates), outcome.seconds

@@ -7,14 +7,14 @@ import numpy as np
 
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT
-from glmmsim.study.design import StudyDesign
-from glmmsim.study.effects import SHAPES
-from glmmsim.study.generator import Generator
-from glmmsim.study.levels import Level, Levels, RandomCount
-from glmmsim.study.marginal import Population, Unavailable, like_rows
-from glmmsim.study.outcome import Outcome
-from glmmsim.study.replicates import Replicates
-from glmmsim.study.variables import Variable
+from glmmsim.study.design.levels import Level, Levels, RandomCount
+from glmmsim.study.design.study_design import StudyDesign
+from glmmsim.study.design.variables import DesignVariable
+from glmmsim.study.generate.effect_distributions import SHAPES
+from glmmsim.study.generate.generator import Generator
+from glmmsim.study.generate.replicates import Replicates
+from glmmsim.study.generate.response import GeneratingModel
+from glmmsim.study.truth.population import Population, Unavailable, like_rows
 
 _MOST_LISTED = 12
 _MOST_CONTRASTS = 3
@@ -39,7 +39,7 @@ def describe(
     return {heading: text for heading, said in parts.items() if (text := " ".join(said))}
 
 
-def _model(outcome: Outcome) -> Iterator[str]:
+def _model(outcome: GeneratingModel) -> Iterator[str]:
     model = outcome.model
     family = model.family.name.replace("_", " ")
     yield f"{model.formula}, {family} with the {model.family.link} link."
@@ -75,7 +75,7 @@ def _level(level: Level) -> str:
     return f"{level.name} × {many}{within}"
 
 
-def _variable(variable: Variable) -> str:
+def _variable(variable: DesignVariable) -> str:
     arguments = {name: value.text for name, value in variable.arguments.items()}
     if variable.kind == "expression":
         return f"{variable.name} = {arguments['expression']}."
@@ -101,7 +101,7 @@ def _dropout(generator: Generator, sample: Replicates) -> Iterator[str]:
         yield f"About {1 - sample.starts[-1] / sample.complete_rows:.0%} of rows are lost."
 
 
-def _truth(outcome: Outcome) -> Iterator[str]:
+def _truth(outcome: GeneratingModel) -> Iterator[str]:
     model, ratio = outcome.model, outcome.model.family.ratio
     values = []
     for name, value in outcome.truth.items():
@@ -163,7 +163,7 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
         yield f"Not given, since {reason}."
 
 
-def _overall_mean(outcome: Outcome, population: Population, sample: Replicates) -> float:
+def _overall_mean(outcome: GeneratingModel, population: Population, sample: Replicates) -> float:
     design = sample.complete_design
     variances = list(outcome.spreads(design.effects) ** 2)
     shares, points = like_rows(outcome.fixed_part(design), variances, design.trials, _POINTS)
@@ -171,7 +171,7 @@ def _overall_mean(outcome: Outcome, population: Population, sample: Replicates) 
 
 
 def _contrasts(
-    outcome: Outcome, population: Population, sample: Replicates
+    outcome: GeneratingModel, population: Population, sample: Replicates
 ) -> list[tuple[str, float]]:
     """The marginal mean when one indicator, such as the treatment's, leaves baseline."""
     coding, contrasts = outcome.coding, []

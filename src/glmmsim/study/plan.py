@@ -9,12 +9,12 @@ from typing import Any
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.notices import current_activity, doing
-from glmmsim.study.grid import SCENARIO_KEYS, STUDY_KEYS, Point, points_of, with_key_throughout
-from glmmsim.study.keys import Faults, Table
-from glmmsim.study.limits import MOST_FAULTS_SHOWN, MOST_REPLICATES
-from glmmsim.study.pilot import PilotReader
+from glmmsim.study.design.pilot import PilotReader
+from glmmsim.study.file.grid import SCENARIO_KEYS, STUDY_KEYS, Point, points_of, with_key_throughout
+from glmmsim.study.file.key_reader import Faults, KeyReader
+from glmmsim.study.file.size_limits import MOST_FAULTS_SHOWN, MOST_REPLICATES
+from glmmsim.study.file.source import plain, read_keys, recordable
 from glmmsim.study.scenario import Scenario, read_scenario
-from glmmsim.study.source import plain, read_keys, recordable
 
 # The faults of a large grid repeat, so there is little to learn from reading on.
 _MOST_FAULTY_SCENARIOS = 50
@@ -42,7 +42,7 @@ class Plan:
 
     def scenario_keys(self) -> list[dict[str, Any]]:
         """Each scenario's own keys, once `[vary]` and `[[scenarios]]` have been applied."""
-        return [point.keys for point in points_of(Table(self.source, "", Faults()))]
+        return [point.keys for point in points_of(KeyReader(self.source, "", Faults()))]
 
     def changed(self, changes: Mapping[str, Any], scenario: int | None = None) -> "Plan":
         """The study with some dotted keys set in every scenario, or in one that then stands alone.
@@ -75,7 +75,7 @@ def plan_from_keys(keys: Mapping[str, Any], base: Path | None = None) -> Plan:
 @doing("Reading the study")
 def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
     faults = Faults()
-    study = Table(keys, "", faults, (*STUDY_KEYS, *SCENARIO_KEYS))
+    study = KeyReader(keys, "", faults, (*STUDY_KEYS, *SCENARIO_KEYS))
     title = study.text("title") or "Simulation study"
     seed = study.whole("seed", 1, 0)
     replicates = study.whole("replicates", 500, 1, MOST_REPLICATES)
@@ -105,7 +105,7 @@ def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
     return Plan(title, seed, replicates, rule, tuple(scenarios), keys, base, refusal=refusal)
 
 
-def _read_rule(study: Table) -> FittingRule:
+def _read_rule(study: KeyReader) -> FittingRule:
     table = study.table("fitting", ("tolerance", "max_iterations", "benchmark_tolerance"))
     default = FittingRule()
     return FittingRule(
@@ -122,7 +122,7 @@ def _in_scenarios(numbers: list[int], points: list[Point]) -> str:
     return f"(In scenario {numbers[0]}: {', '.join(labels)[:200]}{more}.)"
 
 
-def _on_replacing(study: Table) -> str:
+def _on_replacing(study: KeyReader) -> str:
     """A reminder for a scenario that gives part of a table, which then lacks something."""
     entries = study.entries.get("scenarios")
     for entry in entries if isinstance(entries, list) else ():

@@ -6,20 +6,20 @@ import numpy as np
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.records import ScenarioInfo
-from glmmsim.study.analysis import Analysis
-from glmmsim.study.assembling import read_generator
+from glmmsim.study.analyses.analysis import Analysis
+from glmmsim.study.analyses.builder import AnalysisBuilder
 from glmmsim.study.description import describe
-from glmmsim.study.generator import Generator
-from glmmsim.study.grid import Point
-from glmmsim.study.keys import Faults, Table, digest
-from glmmsim.study.methods import AnalysisBuilder
-from glmmsim.study.models import ModelChoice, read_model
-from glmmsim.study.pilot import PilotReader
-from glmmsim.study.pilot_fit import add_pilot_truth
-from glmmsim.study.replicates import Replicates
-from glmmsim.study.requests import read_estimands, read_requests
-from glmmsim.study.spelling import check_spelling
-from glmmsim.study.streams import Streams
+from glmmsim.study.design.pilot import PilotReader
+from glmmsim.study.file.generator_keys import read_generator
+from glmmsim.study.file.grid import Point
+from glmmsim.study.file.key_reader import Faults, KeyReader, digest
+from glmmsim.study.file.model_keys import ModelChoice, read_model
+from glmmsim.study.file.requests import read_estimands, read_requests
+from glmmsim.study.file.spelling import check_spelling
+from glmmsim.study.generate.generator import Generator
+from glmmsim.study.generate.replicates import Replicates
+from glmmsim.study.generate.streams import Streams
+from glmmsim.study.truth.pilot_fit import add_pilot_truth
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def read_scenario(
     point: Point, number: int, seed: int, pilots: PilotReader, faults: Faults
 ) -> Scenario | None:
     """None if it has faults."""
-    study = Table(point.keys, "", faults)
+    study = KeyReader(point.keys, "", faults)
     table = study.table("model", ("formula", "family", "link", "truth"))
     table.require("formula", '"y ~ x + (1 | cluster)"')
     table.require("family", '"binomial"')

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmmsim.analysis.convergence import Convergence, convergence_of
+from glmmsim.analysis.measures.convergence import Convergence, convergence_of
 from glmmsim.arrays import Floats
 from glmmsim.errors import GlmmsimError
+from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.methods import Inference
-from glmmsim.fitting.single import SingleFit
 from glmmsim.running.progress import Progress
 from glmmsim.running.runner import run_plan
 from glmmsim.study.plan import plan_from_keys
-from glmmsim.workflows.simulation import check_draws, study_keys
+from glmmsim.workflows.study_from_fit import check_draws, study_keys
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from scipy import optimize
 
 from glmmsim import power
 from glmmsim.workflows.power.axes import Effect, Size
-from glmmsim.workflows.power.search import Probe, Search
+from glmmsim.workflows.power.search import PowerSearch, Probe
 
 CLUSTERS, SIZE = "levels.cluster.count", "levels.person.count"
 
@@ -48,7 +48,7 @@ def test_the_limits_cover_the_crossing(axis, design, target):
         ]
 
     for _ in range(100):
-        search = Search(axis, target, 0.05, simulate)
+        search = PowerSearch(axis, target, 0.05, simulate)
         assert search.bracket() or curve(search.top) > target
         x, lower, upper = search.refine(8000)
         upper = upper or math.inf

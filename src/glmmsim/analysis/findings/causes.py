@@ -2,11 +2,11 @@
 
 import math
 
-from glmmsim.analysis.attribution import Attribution
 from glmmsim.analysis.evidence import Evidence
-from glmmsim.analysis.measures import is_end
-from glmmsim.analysis.performance import Performance
-from glmmsim.analysis.uncertainty import Z_95
+from glmmsim.analysis.measures.attribution import Attribution
+from glmmsim.analysis.measures.definitions import is_end
+from glmmsim.analysis.measures.performance import Performance
+from glmmsim.analysis.measures.uncertainty import Z_95
 from glmmsim.analysis.wording import counted, listed, percent, stated, with_error
 from glmmsim.fitting.methods import Integration
 from glmmsim.records import MethodInfo

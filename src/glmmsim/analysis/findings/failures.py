@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from glmmsim.analysis.convergence import Convergence
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.finding import Finding, Tone, Topic
-from glmmsim.analysis.trouble import Problem
-from glmmsim.analysis.uncertainty import rate_of
+from glmmsim.analysis.measures.convergence import Convergence
+from glmmsim.analysis.measures.uncertainty import rate_of
+from glmmsim.analysis.problem_replicates import ProblemKind
 from glmmsim.analysis.wording import counted, figure, listed, percent, with_range
 from glmmsim.fitting.fits import STATUS_MEANINGS, Status
 
@@ -110,11 +110,11 @@ def _failures(evidence: Evidence, cells: list[Convergence]) -> Finding:
         Tone.WARNING if worrying else Tone.NOTE,
         f"{failed:,} of {attempted:,} fits failed: {causes}.",
         f"{rate}Bias and coverage are conditional on convergence."
-        f"{association(evidence, Problem.FAILURE)}",
+        f"{association(evidence, ProblemKind.FAILURE)}",
     )
 
 
-def association(evidence: Evidence, problem: Problem) -> str:
+def association(evidence: Evidence, problem: ProblemKind) -> str:
     """A sentence on the feature that most clearly goes with a problem, if any does."""
     clear = [
         (trouble.scenario, contrast)

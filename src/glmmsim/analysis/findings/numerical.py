@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from glmmsim.analysis.discrepancy import Discrepancy
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.finding import Finding, Tone, Topic
-from glmmsim.analysis.uncertainty import FEWEST_JUDGED, critical_z
-from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, Verdict, size, verdicts_of
+from glmmsim.analysis.measures.discrepancy import Discrepancy
+from glmmsim.analysis.measures.uncertainty import FEWEST_JUDGED, critical_z
+from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, MethodVerdict, size, verdicts_of
 from glmmsim.analysis.wording import about, figure, listed, percent
 from glmmsim.fitting.methods import Integration
 
@@ -23,7 +23,7 @@ _LEAST_RELATIVE_CONVERGENCE = 0.95
 
 
 def numerical_findings(evidence: Evidence) -> Iterator[Finding]:
-    by_reference: dict[str, dict[str, list[Verdict]]] = defaultdict(lambda: defaultdict(list))
+    by_reference: dict[str, dict[str, list[MethodVerdict]]] = defaultdict(lambda: defaultdict(list))
     for (_, method), verdict in verdicts_of(evidence).items():
         by_reference[verdict.worst.reference][method].append(verdict)
     for reference, verdicts in by_reference.items():
@@ -39,16 +39,16 @@ def _distance(evidence: Evidence, one: Discrepancy) -> str:
     )
 
 
-def _worst(verdicts: list[Verdict]) -> Discrepancy:
+def _worst(verdicts: list[MethodVerdict]) -> Discrepancy:
     return max((verdict.worst for verdict in verdicts), key=size)
 
 
-def _graded(verdicts: list[Verdict], grade: Grade) -> list[Verdict]:
+def _graded(verdicts: list[MethodVerdict], grade: Grade) -> list[MethodVerdict]:
     return [verdict for verdict in verdicts if verdict.grade is grade]
 
 
 def _answers(
-    evidence: Evidence, reference: str, verdicts: dict[str, list[Verdict]]
+    evidence: Evidence, reference: str, verdicts: dict[str, list[MethodVerdict]]
 ) -> Iterator[Finding]:
     judged = {
         verdict.worst.scenario
@@ -102,7 +102,9 @@ def _fails_more(evidence: Evidence, method: str, reference: str) -> bool:
     )
 
 
-def _none_passes(evidence: Evidence, reference: str, verdicts: dict[str, list[Verdict]]) -> Finding:
+def _none_passes(
+    evidence: Evidence, reference: str, verdicts: dict[str, list[MethodVerdict]]
+) -> Finding:
     undecided = any(
         _graded(own, Grade.CLOSE) and not _graded(own, Grade.MATTERS) for own in verdicts.values()
     )
@@ -117,7 +119,7 @@ def _none_passes(evidence: Evidence, reference: str, verdicts: dict[str, list[Ve
 
 
 def _recommendation(
-    evidence: Evidence, passing: dict[str, list[Verdict]], judged: set[int]
+    evidence: Evidence, passing: dict[str, list[MethodVerdict]], judged: set[int]
 ) -> Finding:
     scope = evidence.how_widely(judged)
     if len(judged) < len(evidence.scenarios):
@@ -154,11 +156,11 @@ def _in_brief(worst: Discrepancy) -> str:
     return f"{worst.method} ({error})"
 
 
-def _scope(evidence: Evidence, verdicts: list[Verdict]) -> str:
+def _scope(evidence: Evidence, verdicts: list[MethodVerdict]) -> str:
     return evidence.how_widely(verdict.worst.scenario for verdict in verdicts)
 
 
-def _inaccurate(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Finding:
+def _inaccurate(evidence: Evidence, method: str, verdicts: list[MethodVerdict]) -> Finding:
     poor = _graded(verdicts, Grade.MATTERS)
     worst, largest = _worst(poor), max((verdict.largest for verdict in verdicts), key=size)
     scope = _scope(evidence, poor).replace("every", "any") or " for this design"
@@ -182,7 +184,7 @@ def _inaccurate(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Fin
     return _finding(Tone.WARNING, f"{method} is not accurate enough{scope}.", detail)
 
 
-def _close_call(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Finding:
+def _close_call(evidence: Evidence, method: str, verdicts: list[MethodVerdict]) -> Finding:
     worst = max(verdicts, key=lambda verdict: size(verdict.worst))
     return _finding(
         Tone.UNSURE,
@@ -194,7 +196,7 @@ def _close_call(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Fin
     )
 
 
-def _not_judged(evidence: Evidence, method: str, verdicts: list[Verdict]) -> Finding:
+def _not_judged(evidence: Evidence, method: str, verdicts: list[MethodVerdict]) -> Finding:
     fewest = min((verdict.worst for verdict in verdicts), key=lambda one: one.rmse.n)
     return _finding(
         Tone.UNSURE,

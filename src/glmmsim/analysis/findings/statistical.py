@@ -12,8 +12,8 @@ from functools import partial
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.causes import cause_of_misses, source_of_bias
 from glmmsim.analysis.findings.finding import Finding, Tone, Topic
-from glmmsim.analysis.performance import Performance
-from glmmsim.analysis.uncertainty import (
+from glmmsim.analysis.measures.performance import Performance
+from glmmsim.analysis.measures.uncertainty import (
     FEWEST_JUDGED,
     Z_95,
     critical_z,

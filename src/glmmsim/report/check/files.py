@@ -8,9 +8,9 @@ import tomli_w
 from glmmsim.errors import GlmmsimError
 from glmmsim.report.check import frames
 from glmmsim.report.check.text import TITLE
-from glmmsim.report.files import check_replaceable, write_folder, writing_to
+from glmmsim.report.render.files import check_replaceable, write_folder, writing_to
 from glmmsim.workflows.check import Checked
-from glmmsim.workflows.simulation import POISSON_SIZE
+from glmmsim.workflows.study_from_fit import POISSON_SIZE
 
 STUDY_FILE, _DESIGN_FILE = "study.toml", "design.parquet"
 _TABLES = {

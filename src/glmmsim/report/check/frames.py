@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from glmmsim.analysis.tables import performance_frame
+from glmmsim.analysis.tidy import performance_frame
 from glmmsim.workflows.check import Checked
 from glmmsim.workflows.check.refits import Refits
 

@@ -7,13 +7,13 @@ from matplotlib.axes import Axes
 
 from glmmsim.report.check import tables
 from glmmsim.report.check.text import SCOPE, extent_of, title_of
-from glmmsim.report.details import Details
-from glmmsim.report.document import Block, Facts, Findings, Section, render
-from glmmsim.report.figures import Chart, Panel, label_axis, pens, shortened
-from glmmsim.report.plots import plotted_parameters
-from glmmsim.report.scenario_plots import ScenarioPlots, mark_target
+from glmmsim.report.render.document import Block, Facts, Findings, Section, render
+from glmmsim.report.render.figures import Chart, Panel, label_axis, pens, shortened
+from glmmsim.report.study.details import Details
+from glmmsim.report.study.plots import plotted_parameters
+from glmmsim.report.study.scenario_plots import ScenarioPlots, mark_target
 from glmmsim.workflows.check import Checked
-from glmmsim.workflows.check.answers import Answer
+from glmmsim.workflows.check.answers import CheckPart
 from glmmsim.workflows.check.clusters import Deletions
 from glmmsim.workflows.check.refits import LARGE
 
@@ -35,7 +35,7 @@ def check_html(checked: Checked, whole_page: bool = True, study_file: str = "") 
     return render(title_of(checked), extent_of(checked), sections, whole_page)
 
 
-def _rule(answer: Answer) -> Facts:
+def _rule(answer: CheckPart) -> Facts:
     return Facts(
         "",
         {"Verdict": f"{answer.verdict.capitalize()}.", "Rule": answer.rule} if answer.rule else {},

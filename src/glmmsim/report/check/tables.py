@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from glmmsim.analysis.findings.statistical import standardised_bias
-from glmmsim.analysis.performance import Performance
+from glmmsim.analysis.measures.performance import Performance
 from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.analysis.wording import MISSING, figure, level, rounded, with_range
-from glmmsim.report import statements
-from glmmsim.report.layout import Column, Table, flag_if, tabulate
+from glmmsim.report.render.table import Column, Table, flag_if, tabulate
+from glmmsim.report.study import statements
 from glmmsim.workflows.check import Checked
 from glmmsim.workflows.check.clusters import Deletions
 from glmmsim.workflows.check.numerical import se_errors

@@ -5,7 +5,7 @@ from rich.console import Console
 from glmmsim.analysis.wording import counted
 from glmmsim.report import terminal
 from glmmsim.report.check import tables
-from glmmsim.report.layout import grouped
+from glmmsim.report.render.table import grouped
 from glmmsim.workflows.check import Checked
 
 TITLE = "Check of "

@@ -8,12 +8,12 @@ from typing import Any
 from glmmsim.analysis.findings import Finding, Tone
 from glmmsim.analysis.wording import MISSING, listed
 from glmmsim.model.families import Support
-from glmmsim.report.layout import Column, Table, tabulate
 from glmmsim.report.power import wording
-from glmmsim.study.arms import Arm
-from glmmsim.study.conversions import ICC_UNITS
-from glmmsim.study.marginal import noun_of
-from glmmsim.workflows.power.answer import Answer
+from glmmsim.report.render.table import Column, Table, tabulate
+from glmmsim.study.truth.arms import Arm
+from glmmsim.study.truth.conversions import ICC_UNITS
+from glmmsim.study.truth.population import noun_of
+from glmmsim.workflows.power.answer import PowerResult
 from glmmsim.workflows.power.estimates import Estimate
 
 _MOST_SCENARIOS, _MOST_LISTED = 64, 12
@@ -21,7 +21,7 @@ _MOST_SCENARIOS, _MOST_LISTED = 64, 12
 _UNEQUAL = 1.1
 
 
-def arm_rows(answer: Answer) -> list[dict[str, Any]]:
+def arm_rows(answer: PowerResult) -> list[dict[str, Any]]:
     """Plain data, with a row for each scenario and arm."""
     return [
         {
@@ -35,7 +35,7 @@ def arm_rows(answer: Answer) -> list[dict[str, Any]]:
     ]
 
 
-def arms_table(answer: Answer) -> Table:
+def arms_table(answer: PowerResult) -> Table:
     """Scenarios that all agree, as those of a grid of sizes do, are shown once."""
     every = _by_scenario(answer)
     shown = every[:_MOST_SCENARIOS]
@@ -74,7 +74,7 @@ def arms_sentence(one: Estimate) -> str:
     return f"{text}."
 
 
-def unequal_iccs(answer: Answer) -> Iterator[Finding]:
+def unequal_iccs(answer: PowerResult) -> Iterator[Finding]:
     """Where the study states an ICC. For the scenario that decides a search, or else the first."""
     one = answer.hardest.estimate if answer.hardest else answer.estimates[0]
     arms = [arm for arm in one.trial.arms if arm.iccs]
@@ -93,7 +93,7 @@ def unequal_iccs(answer: Answer) -> Iterator[Finding]:
             return
 
 
-def _by_scenario(answer: Answer) -> list[Estimate]:
+def _by_scenario(answer: PowerResult) -> list[Estimate]:
     """The first method's estimate in each."""
     first: dict[int, Estimate] = {}
     for one in answer.estimates:

@@ -8,16 +8,16 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from glmmsim.analysis.evidence import short_key
-from glmmsim.analysis.uncertainty import Measure
+from glmmsim.analysis.measures.uncertainty import Measure
 from glmmsim.analysis.wording import level
 from glmmsim.arguments import is_number
-from glmmsim.report.figures import GREY, INK, Chart, Panel, Pen, label_axis, pens, shortened
-from glmmsim.report.layout import grouped
 from glmmsim.report.power import wording
-from glmmsim.report.scenario_plots import mark_target, segments
-from glmmsim.workflows.power.answer import Answer
+from glmmsim.report.render.figures import GREY, INK, Chart, Panel, Pen, label_axis, pens, shortened
+from glmmsim.report.render.table import grouped
+from glmmsim.report.study.scenario_plots import mark_target, segments
+from glmmsim.workflows.power.answer import PowerResult
 from glmmsim.workflows.power.estimates import Estimate
-from glmmsim.workflows.power.solving import Solution
+from glmmsim.workflows.power.solving import SolvedSize
 
 _MOST_LINES, _MOST_PANELS, _MOST_TICKS = 9, 12, 8
 _WIDTH, _HEIGHT = 4.2, 2.8
@@ -25,7 +25,7 @@ _WIDTH, _HEIGHT = 4.2, 2.8
 _WIDE = 20
 
 
-def curves(answer: Answer) -> Chart:
+def curves(answer: PowerResult) -> Chart:
     """It has no panels for a single design that was not solved."""
     return _searches(answer.solutions) if answer.solutions else _grid(answer.estimates)
 
@@ -106,7 +106,7 @@ def _draw_grid(
         axes.set_xlim(min(infos) - 0.5, max(infos) + 0.5)
 
 
-def _searches(solutions: list[Solution]) -> Chart:
+def _searches(solutions: list[SolvedSize]) -> Chart:
     panels = [
         Panel(
             f"Aiming at {level(one.target)}{wording.where(one.estimate)}",
@@ -125,7 +125,7 @@ def _searches(solutions: list[Solution]) -> Chart:
     )
 
 
-def _draw_search(solution: Solution, axes: Axes) -> None:
+def _draw_search(solution: SolvedSize, axes: Axes) -> None:
     value = solution.axis.value
     points = {value(x): probe.rate for x, probe in solution.probes.items() if probe.possible}
     _plot(axes, points, Pen(GREY, "o", "").points(markersize=3.5))

@@ -8,12 +8,12 @@ from glmmsim.report.power.arms import arms_table
 from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import power_table
-from glmmsim.report.statements import SCOPE
+from glmmsim.report.study.statements import SCOPE
 from glmmsim.report.terminal import print_findings, print_paragraph, print_table
-from glmmsim.workflows.power.answer import Answer
+from glmmsim.workflows.power.answer import PowerResult
 
 
-def extent(answer: Answer) -> str:
+def extent(answer: PowerResult) -> str:
     """`Power for arm: 4 scenarios of 1,000 replicates, seed 1`."""
     plan = answer.plan
     scenarios = f"{len(plan.scenarios):,} scenarios of " if plan.scenarios[1:] else ""
@@ -22,7 +22,7 @@ def extent(answer: Answer) -> str:
     return f"Power for {tested}: {scenarios}{replicates}, seed {plan.seed}"
 
 
-def print_power(answer: Answer, console: Console) -> None:
+def print_power(answer: PowerResult, console: Console) -> None:
     print_paragraph(answer.plan.title, console, style="bold")
     print_paragraph(extent(answer), console)
     console.print()

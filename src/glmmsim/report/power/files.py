@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from glmmsim.errors import GlmmsimError
-from glmmsim.report.files import PAGE_FILE, check_replaceable, write_folder, writing_to
+from glmmsim.report.render.files import PAGE_FILE, check_replaceable, write_folder, writing_to
 from glmmsim.running.store.files import WORK_FOLDER
-from glmmsim.workflows.power.answer import Answer
+from glmmsim.workflows.power.answer import PowerResult
 
 _TABLE_FILE = "power.csv"
 _MARK = ">For a protocol</h2>"
@@ -23,7 +23,7 @@ def check_folder(directory: Path) -> None:
             raise GlmmsimError(f"{page} exists, and has no {_TABLE_FILE}. Choose another folder.")
 
 
-def write_power(answer: Answer, table: pd.DataFrame, directory: Path) -> Path:
+def write_power(answer: PowerResult, table: pd.DataFrame, directory: Path) -> Path:
     from glmmsim.report.power.page import page_html
 
     check_folder(directory)

@@ -7,16 +7,16 @@ from glmmsim.analysis.findings import Finding, Tone, Topic
 from glmmsim.analysis.wording import counted, level, listed, percent, with_range
 from glmmsim.fitting.fits import STATUS_MEANINGS, Status
 from glmmsim.fitting.methods import Method
-from glmmsim.report.layout import grouped
 from glmmsim.report.power import wording
 from glmmsim.report.power.arms import unequal_iccs
 from glmmsim.report.power.type_1_findings import type_1_findings
 from glmmsim.report.power.wording import amount, sentences, where
-from glmmsim.workflows.power.answer import Answer
+from glmmsim.report.render.table import grouped
+from glmmsim.workflows.power.answer import PowerResult
 from glmmsim.workflows.power.axes import Effect, Size
 from glmmsim.workflows.power.estimates import Estimate
 from glmmsim.workflows.power.search import Ending
-from glmmsim.workflows.power.solving import Solution
+from glmmsim.workflows.power.solving import SolvedSize
 from glmmsim.workflows.power.tallies import NO_TEST
 
 _TOPIC = "Power"
@@ -28,7 +28,7 @@ _MOST_SOLUTIONS_WORDED = 6
 _NOTABLY_INFINITE = 0.1
 
 
-def findings(answer: Answer) -> list[Finding]:
+def findings(answer: PowerResult) -> list[Finding]:
     by_method = grouped(answer.estimates, lambda one: one.trial.test.info.name)
     found = []
     main = _solutions if answer.solutions else _power
@@ -43,7 +43,7 @@ def findings(answer: Answer) -> list[Finding]:
     return [*found, *_rows_left_out(answer), *unequal_iccs(answer)]
 
 
-def _rows_left_out(answer: Answer) -> Iterator[Finding]:
+def _rows_left_out(answer: PowerResult) -> Iterator[Finding]:
     for sentence, own in grouped(answer.estimates, wording.rows_left_out).items():
         if sentence:
             detail = (
@@ -54,7 +54,7 @@ def _rows_left_out(answer: Answer) -> Iterator[Finding]:
             yield Finding("The design", Tone.WARNING, sentence, detail)
 
 
-def _wrong_signs(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
+def _wrong_signs(own: list[Estimate], answer: PowerResult) -> Iterator[Finding]:
     if not (flawed := [one for one in own if one.has_wrong_signs]):
         return
     worst = max(flawed, key=lambda one: one.power.wrong_sign_rate.value)
@@ -79,12 +79,12 @@ def _wrong_signs(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
     yield Finding(Topic.FIRST, Tone.WARNING, headline, detail)
 
 
-def _place(worst: Estimate, several: list[Estimate], answer: Answer) -> str:
+def _place(worst: Estimate, several: list[Estimate], answer: PowerResult) -> str:
     at = [f" at {amount(one, one.x)}" for one in answer.solutions if one.estimate is worst]
     return "".join([where(worst) if several[1:] else "", *at])
 
 
-def _failures(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
+def _failures(own: list[Estimate], answer: PowerResult) -> Iterator[Finding]:
     if failing := [one for one in own if one.power.mostly_failed]:
         worst = max(failing, key=lambda one: one.power.failed / one.power.attempts)
         tally, rest = worst.power, len(worst.power.p_values)
@@ -104,7 +104,7 @@ def _failures(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
         yield Finding(Topic.FIRST, Tone.WARNING, headline, detail)
 
 
-def _infinite(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
+def _infinite(own: list[Estimate], answer: PowerResult) -> Iterator[Finding]:
     if sparse := [o for o in own if o.power.infinite >= _NOTABLY_INFINITE * o.power.attempts]:
         worst = max(sparse, key=lambda one: one.power.infinite / one.power.attempts)
         headline = f"{worst.trial.label} often has no finite estimate{wording.among(sparse, own)}."
@@ -140,7 +140,7 @@ def _ratio_exists(one: Estimate) -> str:
     return ""
 
 
-def _power(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
+def _power(own: list[Estimate], answer: PowerResult) -> Iterator[Finding]:
     sound = [one for one in own if not one.power.mostly_failed]
     real, tested = [one for one in sound if one.trial.has_effect], wording.tested(own, answer)
     if sound and not real:
@@ -167,7 +167,7 @@ def _power(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
     yield Finding(_TOPIC, Tone.WARNING if inflated else Tone.NOTE, f"{headline}{flaw}.", detail)
 
 
-def _solutions(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
+def _solutions(own: list[Estimate], answer: PowerResult) -> Iterator[Finding]:
     """In a large grid, only the hardest scenario's."""
     for solution in answer.solutions:
         one = solution.estimate
@@ -185,7 +185,7 @@ def _solutions(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
             yield replace(finding, detail=detail)
 
 
-def _reached(solution: Solution) -> Finding:
+def _reached(solution: SolvedSize) -> Finding:
     one, axis = solution.estimate, solution.axis
     lower, upper = solution.limits
     is_open = lower is None or upper is None
@@ -220,7 +220,7 @@ def _why_effects_stop(one: Estimate) -> str:
     return "Larger effects make the fits fail."
 
 
-def _shortfall(solution: Solution) -> Finding:
+def _shortfall(solution: SolvedSize) -> Finding:
     one, at = solution.estimate, amount(solution, solution.x)
     rate, close = one.power.rate, one.power.rate.upper >= solution.target
     reaches = f"{'clearly ' * close}reaches {level(solution.target)} power{where(one)}"

@@ -1,7 +1,6 @@
 """An answer about power as one offline page."""
 
 from glmmsim.analysis.wording import listed
-from glmmsim.report.document import Block, Facts, Findings, Section, render
 from glmmsim.report.power import wording
 from glmmsim.report.power.arms import arms_table
 from glmmsim.report.power.curves import curves
@@ -9,14 +8,15 @@ from glmmsim.report.power.display import extent
 from glmmsim.report.power.findings import findings
 from glmmsim.report.power.protocol import protocol
 from glmmsim.report.power.tables import power_table, search_table
-from glmmsim.report.statements import SCOPE, software, the_data
-from glmmsim.workflows.power.answer import Answer
+from glmmsim.report.render.document import Block, Facts, Findings, Section, render
+from glmmsim.report.study.statements import SCOPE, software, the_data
+from glmmsim.workflows.power.answer import PowerResult
 from glmmsim.workflows.power.estimates import tolerated
 
 _MOST_PARAGRAPHS = 64
 
 
-def page_html(answer: Answer) -> str:
+def page_html(answer: PowerResult) -> str:
     searches = [search_table(one) for one in answer.solutions[:_MOST_PARAGRAPHS]]
     sections = [
         _findings(answer),
@@ -35,22 +35,22 @@ def page_html(answer: Answer) -> str:
     return render(answer.plan.title, extent(answer), sections)
 
 
-def notebook_html(answer: Answer) -> str:
+def notebook_html(answer: PowerResult) -> str:
     sections = [_findings(answer), Section("Power", [power_table(answer), *_arms(answer)])]
     return render(answer.plan.title, extent(answer), sections, whole_page=False)
 
 
-def _findings(answer: Answer) -> Section:
+def _findings(answer: PowerResult) -> Section:
     return Section(
         "Findings", [Findings(findings(answer)), f"{SCOPE} 95% Wilson limits are in brackets."]
     )
 
 
-def _arms(answer: Answer) -> list[Block]:
+def _arms(answer: PowerResult) -> list[Block]:
     return [table] if (table := arms_table(answer)) else []
 
 
-def _protocols(answer: Answer) -> Section:
+def _protocols(answer: PowerResult) -> Section:
     estimates = answer.estimates
     if len(estimates) == 1:
         return Section("For a protocol", [protocol(answer, 0)])
@@ -65,7 +65,7 @@ def _protocols(answer: Answer) -> Section:
     return Section("For a protocol", blocks)
 
 
-def _methods(answer: Answer) -> Section:
+def _methods(answer: PowerResult) -> Section:
     design = the_data([one.trial.scenario.info for one in answer.estimates], "For a protocol")
     design.pop("Other models", None)  # That is about bias.
     rule = answer.plan.rule

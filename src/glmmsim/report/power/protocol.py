@@ -1,27 +1,27 @@
 """A paragraph for a protocol or a grant: design, assumptions, test, replicates and result."""
 
 from glmmsim import __version__
-from glmmsim.analysis.uncertainty import Measure
+from glmmsim.analysis.measures.uncertainty import Measure
 from glmmsim.analysis.wording import level, listed, percent
 from glmmsim.model.families import Support
 from glmmsim.report.power import wording
 from glmmsim.report.power.arms import arms_sentence
-from glmmsim.study.effects import SHAPES
-from glmmsim.study.levels import Level, Levels, RandomCount
-from glmmsim.study.limits import MOST_LEVELS
-from glmmsim.study.pilot_fit import PILOT
+from glmmsim.study.design.levels import Level, Levels, RandomCount
+from glmmsim.study.design.variables import DesignVariable
+from glmmsim.study.file.size_limits import MOST_LEVELS
+from glmmsim.study.generate.effect_distributions import SHAPES
 from glmmsim.study.scenario import Scenario
-from glmmsim.study.variables import Variable
-from glmmsim.workflows.power.answer import Answer
+from glmmsim.study.truth.pilot_fit import PILOT
+from glmmsim.workflows.power.answer import PowerResult
 from glmmsim.workflows.power.estimates import Estimate
 from glmmsim.workflows.power.search import Ending
-from glmmsim.workflows.power.solving import Solution
+from glmmsim.workflows.power.solving import SolvedSize
 
 _MOST_ASSUMPTIONS = 30
 _QUOTED = (PILOT, "Dropout")
 
 
-def protocol(answer: Answer, position: int) -> str:
+def protocol(answer: PowerResult, position: int) -> str:
     """For one of the answer's estimates."""
     one = answer.estimates[position]
     solution = answer.solutions[position] if answer.solutions else None
@@ -77,7 +77,7 @@ def _level(one: Level) -> str:
     return f"{count[0]:,} {name if count[0] > 1 else one.name}{each}"
 
 
-def _variable(variable: Variable) -> str:
+def _variable(variable: DesignVariable) -> str:
     name, per = variable.name, " and ".join(variable.per)
     arguments = {key: value.text for key, value in variable.arguments.items()}
     if variable.kind == "expression":
@@ -135,7 +135,7 @@ def _analysis(one: Estimate) -> str:
     )
 
 
-def _search(solution: Solution) -> str:
+def _search(solution: SolvedSize) -> str:
     spent = sum(probe.attempts for probe in solution.probes.values() if probe.possible)
     lead, target = f"A search over {spent:,} simulated data sets found that", level(solution.target)
     at = wording.amount(solution, solution.x)

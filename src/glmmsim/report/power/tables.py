@@ -4,16 +4,16 @@ import math
 from typing import Any
 
 from glmmsim.analysis.wording import MISSING, percent, with_range
-from glmmsim.report.layout import Column, Flagged, Table, flag_if, tabulate
 from glmmsim.report.power import wording
-from glmmsim.workflows.power.answer import Answer
+from glmmsim.report.render.table import Column, Flagged, Table, flag_if, tabulate
+from glmmsim.workflows.power.answer import PowerResult
 from glmmsim.workflows.power.estimates import Estimate
 from glmmsim.workflows.power.search import Probe
-from glmmsim.workflows.power.solving import Solution
+from glmmsim.workflows.power.solving import SolvedSize
 from glmmsim.workflows.power.tallies import Tally
 
 
-def rows_of(answer: Answer) -> list[dict[str, Any]]:
+def rows_of(answer: PowerResult) -> list[dict[str, Any]]:
     """One for each scenario and method."""
     rows = list(map(_row, answer.estimates))
     for row, solution in zip(rows, answer.solutions, strict=False):
@@ -84,7 +84,7 @@ def _verdict(one: Estimate) -> str:
     return Flagged(", ".join(flaws))
 
 
-def power_table(answer: Answer) -> Table:
+def power_table(answer: PowerResult) -> Table:
     estimates = answer.estimates
     solutions = {id(solution.estimate): solution for solution in answer.solutions}
     several = len({one.trial.test.info.name for one in estimates}) > 1
@@ -121,7 +121,7 @@ def power_table(answer: Answer) -> Table:
     return tabulate("Power", estimates, columns, lambda one: scenario(one) * several, note)
 
 
-def _needs(solution: Solution | None) -> str:
+def _needs(solution: SolvedSize | None) -> str:
     if solution is None:
         return ""
     if solution.value is None:
@@ -130,7 +130,7 @@ def _needs(solution: Solution | None) -> str:
     return f"{solution.value:,.10g}" + (f" ({wording.limits(solution)})" if lower != upper else "")
 
 
-def search_table(solution: Solution) -> Table:
+def search_table(solution: SolvedSize) -> Table:
     wrong = any(probe.wrong_sign for probe in solution.probes.values())
     columns: list[Column[tuple[float, Probe]]] = [
         Column(solution.axis.key, lambda pair: f"{solution.axis.value(pair[0]):,.10g}"),

@@ -4,23 +4,28 @@ import math
 from collections.abc import Iterator
 
 from glmmsim.analysis.findings import Finding, Tone
-from glmmsim.analysis.uncertainty import Z_95, critical_z, replicates_to_settle, wilson_limits
+from glmmsim.analysis.measures.uncertainty import (
+    Z_95,
+    critical_z,
+    replicates_to_settle,
+    wilson_limits,
+)
 from glmmsim.analysis.wording import about, figure, level, listed, percent, with_range
 from glmmsim.report.power.wording import among, sentences, test_name, where
-from glmmsim.workflows.power.answer import Answer
-from glmmsim.workflows.power.estimates import Estimate, Level, tolerated
+from glmmsim.workflows.power.answer import PowerResult
+from glmmsim.workflows.power.estimates import Estimate, LevelVerdict, tolerated
 
 _TOPIC = "Type I error"
 
 
-def type_1_findings(own: list[Estimate], answer: Answer) -> Iterator[Finding]:
+def type_1_findings(own: list[Estimate], answer: PowerResult) -> Iterator[Finding]:
     """`own` holds one method's estimates."""
-    known = [one for one in own if one.level is not Level.UNKNOWN]
+    known = [one for one in own if one.level is not LevelVerdict.UNKNOWN]
     if inflated := [one for one in known if one.inflated]:
         yield _inflation(inflated, own, answer)
     elif known:
         yield _no_inflation(known)
-    if unknown := [o for o in own if o.level is Level.UNKNOWN and not o.power.mostly_failed]:
+    if unknown := [o for o in own if o.level is LevelVerdict.UNKNOWN and not o.power.mostly_failed]:
         null = unknown[0].null
         yield Finding(
             _TOPIC,
@@ -39,7 +44,7 @@ def _false_rejections(one: Estimate) -> str:
 def _no_inflation(known: list[Estimate]) -> Finding:
     worst = max(known, key=lambda one: one.null.rate_converged.upper / one.trial.test.alpha)
     upper, alpha = worst.null.rate_converged.upper, worst.trial.test.alpha
-    holds = worst.level is Level.HOLDS
+    holds = worst.level is LevelVerdict.HOLDS
     headline = f"the test holds its {level(alpha)} level."
     if not holds:
         headline = (
@@ -60,7 +65,7 @@ def _no_inflation(known: list[Estimate]) -> Finding:
     return Finding(_TOPIC, Tone.GOOD if holds else Tone.UNSURE, headline, detail)
 
 
-def _inflation(inflated: list[Estimate], own: list[Estimate], answer: Answer) -> Finding:
+def _inflation(inflated: list[Estimate], own: list[Estimate], answer: PowerResult) -> Finding:
     worst = max(inflated, key=lambda one: one.null.rate_converged.lower - one.trial.test.alpha)
     alpha, null, checks = worst.trial.test.alpha, worst.null, len(answer.estimates)
     sure = wilson_limits(null.rejections, len(null.p_values), critical_z(checks))[0] > alpha
@@ -101,7 +106,7 @@ def _remedy(worst: Estimate, remedy: Estimate, inflated: list[Estimate]) -> str:
 def _no_remedy(worst: Estimate) -> str:
     text = "No other test of this model is shown to hold the level."
     if other := worst.substitute:
-        if other.level is Level.HOLDS:
+        if other.level is LevelVerdict.HOLDS:
             return f"{text} Method {other.trial.test.info.name!r} does: {_figures(other)}"
         text += f" More replicates might show that {_choice(worst, other)} does: {_figures(other)}"
     if calibrated := worst.calibrated():

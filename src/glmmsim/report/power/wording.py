@@ -8,12 +8,12 @@ from glmmsim.analysis.wording import counted, figure, listed, stated
 from glmmsim.fitting.methods import Integration
 from glmmsim.model.families import Support
 from glmmsim.records import ScenarioInfo
-from glmmsim.study.conversions import parameter_of
-from glmmsim.study.pilot import Pilot
-from glmmsim.workflows.power.answer import Answer
+from glmmsim.study.design.pilot import Pilot
+from glmmsim.study.truth.conversions import parameter_of
+from glmmsim.workflows.power.answer import PowerResult
 from glmmsim.workflows.power.axes import Effect
 from glmmsim.workflows.power.estimates import Estimate
-from glmmsim.workflows.power.solving import Solution
+from glmmsim.workflows.power.solving import SolvedSize
 
 _IRREGULAR = {
     "child": "children",
@@ -31,7 +31,7 @@ _FITTING = {
 }
 
 
-def tested(estimates: list[Estimate], answer: Answer) -> str:
+def tested(estimates: list[Estimate], answer: PowerResult) -> str:
     """With each coefficient's condition, if they agree on it."""
     labels = {one.trial.label for one in estimates}
     return labels.pop() if len(labels) == 1 else listed(answer.question.tested)
@@ -96,7 +96,7 @@ def assumption(key: str, value: float, latent: bool = False) -> str:
     return f"{article} {noun} of {stated(value)}" + (f" for {inside}" if inside else "")
 
 
-def amount(solution: Solution, x: float) -> str:
+def amount(solution: SolvedSize, x: float) -> str:
     """`46 clusters in all`, `30 people in each cluster` or `an odds ratio of 0.55 for arm`."""
     axis = solution.axis
     value, (table, _, rest) = axis.value(x), axis.key.partition(".")
@@ -114,7 +114,7 @@ def amount(solution: Solution, x: float) -> str:
     return f"{'on average ' * rest.endswith('.mean')}{value:,} {plural(name)}{each}"
 
 
-def limits(solution: Solution) -> str:
+def limits(solution: SolvedSize) -> str:
     """`44 to 48`."""
     ends = [f"{end:,.10g}" for end in solution.limits if end is not None]
     return " to ".join(dict.fromkeys(ends)) + " or beyond" * (len(ends) == 1)

@@ -7,7 +7,7 @@ from glmmsim.fitting.fits import Status
 
 
 @dataclass(frozen=True)
-class Answer:
+class OutsideFit:
     status: Status
     """CONVERGED stands only if the estimates prove to be finite."""
     message: str = ""

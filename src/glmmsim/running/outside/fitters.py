@@ -9,16 +9,16 @@ from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.fits import Fits, Status
+from glmmsim.fitting.inference.wald import wald_columns
 from glmmsim.fitting.methods import FittingRule, Integration, Method
-from glmmsim.fitting.wald import wald_columns
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind
 from glmmsim.records import PARAMETER_FIELDS, MethodRecords
-from glmmsim.running.outside.answers import Answer
+from glmmsim.running.outside.answers import OutsideFit
 from glmmsim.running.outside.function import fit_by_function
 from glmmsim.running.outside.lme4 import fit_by_lme4, lme4_objection, nodes_of
-from glmmsim.study.analysis import Analysis
-from glmmsim.study.replicates import Replicates
+from glmmsim.study.analyses.analysis import Analysis
+from glmmsim.study.generate.replicates import Replicates
 
 _NO_MAXIMUM = (Status.SEPARATION, Status.UNBOUNDED_VARIANCE, Status.NOT_IDENTIFIED)
 
@@ -55,13 +55,13 @@ def fit_outside(
             # lme4 seeks the same maximum as we do. Where there is none, it stops somewhere.
             for index in np.flatnonzero(np.isin(ours.status, _NO_MAXIMUM)):
                 if answers[index].status is not Status.ERROR:
-                    answers[index] = Answer(Status(ours.status[index]), answers[index].message)
+                    answers[index] = OutsideFit(Status(ours.status[index]), answers[index].message)
     answers = [_judged(answer, analysis) for answer in answers]
     messages = {int(n): one.message for n, one in zip(numbers, answers, strict=True) if one.message}
     return MethodRecords(analysis.info, numbers, _fits(analysis, answers, df), seconds, messages)
 
 
-def _ask(analysis: Analysis, replicates: Replicates, count: int) -> list[Answer]:
+def _ask(analysis: Analysis, replicates: Replicates, count: int) -> list[OutsideFit]:
     method, coding = analysis.method, analysis.coding
     assert not isinstance(method, Method)
     if isinstance(method, str):
@@ -70,7 +70,7 @@ def _ask(analysis: Analysis, replicates: Replicates, count: int) -> list[Answer]
     return [fit_by_function(method, replicates.frame(index)) for index in range(count)]
 
 
-def _judged(answer: Answer, analysis: Analysis) -> Answer:
+def _judged(answer: OutsideFit, analysis: Analysis) -> OutsideFit:
     """A fitter may leave parameters out, as a GEE does the SDs. Those it gives must be finite."""
     if answer.status is not Status.CONVERGED:
         return replace(answer, columns={}, covariance=None, llf=np.nan, boundary=False)
@@ -78,15 +78,15 @@ def _judged(answer: Answer, analysis: Analysis) -> Answer:
     known = analysis.coding.model.kinds | dict(zip(info.parameters, info.kinds, strict=True))
     if known.keys().isdisjoint(estimates):
         cause = f"the function estimated {list(estimates)}, and none of {list(known)}"
-        return Answer(Status.ERROR, "; ".join(filter(None, (cause, answer.message))))
+        return OutsideFit(Status.ERROR, "; ".join(filter(None, (cause, answer.message))))
     for name in estimates.keys() & {*(analysis.assess or known), *info.parameters}:
         may_be_infinite = answer.boundary and known[name] in (Kind.CORRELATION, Kind.DISPERSION)
         if not (np.isfinite(estimates[name]) or may_be_infinite):
-            return Answer(Status.NUMERICAL_ERROR, answer.message)
+            return OutsideFit(Status.NUMERICAL_ERROR, answer.message)
     return answer
 
 
-def _fits(analysis: Analysis, answers: Sequence[Answer], rule_df: Floats) -> Fits:
+def _fits(analysis: Analysis, answers: Sequence[OutsideFit], rule_df: Floats) -> Fits:
     """What the fitter left out is filled in as for our own methods, from the estimates and SEs."""
     info, model = analysis.info, analysis.coding.model
     kinds = model.kinds | dict(zip(info.parameters, info.kinds, strict=True))
@@ -131,7 +131,7 @@ def _fits(analysis: Analysis, answers: Sequence[Answer], rule_df: Floats) -> Fit
     return replace(of_model, **final)
 
 
-def _covariance(answer: Answer, names: list[str]) -> Floats:
+def _covariance(answer: OutsideFit, names: list[str]) -> Floats:
     matrix = np.full((len(names), len(names)), np.nan)
     if answer.covariance:
         given, values = answer.covariance

@@ -12,7 +12,7 @@ from glmmsim.errors import suggestion
 from glmmsim.fitting.fits import Status
 from glmmsim.records import PARAMETER_FIELDS
 from glmmsim.running.clock import Stopwatch
-from glmmsim.running.outside.answers import Answer
+from glmmsim.running.outside.answers import OutsideFit
 
 # What statsmodels calls the same things.
 _COLUMN_OF = {"params": "estimate", "bse": "se", "pvalues": "p_value"}
@@ -22,7 +22,7 @@ _LONGEST_MESSAGE = 2000
 _one_at_a_time = threading.RLock()
 
 
-def fit_by_function(function: Callable[[Any], Any], frame: Any) -> Answer:
+def fit_by_function(function: Callable[[Any], Any], frame: Any) -> OutsideFit:
     with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         watch = Stopwatch()
@@ -31,14 +31,14 @@ def fit_by_function(function: Callable[[Any], Any], frame: Any) -> Answer:
         except MemoryError:  # That is the machine's failure, and must not be stored as the fit's.
             raise
         except (Exception, SystemExit) as error:
-            answer = Answer(Status.ERROR, f"{type(error).__name__}: {error}")
+            answer = OutsideFit(Status.ERROR, f"{type(error).__name__}: {error}")
         seconds = watch.seconds()
     said = [answer.message, *(f"{w.category.__name__}: {w.message}" for w in caught)]
     message = "; ".join(dict.fromkeys(filter(None, said)))[:_LONGEST_MESSAGE]
     return replace(answer, message=message.encode(errors="replace").decode(), seconds=seconds)
 
 
-def _understood(result: Any) -> Answer:
+def _understood(result: Any) -> OutsideFit:
     import pandas as pd
 
     if isinstance(result, pd.DataFrame):
@@ -72,11 +72,11 @@ def _transposed(by_parameter: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return columns
 
 
-def _from_columns(result: Mapping[str, Any]) -> Answer:
+def _from_columns(result: Mapping[str, Any]) -> OutsideFit:
     columns = {_COLUMN_OF[name]: _by_name(result[name]) for name in _COLUMN_OF if name in result}
     if "estimate" not in columns:
         raise TypeError("the function's table has no 'estimate' column")
-    return Answer(
+    return OutsideFit(
         Status.CONVERGED if np.all(result.get("converged", True)) else Status.ITERATION_LIMIT,
         columns=columns,
         llf=float(np.ravel(result.get("llf", np.nan))[0]),
@@ -84,7 +84,7 @@ def _from_columns(result: Mapping[str, Any]) -> Answer:
     )
 
 
-def _from_fitted_model(fit: Any) -> Answer:
+def _from_fitted_model(fit: Any) -> OutsideFit:
     """A statsmodels result, or anything that has its attributes."""
     found = {}
     for name in ("params", "bse", "llf", "converged", "boundary"):

@@ -6,7 +6,7 @@ from glmmsim.arrays import Floats
 from glmmsim.fitting.fits import Status
 from glmmsim.model.batch import Batch
 from glmmsim.model.parameters import INTERCEPT, Model
-from glmmsim.running.outside.answers import Answer
+from glmmsim.running.outside.answers import OutsideFit
 from glmmsim.running.outside.rscript import SessionEnded, session
 
 _FAMILIES = (
@@ -38,14 +38,14 @@ def lme4_objection(model: Model, nodes: int) -> str | None:
     return None
 
 
-def fit_by_lme4(model: Model, batch: Batch, index: int, nodes: int) -> Answer:
+def fit_by_lme4(model: Model, batch: Batch, index: int, nodes: int) -> OutsideFit:
     request = _request(model, batch, index, nodes)
     for _ in range(_ATTEMPTS):
         try:
             return _answer(model, *session().ask(request))
         except SessionEnded as ended:
             last_words = str(ended)
-    return Answer(Status.ERROR, f"R died {_ATTEMPTS} times on these data. {last_words}".strip())
+    return OutsideFit(Status.ERROR, f"R died {_ATTEMPTS} times on these data. {last_words}".strip())
 
 
 def _request(model: Model, batch: Batch, index: int, nodes: int) -> Floats:
@@ -61,15 +61,15 @@ def _request(model: Model, batch: Batch, index: int, nodes: int) -> Floats:
     return np.concatenate(parts, axis=None, dtype=np.float64)
 
 
-def _answer(model: Model, numbers: Floats, message: str) -> Answer:
+def _answer(model: Model, numbers: Floats, message: str) -> OutsideFit:
     seconds, numbers = float(numbers[0]), numbers[1:]
     if not len(numbers):
-        return Answer(Status.ERROR, message, seconds=seconds)
+        return OutsideFit(Status.ERROR, message, seconds=seconds)
     (finished, singular, llf, evaluations), estimates, covariance = np.split(
         numbers, [4, 4 + len(model.parameters)]
     )
     fixed = list(model.fixed)
-    return Answer(
+    return OutsideFit(
         Status.CONVERGED if finished else Status.ITERATION_LIMIT,
         message,
         {"estimate": dict(zip(model.parameters, estimates, strict=True))},

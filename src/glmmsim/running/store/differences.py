@@ -10,8 +10,8 @@ from glmmsim.errors import quoted
 from glmmsim.records import ScenarioInfo
 from glmmsim.running.pinning import changed_variables
 from glmmsim.running.store.manifest import Manifest, StoredScenario, plain
-from glmmsim.study.analysis import Analysis
-from glmmsim.study.grid import flattened
+from glmmsim.study.analyses.analysis import Analysis
+from glmmsim.study.file.grid import flattened
 from glmmsim.study.plan import Plan
 from glmmsim.study.scenario import Scenario
 

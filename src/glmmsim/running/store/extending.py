@@ -15,8 +15,8 @@ from glmmsim.running.store.differences import differences, study_differences
 from glmmsim.running.store.files import UnusableStoreError
 from glmmsim.running.store.manifest import Manifest, StoredScenario, plain
 from glmmsim.running.versions import NUMERICS
-from glmmsim.study.grid import flattened
-from glmmsim.study.keys import digest
+from glmmsim.study.file.grid import flattened
+from glmmsim.study.file.key_reader import digest
 from glmmsim.study.plan import Plan
 from glmmsim.study.scenario import Scenario
 

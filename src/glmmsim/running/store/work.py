@@ -21,7 +21,7 @@ from glmmsim.running.store.files import (
     resumable,
 )
 from glmmsim.running.versions import NUMERICS
-from glmmsim.study.keys import digest
+from glmmsim.study.file.key_reader import digest
 from glmmsim.study.plan import Plan
 
 if TYPE_CHECKING:

@@ -8,17 +8,17 @@ import numpy as np
 
 from glmmsim.analysis.findings import Finding, Tone, Topic
 from glmmsim.analysis.verdicts import NEGLIGIBLE
-from glmmsim.fitting.single import SingleFit
+from glmmsim.fitted.single import SingleFit
 from glmmsim.records import MemoryRecords, RecordSource
 from glmmsim.running.progress import Progress
 from glmmsim.running.runner import check_jobs, run_plan
 from glmmsim.running.store.work import saving_in
 from glmmsim.study.plan import Plan
-from glmmsim.workflows.check.answers import Answer, Remark, not_checked
+from glmmsim.workflows.check.answers import CheckPart, Remark, not_checked
 from glmmsim.workflows.check.numerical import Numerical, affordable_fit, check_numerical
 from glmmsim.workflows.check.recovery import Recovery, check_recovery
 from glmmsim.workflows.check.stability import Stability, check_stability
-from glmmsim.workflows.simulation import check_draws
+from glmmsim.workflows.study_from_fit import check_draws
 
 # Seconds. The refits after recovery then take long enough to need a word.
 _SLOW_FIT = 0.01
@@ -37,7 +37,7 @@ class Checked:
     """Those that are done, in the order of the work: the estimates, and then the parts."""
 
     @property
-    def answers(self) -> dict[str, Answer]:
+    def answers(self) -> dict[str, CheckPart]:
         return {
             "Numerical": self.numerical.answer,
             "Recovery": self.recovery.answer,
@@ -121,7 +121,7 @@ def _stages(
         yield (checked := replace(checked, stages=(*checked.stages, stage)))
 
 
-def _naming_method(answer: Answer, fit: SingleFit, repeated: SingleFit) -> Answer:
+def _naming_method(answer: CheckPart, fit: SingleFit, repeated: SingleFit) -> CheckPart:
     if repeated is fit:
         return answer
     detail = (

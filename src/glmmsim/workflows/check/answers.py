@@ -23,22 +23,22 @@ class Remark(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answer:
+class CheckPart:
     verdict: Verdict
     remarks: Sequence[Remark]
     rule: str = ""
 
-    def adding(self, remark: Remark) -> "Answer":
-        return Answer(self.verdict, [*self.remarks, remark], self.rule)
+    def adding(self, remark: Remark) -> "CheckPart":
+        return CheckPart(self.verdict, [*self.remarks, remark], self.rule)
 
 
-def not_checked(headline: str, detail: str) -> Answer:
-    return Answer(Verdict.NOT_CHECKED, [Remark(Tone.UNSURE, headline, detail)])
+def not_checked(headline: str, detail: str) -> CheckPart:
+    return CheckPart(Verdict.NOT_CHECKED, [Remark(Tone.UNSURE, headline, detail)])
 
 
-def by_worst(remarks: Sequence[Remark], rule: str) -> Answer:
+def by_worst(remarks: Sequence[Remark], rule: str) -> CheckPart:
     """The gravest remark decides, and comes first."""
     order = (Tone.WARNING, Tone.UNSURE, Tone.GOOD, Tone.NOTE)
     ordered = sorted(remarks, key=lambda remark: order.index(remark.tone))
     verdicts = {Tone.WARNING: Verdict.WARNING, Tone.UNSURE: Verdict.UNDECIDED}
-    return Answer(verdicts.get(ordered[0].tone, Verdict.FINE), ordered, rule)
+    return CheckPart(verdicts.get(ordered[0].tone, Verdict.FINE), ordered, rule)

@@ -9,9 +9,9 @@ import numpy as np
 from glmmsim.analysis.findings import Tone
 from glmmsim.analysis.wording import figure, listed, stated
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.modes import Grouping, Modes
-from glmmsim.fitting.single import SingleFit
-from glmmsim.fitting.wald import critical_value
+from glmmsim.fitted.modes import Grouping, Modes
+from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.inference.wald import critical_value
 from glmmsim.model.parameters import INTERCEPT
 from glmmsim.workflows.check.answers import Remark
 from glmmsim.workflows.check.refits import LARGE, TIMES_USUAL, Refits, refit

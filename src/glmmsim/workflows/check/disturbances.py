@@ -9,11 +9,11 @@ from glmmsim.analysis.findings import Tone
 from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.analysis.wording import counted, figure, stated
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.inference import infer
+from glmmsim.fitted.modes import Modes
+from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.inference.significance import infer
 from glmmsim.fitting.methods import Inference
-from glmmsim.fitting.modes import Modes
-from glmmsim.fitting.scales import coefficient_map
-from glmmsim.fitting.single import SingleFit
+from glmmsim.fitting.search.natural_scale import coefficient_map
 from glmmsim.model.families import Support
 from glmmsim.reading.frames import FILE_ROW
 from glmmsim.workflows.check.answers import Remark

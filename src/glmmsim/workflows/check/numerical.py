@@ -8,13 +8,13 @@ from glmmsim.analysis.findings import Tone
 from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.analysis.wording import figure, level, listed
 from glmmsim.arrays import Floats
-from glmmsim.fitting.causes import cause_of
+from glmmsim.fitted.causes import cause_of
+from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.methods import Inference, Integration, Method
-from glmmsim.fitting.single import SingleFit
-from glmmsim.fitting.structures import AUTO_BENCHMARK, MOST_DIMENSIONS, choose
+from glmmsim.fitting.prepare.structures import AUTO_BENCHMARK, MOST_DIMENSIONS, choose
 from glmmsim.model.parameters import Kind
-from glmmsim.workflows.check.answers import Answer, Remark, Verdict, not_checked
+from glmmsim.workflows.check.answers import CheckPart, Remark, Verdict, not_checked
 from glmmsim.workflows.check.refits import Refits, in_ses
 
 _LAPLACE = Method(Integration.LAPLACE)
@@ -33,7 +33,7 @@ _RULE = (
 
 @dataclass(frozen=True)
 class Numerical:
-    answer: Answer
+    answer: CheckPart
     methods: Refits | None = None
     """Against the benchmark, where there is one."""
 
@@ -51,12 +51,12 @@ def _worst(methods: Refits) -> Floats:
 
 
 def check_numerical(fit: SingleFit) -> Numerical:
-    likelihood = fit.solved.solver.likelihood
+    likelihood = fit.solved.likelihood
     layout, structure = likelihood.layout, likelihood.structure
     if fit.is_exact:
         detail = "This model's likelihood has a closed form, so no integral is approximated."
         remark = Remark(Tone.GOOD, "There is no integration error.", detail)
-        return Numerical(Answer(Verdict.FINE, [remark]))
+        return Numerical(CheckPart(Verdict.FINE, [remark]))
     if structure.dimensions is None:
         return _unchecked(
             "No benchmark exists for this model.",
@@ -86,7 +86,7 @@ def check_numerical(fit: SingleFit) -> Numerical:
 
 def affordable_fit(fit: SingleFit) -> SingleFit:
     """The fit to repeat hundreds of times: by fewer nodes that do as well, if its own are dear."""
-    structure = fit.solved.solver.likelihood.structure
+    structure = fit.solved.structure
     if fit.solved.method.integration is not Integration.BENCHMARK or not structure.dimensions:
         return fit
     if fit.observed.rows * int(fit.fits.nodes[0]) ** structure.dimensions < _DEAR:
@@ -102,7 +102,7 @@ def _unchecked(headline: str, detail: str) -> Numerical:
     return Numerical(not_checked(headline, detail))
 
 
-def _answer(methods: Refits, own: str) -> Answer:
+def _answer(methods: Refits, own: str) -> CheckPart:
     passed = dict(zip(methods.labels, (_worst(methods) < NEGLIGIBLE).tolist(), strict=True))
     sound, nodes = passed.get(own, True), int(methods.reference.nodes[0])
     if own not in passed:
@@ -124,7 +124,7 @@ def _answer(methods: Refits, own: str) -> Answer:
         headline = "Laplace, the default of lme4 and glmmTMB, is not accurate for these data."
         advice = f" {_advice(passed)}" * sound
         remarks.append(Remark(Tone.WARNING, headline, _error(methods, "laplace") + advice))
-    return Answer(Verdict.FINE if sound else Verdict.WARNING, remarks, _RULE)
+    return CheckPart(Verdict.FINE if sound else Verdict.WARNING, remarks, _RULE)
 
 
 def _error(methods: Refits, name: str) -> str:

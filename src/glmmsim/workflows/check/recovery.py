@@ -12,18 +12,18 @@ from glmmsim.analysis.findings.statistical import (
     biased,
     standardised_bias,
 )
-from glmmsim.analysis.performance import Performance
+from glmmsim.analysis.measures.performance import Performance
+from glmmsim.analysis.measures.uncertainty import FEWEST_JUDGED, can_judge, rate_z, wilson_limits
 from glmmsim.analysis.summary import Summary, summarise
-from glmmsim.analysis.uncertainty import FEWEST_JUDGED, can_judge, rate_z, wilson_limits
 from glmmsim.analysis.wording import figure, level, listed, percent, stated, tallied, with_range
 from glmmsim.errors import GlmmsimError
+from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.methods import Integration
-from glmmsim.fitting.single import SingleFit
 from glmmsim.model.parameters import Kind
 from glmmsim.records import RecordSource
 from glmmsim.study.plan import Plan, plan_from_keys
-from glmmsim.workflows.check.answers import Answer, Remark, by_worst, not_checked
-from glmmsim.workflows.simulation import study_keys
+from glmmsim.workflows.check.answers import CheckPart, Remark, by_worst, not_checked
+from glmmsim.workflows.study_from_fit import study_keys
 
 _MOST_FAILED, _MOST_ON_BOUNDARY = 0.05, 0.10
 # In empirical SEs. The first lowers the coverage of a 95% interval to 94%. Maximum likelihood
@@ -41,7 +41,7 @@ _RULE = (
 
 @dataclass(frozen=True)
 class Recovery:
-    answer: Answer
+    answer: CheckPart
     plan: Plan | None = None
     records: RecordSource | None = None
     summary: Summary | None = None

@@ -8,10 +8,10 @@ import numpy as np
 
 from glmmsim.analysis.wording import figure, listed
 from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import Inference
-from glmmsim.fitting.single import SingleFit
 from glmmsim.model.parameters import Kind, Model
 
 LARGE = 1.0

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmmsim.fitting.modes import groupings_of
-from glmmsim.fitting.single import SingleFit
+from glmmsim.fitted.modes import groupings_of
+from glmmsim.fitted.single import SingleFit
 from glmmsim.workflows.check import clusters, disturbances
-from glmmsim.workflows.check.answers import Answer, by_worst
+from glmmsim.workflows.check.answers import CheckPart, by_worst
 from glmmsim.workflows.check.disturbances import Judged
 
 
 @dataclass(frozen=True)
 class Stability:
-    answer: Answer
+    answer: CheckPart
     deletions: Sequence[clusters.Deletions] = ()
     disturbances: Sequence[Judged] = ()
     """Each kind of small change, then the other starts, with the refits that matter."""

@@ -8,26 +8,26 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.running.progress import Progress
 from glmmsim.running.runner import Runner
 from glmmsim.running.store.work import saving_in
-from glmmsim.study.conversions import parameter_of
-from glmmsim.study.grid import same_key
+from glmmsim.study.file.grid import same_key
 from glmmsim.study.plan import Plan
+from glmmsim.study.truth.conversions import parameter_of
 from glmmsim.workflows.power.estimates import Estimate, estimate
 from glmmsim.workflows.power.hypothesis import Question, Trial, trials_of
-from glmmsim.workflows.power.solving import SEARCH_REPLICATES, Goal, Solution, Solver
+from glmmsim.workflows.power.solving import SEARCH_REPLICATES, Goal, SizeSolver, SolvedSize
 from glmmsim.workflows.power.tallies import Simulator
 
 
 @dataclass(frozen=True)
-class Answer:
+class PowerResult:
     plan: Plan
     question: Question
     estimates: list[Estimate]
     """For each scenario and method. After a search, at each solution."""
-    solutions: list[Solution]
+    solutions: list[SolvedSize]
     versions: dict[str, str]
 
     @property
-    def hardest(self) -> Solution | None:
+    def hardest(self) -> SolvedSize | None:
         """The one that serves every scenario, or else one that has no value."""
         return max(self.solutions, key=lambda one: (not one.crossing, one.x), default=None)
 
@@ -40,7 +40,7 @@ def answer(
     jobs: int | None,
     scheduler: Any,
     progress: Progress,
-) -> Answer:
+) -> PowerResult:
     """Every scenario's question is checked before any is simulated. Fits are saved in `out`."""
     if goal is None:
         trials = [trial for scenario in plan.scenarios for trial in trials_of(scenario, question)]
@@ -48,11 +48,13 @@ def answer(
         with Runner(jobs, scheduler, progress) as runner, saving_in(out) as work:
             simulator = Simulator(plan, runner, work)
             estimates = estimate(simulator, trials, plan.replicates)
-        return Answer(plan, question, estimates, [], simulator.versions)
+        return PowerResult(plan, question, estimates, [], simulator.versions)
 
     goal = replace(goal, key=_spelt_out(goal.key, plan))
     plan = _without_axis(plan, goal.key)
-    solvers = [Solver(plan, scenario.info.number, question, goal) for scenario in plan.scenarios]
+    solvers = [
+        SizeSolver(plan, scenario.info.number, question, goal) for scenario in plan.scenarios
+    ]
     if not goal.key.startswith("truth."):
         _check_effects_are_stated(plan, [solver.start for solver in solvers])
     budget = (SEARCH_REPLICATES + 2) * plan.replicates * len(solvers)
@@ -60,7 +62,7 @@ def answer(
         simulator = Simulator(plan, runner, work)
         solutions = [solver.solve(simulator) for solver in solvers]
     estimates = [solution.estimate for solution in solutions]
-    return Answer(plan, question, estimates, solutions, simulator.versions)
+    return PowerResult(plan, question, estimates, solutions, simulator.versions)
 
 
 def _spelt_out(key: str, plan: Plan) -> str:

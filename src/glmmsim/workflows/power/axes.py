@@ -8,10 +8,10 @@ from typing import Any
 from glmmsim.arguments import is_number
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.model.groups import cluster_ranks
-from glmmsim.study.conversions import parameter_of
-from glmmsim.study.grid import flattened
-from glmmsim.study.levels import RandomCount
-from glmmsim.study.pilot import Pilot
+from glmmsim.study.design.levels import RandomCount
+from glmmsim.study.design.pilot import Pilot
+from glmmsim.study.file.grid import flattened
+from glmmsim.study.truth.conversions import parameter_of
 from glmmsim.workflows.power.balance import level_step, pilot_step
 from glmmsim.workflows.power.hypothesis import Trial
 

@@ -9,9 +9,9 @@ import numpy as np
 from glmmsim.formula.syntax import Form, Node
 from glmmsim.model.columns import values_of
 from glmmsim.model.groups import by_group, cluster_ranks
-from glmmsim.study.levels import Level, Levels
-from glmmsim.study.pilot import Pilot
-from glmmsim.study.variables import Variable
+from glmmsim.study.design.levels import Level, Levels
+from glmmsim.study.design.pilot import Pilot
+from glmmsim.study.design.variables import DesignVariable
 from glmmsim.workflows.power.hypothesis import Trial
 
 _LONGEST_PILOT_BLOCK = 12
@@ -43,7 +43,7 @@ def pilot_step(trial: Trial, pilot: Pilot, group: str) -> int:
     return math.lcm(own, *(_block(variable) for variable in variables if variable.per == (group,)))
 
 
-def _sources(trial: Trial) -> tuple[set[str], list[Variable]]:
+def _sources(trial: Trial) -> tuple[set[str], list[DesignVariable]]:
     """Every name that the tested columns are made from, and the study's variables among them."""
     known = trial.scenario.generator.design.variables
     test = trial.test
@@ -53,7 +53,7 @@ def _sources(trial: Trial) -> tuple[set[str], list[Variable]]:
     return names, [known[name] for name in sorted(names & known.keys())]
 
 
-def _block(variable: Variable) -> int:
+def _block(variable: DesignVariable) -> int:
     """The fewest units that give its values their shares exactly."""
     if variable.kind == "allocate":
         counts = Counter(values_of(variable.values).tolist()).values()

@@ -4,8 +4,8 @@ import numpy as np
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.model.columns import repeated
-from glmmsim.study.analysis import Analysis
-from glmmsim.study.assembling import sample_of
+from glmmsim.study.analyses.analysis import Analysis
+from glmmsim.study.file.generator_keys import sample_of
 from glmmsim.study.scenario import Scenario
 
 # Relative to the whole effect, a smaller average is rounding error.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from glmmsim.analysis.uncertainty import Measure, can_judge, rate_of
+from glmmsim.analysis.measures.uncertainty import Measure, can_judge, rate_of
 from glmmsim.workflows.power.hypothesis import Trial
 from glmmsim.workflows.power.tallies import Simulator, Tally
 
@@ -18,7 +18,7 @@ _LOOKS, _ENOUGH_REJECTIONS = (3, 8), 400
 _FEWEST_WRONG, _NOTABLE_SHARE = 3, 0.05
 
 
-class Level(Enum):
+class LevelVerdict(Enum):
     """What the replicates with no effect show about a test."""
 
     HOLDS = auto()
@@ -33,13 +33,17 @@ def tolerated(alpha: float) -> float:
     return _TOLERATED * alpha
 
 
-def level_of(null: Tally, alpha: float) -> Level:
+def level_of(null: Tally, alpha: float) -> LevelVerdict:
     """Judged on the replicates that gave a test, so that a few failures cannot hide inflation."""
     if not can_judge(len(null.p_values), null.attempts):
-        return Level.UNKNOWN
+        return LevelVerdict.UNKNOWN
     if null.rate_converged.lower > alpha:
-        return Level.INFLATED
-    return Level.HOLDS if null.rate_converged.upper < tolerated(alpha) else Level.UNDECIDED
+        return LevelVerdict.INFLATED
+    return (
+        LevelVerdict.HOLDS
+        if null.rate_converged.upper < tolerated(alpha)
+        else LevelVerdict.UNDECIDED
+    )
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,12 @@ class Estimate:
     of the same model if one will do, and otherwise another of the study's methods."""
 
     @property
-    def level(self) -> Level:
+    def level(self) -> LevelVerdict:
         return level_of(self.null, self.trial.test.alpha)
 
     @property
     def inflated(self) -> bool:
-        return self.level is Level.INFLATED
+        return self.level is LevelVerdict.INFLATED
 
     @property
     def is_biased(self) -> bool:
@@ -77,7 +81,7 @@ class Estimate:
         """Another test by the same method's model, which is shown to hold the level."""
         other = self.substitute
         same = other and other.trial.test.info.name == self.trial.test.info.name
-        return other if other and same and other.level is Level.HOLDS else None
+        return other if other and same and other.level is LevelVerdict.HOLDS else None
 
     def calibrated(self) -> tuple[float, Measure] | None:
         """The threshold for p that gave the nominal type I error, and the power at it."""
@@ -96,9 +100,9 @@ def estimate(simulator: Simulator, trials: Sequence[Trial], replicates: int) -> 
         nulls = _settled_nulls(simulator, list(tried.values()), replicates)
         for (at, trial), null in zip(tried.items(), nulls, strict=True):
             level = level_of(null, trial.test.alpha)
-            if level is Level.HOLDS:
+            if level is LevelVerdict.HOLDS:
                 best[at], waiting[at] = (trial, null), []
-            elif level is Level.UNDECIDED:
+            elif level is LevelVerdict.UNDECIDED:
                 best.setdefault(at, (trial, null))
     powers = simulator.tallies([trial for trial, _ in best.values()], replicates)
     for (at, (trial, null)), power in zip(best.items(), powers, strict=True):
@@ -120,7 +124,7 @@ def _settled_nulls(simulator: Simulator, trials: list[Trial], replicates: int) -
         doubtful = [
             at
             for at, (trial, null) in enumerate(zip(trials, nulls, strict=True))
-            if level_of(null, trial.test.alpha) is Level.UNDECIDED
+            if level_of(null, trial.test.alpha) is LevelVerdict.UNDECIDED
             and null.attempts * trial.test.alpha < _ENOUGH_REJECTIONS
         ]
         further = [trials[at].apart(("level", look)) for at in doubtful]

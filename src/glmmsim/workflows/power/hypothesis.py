@@ -8,23 +8,23 @@ import numpy as np
 
 from glmmsim.arrays import Flags
 from glmmsim.errors import GlmmsimError, suggestion
-from glmmsim.fitting.degrees import between_within
-from glmmsim.fitting.designs import Designs
 from glmmsim.fitting.engine import Fitter, check_method
 from glmmsim.fitting.fits import Fits, Status
-from glmmsim.fitting.layout import lay_out
+from glmmsim.fitting.inference.degrees import between_within
 from glmmsim.fitting.methods import Inference, Integration, Method
+from glmmsim.fitting.prepare.designs import Designs
+from glmmsim.fitting.prepare.theta_layout import lay_out
 from glmmsim.model.coding import Coding
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind
 from glmmsim.running.outside.fitters import check_outside_methods
 from glmmsim.running.pinning import key_of
-from glmmsim.study.analysis import Analysis
-from glmmsim.study.arms import Arm, arms_of
-from glmmsim.study.conversions import parameter_of
-from glmmsim.study.functions import name_of
-from glmmsim.study.keys import digest
+from glmmsim.study.analyses.analysis import Analysis
+from glmmsim.study.analyses.function_digest import name_of
+from glmmsim.study.file.key_reader import digest
 from glmmsim.study.scenario import Scenario
+from glmmsim.study.truth.arms import Arm, arms_of
+from glmmsim.study.truth.conversions import parameter_of
 from glmmsim.workflows.power.direction import true_effect
 from glmmsim.workflows.power.terms import check_marginality, coefficients_of, label_of, variables_of
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmmsim.analysis.uncertainty import Z_95, Measure, rate_of, wilson_limits
+from glmmsim.analysis.measures.uncertainty import Z_95, Measure, rate_of, wilson_limits
 from glmmsim.workflows.power.axes import Axis, Effect
 
 _NORMAL = NormalDist()
@@ -115,7 +115,7 @@ class _Scale(NamedTuple):
         return u * u / (1 - self.floor * u * u) if self.floor * u * u < 1 else math.inf
 
 
-class Search:
+class PowerSearch:
     def __init__(
         self,
         axis: Axis,

@@ -8,7 +8,7 @@ from glmmsim.study.plan import Plan
 from glmmsim.workflows.power.axes import Axis, Effect, axis_of
 from glmmsim.workflows.power.estimates import Estimate, estimate
 from glmmsim.workflows.power.hypothesis import Question, Trial, trials_of
-from glmmsim.workflows.power.search import Crossing, Ending, Probe, Search
+from glmmsim.workflows.power.search import Crossing, Ending, PowerSearch, Probe
 from glmmsim.workflows.power.tallies import Simulator
 
 SEARCH_REPLICATES = 8
@@ -28,7 +28,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Solution:
+class SolvedSize:
     axis: Axis
     target: float
     ending: Ending
@@ -55,7 +55,7 @@ class Solution:
         return bool(self.crossing) and self.estimate.power.rate.upper >= self.target
 
 
-class Solver:
+class SizeSolver:
     """Checks its question when it is made, and fits nothing until `solve`."""
 
     def __init__(self, plan: Plan, number: int, question: Question, goal: Goal) -> None:
@@ -71,9 +71,9 @@ class Solver:
         self._trials: dict[float, Trial] = {}
         self._calls = 0
 
-    def solve(self, simulator: Simulator) -> Solution:
+    def solve(self, simulator: Simulator) -> SolvedSize:
         axis, target, replicates = self._axis, self._goal.target, self._plan.replicates
-        search = Search(
+        search = PowerSearch(
             axis,
             target,
             self.start.test.alpha,
@@ -83,7 +83,7 @@ class Solver:
         if not search.bracket() and not self._reaches_at_top(search, simulator):
             top = self._trial(search.top)
             best = estimate(simulator, [top], min(replicates, _affordable(top)))[0]
-            return Solution(axis, target, search.shortfall, None, search.top, best, search.probes)
+            return SolvedSize(axis, target, search.shortfall, None, search.top, best, search.probes)
         crossing = search.refine(SEARCH_REPLICATES * replicates)
         for _ in range(_MOST_CONFIRMATIONS - 1):
             fresh = simulator.tallies([self._trial(crossing.x)], replicates)[0]
@@ -95,9 +95,9 @@ class Solver:
             x = max(x, axis.after(crossing.x))
             crossing = Crossing(x, lower, upper and max(upper, x))
         found = estimate(simulator, [self._trial(crossing.x)], replicates)[0]
-        return Solution(axis, target, Ending.REACHED, crossing, crossing.x, found, search.probes)
+        return SolvedSize(axis, target, Ending.REACHED, crossing, crossing.x, found, search.probes)
 
-    def _reaches_at_top(self, search: Search, simulator: Simulator) -> bool:
+    def _reaches_at_top(self, search: PowerSearch, simulator: Simulator) -> bool:
         """A ceiling that may lie below the target leaves no crossing to look for."""
         top = search.top
         if search.shortfall is Ending.WRONG_SIGN or search.probes[top].side(search.target) < 0:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glmmsim.analysis.uncertainty import Measure, rate_of
+from glmmsim.analysis.measures.uncertainty import Measure, rate_of
 from glmmsim.arrays import Floats
 from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import Integration

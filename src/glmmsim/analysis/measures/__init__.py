@@ -1,0 +1,1 @@
+"""The figures of a simulation, each with its Monte Carlo error."""

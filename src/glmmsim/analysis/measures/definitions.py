@@ -1,0 +1,226 @@
+"""The measures of performance, as Morris, White and Crowther (2019) define them."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from glmmsim.analysis.measures.uncertainty import (
+    Z_95,
+    Measure,
+    mean_of,
+    median_of,
+    rate_of,
+    ratio,
+    root_of,
+    with_limits,
+)
+from glmmsim.arrays import Flags, Floats
+from glmmsim.model.parameters import Kind
+from glmmsim.records import MethodRecords
+
+_ENDS = {Kind.SD: (0.0,), Kind.CORRELATION: (-1.0, 1.0), Kind.DISPERSION: (math.inf,)}
+
+
+def is_end(value: float, kind: Kind) -> bool:
+    """Whether a parameter of this kind can go no further."""
+    return value in _ENDS.get(kind, ())
+
+
+def stuck_at(value: float, method: MethodRecords, column: int) -> Flags:
+    """The fits whose estimate lies on a boundary at `value`, and so has no interval around it."""
+    fits = method.fits
+    on_boundary = fits.boundary | is_end(value, method.info.kinds[column])
+    rows = np.flatnonzero(on_boundary & ~(fits.lower[:, column] <= fits.upper[:, column]))
+    stuck = np.zeros(len(fits), dtype=bool)
+    stuck[rows] = np.isclose(fits.estimate[rows, column], value, rtol=1e-9, atol=0)
+    return stuck
+
+
+class Sample:
+    """One method's converged fits of one parameter, with what several measures share."""
+
+    def __init__(self, method: MethodRecords, column: int, converged: Flags) -> None:
+        fits = method.fits
+        self.truth = method.info.truth[column]
+        self.kind = method.info.kinds[column]
+        self.alpha = 1 - method.info.inference.confidence
+        self.attempted = len(fits)
+        estimate, se, self.lower, self.upper, self.p_value = (
+            values[:, column][converged]
+            for values in (fits.estimate, fits.se, fits.lower, fits.upper, fits.p_value)
+        )
+        self.converged = len(estimate)
+        finite = np.isfinite(estimate)
+        self.estimate = estimate[finite]
+        self.has_interval = self.lower <= self.upper
+        self.intervals = int(np.count_nonzero(self.has_interval))
+        # A fitter that gives no intervals has no coverage, which is not a coverage of 0.
+        self.offers_intervals = self.intervals > 0 or bool(fits.boundary[converged].all())
+        self.mean = mean_of(self.estimate)
+        self.mean_square_error = mean_of(np.square(self.estimate - self.truth), least=0.0)
+        self.se = se[finite & np.isfinite(se)]
+        self.mean_square_se = mean_of(np.square(self.se))
+        self.exact = int(np.count_nonzero(stuck_at(self.truth, method, column) & converged))
+        """Boundary estimates that are the truth. They have no interval, and yet do not miss."""
+        self.covering = self.count_covering(self.truth)
+        self.is_zero = (estimate == 0) & fits.boundary[converged]
+        self.has_true_sign = np.sign(estimate) == np.sign(self.truth)
+        against = np.sign(fits.estimate[:, column]) == -np.sign(self.truth)
+        rejected = (fits.p_value[:, column] <= self.alpha) & ~against & ~converged
+        self.rejected_unconverged = int(np.count_nonzero(rejected))
+        self.estimated = not (method.is_outside and np.isnan(estimate).all())
+
+    def count_covering(self, value: float) -> int:
+        return int(np.count_nonzero((self.lower <= value) & (value <= self.upper)))
+
+
+def mean(sample: Sample) -> Measure:
+    return sample.mean
+
+
+def median(sample: Sample) -> Measure:
+    return median_of(sample.estimate)
+
+
+def bias(sample: Sample) -> Measure:
+    if not math.isfinite(sample.truth):
+        return Measure()
+    return with_limits(sample.mean.value - sample.truth, sample.mean.mcse, sample.mean.n)
+
+
+def relative_bias(sample: Sample) -> Measure:
+    if sample.truth == 0:
+        return Measure()
+    absolute = bias(sample)
+    return with_limits(absolute.value / sample.truth, absolute.mcse / abs(sample.truth), absolute.n)
+
+
+def empirical_se(sample: Sample) -> Measure:
+    n = sample.mean.n
+    sd = sample.mean.mcse * math.sqrt(n)
+    return with_limits(sd, ratio(sd, math.sqrt(2 * max(n - 1, 0))), n, least=0.0)
+
+
+def mse(sample: Sample) -> Measure:
+    return sample.mean_square_error if math.isfinite(sample.truth) else Measure()
+
+
+def rmse(sample: Sample) -> Measure:
+    return root_of(mse(sample))
+
+
+def model_se(sample: Sample) -> Measure:
+    return root_of(sample.mean_square_se)
+
+
+def model_se_median(sample: Sample) -> Measure:
+    """The root of the median variance, which a few huge SEs do not sway."""
+    variance = median_of(np.square(sample.se))
+    lower, upper = math.sqrt(variance.lower), math.sqrt(variance.upper)
+    return Measure(
+        math.sqrt(variance.value), (upper - lower) / (2 * Z_95), variance.n, lower, upper
+    )
+
+
+def se_relative_error(sample: Sample) -> Measure:
+    model, empirical = model_se(sample), empirical_se(sample)
+    quotient = ratio(model.value, empirical.value)
+    spread = math.hypot(ratio(model.mcse, model.value), ratio(empirical.mcse, empirical.value))
+    return with_limits(quotient - 1, quotient * spread, model.n, least=-1.0)
+
+
+def relative_precision(estimate: Floats, reference: Floats) -> Measure:
+    """Var(reference) / Var(estimate) - 1, for estimates that are paired by replicate."""
+    n = len(estimate)
+    if n < 2:
+        return Measure(n=n)
+    own, other = estimate - estimate.sum() / n, reference - reference.sum() / n
+    own_squares, other_squares = float((own * own).sum()), float((other * other).sum())
+    products = float((own * other).sum())
+    unexplained = max(1 - ratio(products * products, own_squares * other_squares), 0.0)
+    quotient = ratio(other_squares, own_squares)
+    return with_limits(quotient - 1, 2 * quotient * math.sqrt(unexplained / (n - 1)), n, -1.0)
+
+
+def _coverage_out_of(sample: Sample, count: int, n: int) -> Measure:
+    if math.isnan(sample.truth) or not sample.offers_intervals:
+        return Measure()
+    return rate_of(count, n)
+
+
+def coverage(sample: Sample) -> Measure:
+    return _coverage_out_of(sample, sample.covering + sample.exact, sample.converged)
+
+
+def coverage_available(sample: Sample) -> Measure:
+    return _coverage_out_of(sample, sample.covering, sample.intervals)
+
+
+def coverage_unconditional(sample: Sample) -> Measure:
+    return _coverage_out_of(sample, sample.covering + sample.exact, sample.attempted)
+
+
+def coverage_bias_eliminated(sample: Sample) -> Measure:
+    if not (sample.offers_intervals and sample.mean.n):
+        return Measure()
+    exact = sample.exact if math.isclose(sample.mean.value, sample.truth) else 0
+    return rate_of(sample.count_covering(sample.mean.value) + exact, sample.converged)
+
+
+def interval_width(sample: Sample) -> Measure:
+    """The median, since an SD near its boundary has a huge Wald interval."""
+    return median_of((sample.upper - sample.lower)[sample.has_interval])
+
+
+def _tests(sample: Sample) -> tuple[Flags, int]:
+    """Which fits reject 0, and how many test it.
+
+    A coefficient with limits but no p-value is tested by its limits. Where other fits have a
+    test, a boundary estimate of 0 is one that does not reject.
+    """
+    tested = ~np.isnan(sample.p_value)
+    rejected = sample.p_value <= sample.alpha
+    if sample.kind is Kind.FIXED and not tested.all():
+        by_limits = sample.has_interval & ~tested
+        rejected |= by_limits & ((sample.lower > 0) | (sample.upper < 0))
+        tested |= by_limits
+    return rejected, int(np.count_nonzero(tested | sample.is_zero)) if tested.any() else 0
+
+
+def rejection_rate(sample: Sample) -> Measure:
+    rejected, tests = _tests(sample)
+    return rate_of(np.count_nonzero(rejected), tests)
+
+
+def power(sample: Sample) -> Measure:
+    """Rejections of a false null, other than against the truth, over all attempts.
+
+    A fit that did not converge counts if it has a test, as a separated effect may.
+    """
+    rejected, tests = _tests(sample)
+    if not (abs(sample.truth) > 0 and (tests or sample.rejected_unconverged)):
+        return Measure()
+    found = np.count_nonzero(rejected & sample.has_true_sign) + sample.rejected_unconverged
+    return rate_of(found, sample.attempted)
+
+
+UNPAIRED_MEASURES: tuple[Callable[[Sample], Measure], ...] = (
+    mean,
+    median,
+    bias,
+    relative_bias,
+    empirical_se,
+    mse,
+    rmse,
+    model_se,
+    model_se_median,
+    se_relative_error,
+    coverage,
+    coverage_available,
+    coverage_unconditional,
+    coverage_bias_eliminated,
+    interval_width,
+    rejection_rate,
+    power,
+)

@@ -1,0 +1,78 @@
+"""How well each method recovers the truth, among its converged fits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.analysis.measures.definitions import UNPAIRED_MEASURES, Sample, relative_precision
+from glmmsim.analysis.measures.pairing import pairs_of, precision_reference
+from glmmsim.analysis.measures.uncertainty import Measure, can_judge
+from glmmsim.model.parameters import Kind
+from glmmsim.records import ScenarioRecords, StudyInfo
+
+
+@dataclass(frozen=True)
+class Performance:
+    scenario: int
+    method: str
+    parameter: str
+    kind: Kind
+    truth: float
+    confidence: float
+    attempted: int
+    nonfinite: int
+    """Converged fits whose estimate is infinite or undefined, and so left out of the moments."""
+    exact: int
+    """Converged fits with no interval, whose estimate lies on a boundary that is the truth."""
+    estimated: bool
+    """False where an outside fitter never gives it, as a GEE gives no SD."""
+    measures: dict[str, Measure]
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether enough of its fits converged for a verdict."""
+        return self.can_judge("mean") or self.can_judge("coverage")
+
+    @property
+    def without_interval(self) -> int:
+        """The converged fits that miss the truth for want of an interval."""
+        return self["coverage"].n - self["coverage_available"].n - self.exact
+
+    def can_judge(self, measure: str) -> bool:
+        """Each has its own denominator: an infinite size is in the coverage, but not the bias."""
+        return can_judge(self[measure].n, self.attempted)
+
+    def __getitem__(self, measure: str) -> Measure:
+        return self.measures[measure]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def performance_of(study: StudyInfo, scenario: ScenarioRecords) -> list[Performance]:
+    results = []
+    for method in scenario.methods:
+        info, converged = method.info, method.fits.converged
+        reference = precision_reference(study, scenario, method)
+        precisions = {
+            pairs.parameter: relative_precision(pairs.estimate, pairs.reference)
+            for pairs in (pairs_of(method, reference) if reference else ())
+        }
+        for column, parameter in enumerate(info.parameters):
+            sample = Sample(method, column, converged)
+            measures = {measure.__name__: measure(sample) for measure in UNPAIRED_MEASURES}
+            measures["relative_precision"] = precisions.get(parameter, Measure())
+            results.append(
+                Performance(
+                    scenario=scenario.info.number,
+                    method=info.name,
+                    parameter=parameter,
+                    kind=sample.kind,
+                    truth=sample.truth,
+                    confidence=info.inference.confidence,
+                    attempted=sample.attempted,
+                    nonfinite=sample.converged - sample.mean.n,
+                    exact=sample.exact,
+                    estimated=sample.estimated,
+                    measures=measures,
+                )
+            )
+    return results

@@ -1,0 +1,1 @@
+"""One user's fit, and the questions that follow it."""

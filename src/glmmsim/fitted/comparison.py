@@ -1,0 +1,139 @@
+"""Likelihoods that can be compared: of the same rows, by the same method."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitted.nesting import why_not_nested
+from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.methods import Inference, Integration, Method
+from glmmsim.model.families import Support
+
+_LAPLACE = Method(Integration.LAPLACE)
+# Twice the log likelihood that a larger model may lack through the optimiser's tolerance.
+_SLACK = 1e-4
+
+
+class RatioTest(NamedTuple):
+    statistic: float = math.nan
+    df: float = math.nan
+    p_value: float = math.nan
+    note: str = ""
+
+
+def on_one_scale(fits: Sequence[SingleFit]) -> list[SingleFit]:
+    """The fits, with those that left the choice to `auto` refitted by the method they all share."""
+    for fit in fits:
+        fit.require_estimates("likelihood to compare")
+    for pair in pairwise(fits):
+        _check_same_rows(*pair)
+    method = _shared_method(fits)
+    if method.integration is Integration.REML:
+        for pair in pairwise(fits):
+            _check_same_fixed_effects(*pair)
+    shared = []
+    for fit in fits:
+        if fit.method != str(method):
+            fit = fit.by(method, Inference())
+            fit.require_estimates(f"likelihood by '{method}' to compare")
+        shared.append(fit)
+    return shared
+
+
+def _both(first: SingleFit, second: SingleFit) -> str:
+    return f"{first.model.formula!r} and {second.model.formula!r}"
+
+
+def _check_same_rows(first: SingleFit, second: SingleFit) -> None:
+    ours, theirs = first.observed, second.observed
+    same_gaps = ours.kept is None or theirs.kept is None or np.array_equal(ours.kept, theirs.kept)
+    if ours.rows != theirs.rows or not (same_gaps or first.row_labels.equals(second.row_labels)):
+        advice = " Leave out the rows with a missing value in any model, and fit again."
+        raise GlmmsimError(
+            f"{_both(first, second)} were fitted to different rows ({ours.rows:,} and "
+            f"{theirs.rows:,}), so their likelihoods cannot be compared."
+            + advice
+            * bool(ours.dropped or theirs.dropped)
+        )
+    if not (
+        np.array_equal(ours.batch.response, theirs.batch.response)
+        and np.array_equal(ours.batch.trials, theirs.batch.trials)
+    ):
+        raise GlmmsimError(
+            f"{_both(first, second)} were fitted to different responses, or to rows in another "
+            "order, so their likelihoods cannot be compared."
+        )
+    families = first.model.family, second.model.family
+    if len({family.support in (Support.REAL, Support.POSITIVE) for family in families}) > 1:
+        raise GlmmsimError(
+            f"The {families[0].name} and {families[1].name} likelihoods cannot be compared: one "
+            "is a probability, and the other a density."
+        )
+
+
+def _shared_method(fits: Sequence[SingleFit]) -> Method:
+    """Among `auto` fits, an exact likelihood has no say: it is the same by every rule."""
+    named = {
+        _LAPLACE if fit.asked == Method(Integration.AGQ, 1) else fit.asked
+        for fit in fits
+        if fit.asked.integration is not Integration.AUTO
+    }
+    if len(named) > 1:
+        names = " and ".join(sorted(f"'{method}'" for method in named))
+        raise GlmmsimError(
+            f"These fits were made by {names}, and a change of method alone changes the "
+            "likelihood. Fit them all by one method, or by 'auto'."
+        )
+    if named:
+        return named.pop()
+    chosen = {fit.solved.method for fit in fits if not fit.is_exact}
+    return chosen.pop() if len(chosen) == 1 else _LAPLACE
+
+
+def _check_same_fixed_effects(first: SingleFit, second: SingleFit) -> None:
+    """Even a change of units alters the restricted likelihood."""
+    ours, theirs = (
+        (sorted(column.tobytes() for column in batch.fixed), batch.offset.tobytes())
+        for batch in (first.observed.batch, second.observed.batch)
+    )
+    if ours != theirs:
+        raise GlmmsimError(
+            f"{_both(first, second)} have different fixed effects, so their REML likelihoods "
+            "cannot be compared. Fit them by 'auto', or by 'laplace' for exact maximum likelihood."
+        )
+
+
+def ratio_test(small: SingleFit, large: SingleFit) -> RatioTest:
+    """Twice the gain in log likelihood, referred to chi-squared."""
+    from scipy.special import chdtrc
+
+    df = large.rank - small.rank
+    if reason := why_not_nested(small, large) or ("" if df else "they are the same model"):
+        raise GlmmsimError(
+            f"A likelihood-ratio test needs nested models, and {_both(small, large)} are not: "
+            f"{reason}. Give test=False to compare them by AIC alone."
+        )
+    statistic = 2 * float(large.fits.llf[0] - small.fits.llf[0])
+    if statistic < -_SLACK:
+        note = "No test: this fit is below the smaller model's, so it is not the highest maximum."
+        return RatioTest(df=df, note=note)
+    statistic = max(statistic, 0.0)
+    return RatioTest(statistic, df, float(chdtrc(df, statistic)), _boundary_note(small, large, df))
+
+
+def _boundary_note(small: SingleFit, large: SingleFit, df: int) -> str:
+    edges = []
+    # Where effects stand in for each other, what they add may be a difference of variances.
+    redundant = large.solved.likelihood.ridges.get(False)
+    if len(large.observed.batch.effects) > len(small.observed.batch.effects) and not redundant:
+        edges.append("a variance at 0")
+    if small.model.family != large.model.family:
+        edges.append("size at infinity")
+    if not edges:
+        return ""
+    halved = " It is about twice the true p-value." * (df == 1)
+    return f"Conservative: the smaller model puts {' and '.join(edges)}, on a boundary.{halved}"

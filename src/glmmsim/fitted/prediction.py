@@ -1,0 +1,131 @@
+"""Predictions for known clusters, for a typical cluster, and averaged over the population."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from glmmsim.arguments import check_choice
+from glmmsim.arrays import Flags, Floats
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitted.modes import fixed_predictors, groupings_of, undetermined
+from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.existence.estimable import values_of
+from glmmsim.model.families import Family
+from glmmsim.reading.frames import columns_of, row_name
+from glmmsim.reading.new_data import UNSEEN, NewData, code_new_data
+from glmmsim.reading.observed import complete_rows
+
+# The trapezoid rule's reach and its largest step in u, and its largest step in the predictor.
+_REACH, _STEP, _STEP_IN_ETA = 10.0, 0.5, 0.3
+
+
+def predict(fit: SingleFit, data: Any, clusters: str, unseen: str, scale: str) -> Floats:
+    """One value a row, or a row of category probabilities. `data` is None for the rows fitted."""
+    check_choice("clusters", clusters, ("known", "typical", "average"))
+    check_choice("unseen", unseen, ("warn", "typical", "average", "error"))
+    check_choice("scale", scale, ("response", "link"))
+    fit.require_estimates("predictions")
+    known = clusters == "known"
+    averages = (unseen if known else clusters) == "average"
+    if averages and scale == "link" and fit.model.thresholds:
+        raise GlmmsimError("An ordinal model's population average has no linear predictor.")
+
+    new = _rows(fit, data, known and (_names_clusters(fit, data) or unseen == "error"))
+    if known and unseen in ("warn", "error"):
+        for grouping in groupings_of(fit):
+            absent = (new.groups[grouping.term] == UNSEEN) & ~np.isnan(new.offset)
+            _report_unseen(data, grouping.name, absent, unseen == "error")
+    values = _predicted(fit, new, known, averages, scale)
+    if any(grouping.drift.any() for grouping in groupings_of(fit)):
+        codes = new.groups if known else np.full(new.groups.shape, UNSEEN)
+        targets = [(one, new.effects[one.rows], codes[one.term]) for one in groupings_of(fit)]
+        values[undetermined(fit, targets, averages and fit.model.family.link != "identity")] = (
+            np.nan
+        )
+    return values
+
+
+def _predicted(fit: SingleFit, new: NewData, known: bool, averages: bool, scale: str) -> Floats:
+    family, thresholds = fit.model.family, fit.model.thresholds
+    eta, variance = fixed_predictors(fit, new.offset, new.fixed), np.zeros(len(new.offset))
+    if thresholds and scale == "link":
+        forms = np.pad(new.fixed.T, ((0, 0), (len(thresholds), 0)))
+        eta = new.offset + values_of(fit.solved, forms)[None]
+    for grouping in groupings_of(fit):
+        columns, codes = new.effects[grouping.rows], new.groups[grouping.term]
+        seen = (codes != UNSEEN) & known
+        if seen.any():
+            eta += seen * (fit.modes.values[grouping.name][codes].T * columns).sum(axis=0)
+        if averages:
+            variance += ~seen * np.square(grouping.root.T @ columns).sum(axis=0)
+    with np.errstate(all="ignore"):
+        if thresholds and scale == "response":
+            below = np.column_stack([average(family, -one, variance) for one in eta])
+            return np.diff(below, axis=1, prepend=0.0, append=1.0)
+        if scale == "response":
+            return average(family, eta[0], variance)
+        return np.where(variance > 0, family.apply_link(average(family, eta[0], variance)), eta[0])
+
+
+def _names_clusters(fit: SingleFit, data: Any) -> bool:
+    """Data with only some of the grouping columns have more likely misspelt the others."""
+    if data is None:
+        return True
+    columns_of(data, ())
+    names = data.columns if hasattr(data, "columns") else data
+    return any(name in names for name in fit.observed.coding.formula.group_variables)
+
+
+def _rows(fit: SingleFit, data: Any, known: bool) -> NewData:
+    batch, ids = fit.observed.batch, fit.observed.coding.formula.group_variables
+    if data is None:
+        return NewData(batch.offset, batch.fixed, batch.effects, batch.groups)
+    if not (known and ids):
+        return code_new_data(fit.observed, data, clusters=False)
+    try:
+        named, _ = complete_rows(columns_of(data, ids))
+    except GlmmsimError as error:
+        advice = "To predict without clusters, give clusters='typical' or clusters='average'."
+        raise GlmmsimError(f"{error} {advice}") from None
+    new = code_new_data(fit.observed, data)
+    if named is not None:
+        new.offset[np.isin(np.arange(len(new.offset)), named, invert=True)] = np.nan
+    return new
+
+
+def _report_unseen(data: Any, group: str, unseen: Flags, refuse: bool) -> None:
+    if not unseen.any():
+        return
+    cause = (
+        f"The fit has not seen the cluster of {group!r} in {row_name(data, int(unseen.argmax()))}"
+    )
+    advice = (
+        "Give unseen='typical' to set its effects to 0, or unseen='average' to average over them."
+    )
+    if refuse:
+        raise GlmmsimError(f"{cause}. {advice}")
+    warnings.warn(
+        f"{cause}, so it is taken as a typical one ({unseen.sum():,} of {len(unseen):,} rows). "
+        f"{advice}",
+        stacklevel=4,
+    )
+
+
+def average(family: Family, eta: Floats, variance: Floats) -> Floats:
+    """E g⁻¹(η + e) for a normal e. For a smooth bounded g⁻¹ the trapezoid rule gives 12 digits."""
+    if family.link == "identity" or not variance.any():
+        return family.inverse_link(eta)
+    if family.link == "log":
+        return np.exp(eta + variance / 2)
+    sd = np.sqrt(variance)
+    mean = np.empty(len(eta))
+    # Each halving of the step is taken only for the rows whose SD needs it.
+    halvings = np.ceil(np.log2(np.maximum(sd * _STEP / _STEP_IN_ETA, 1))).clip(max=12)
+    for count in np.unique(halvings):
+        rows, step = halvings == count, _STEP / 2**count
+        nodes = np.arange(-_REACH, _REACH + step / 2, step)
+        weights, centre, spread = np.exp(-(nodes**2) / 2), eta[rows], sd[rows]
+        terms = zip(nodes, weights / weights.sum(), strict=True)
+        mean[rows] = sum(weight * family.inverse_link(centre + spread * u) for u, weight in terms)
+    return np.minimum(mean, 1.0)

@@ -1,0 +1,117 @@
+"""One model fitted to one user's data set: what every later question starts from."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitted.causes import cause_of
+from glmmsim.fitting.engine import Fitter
+from glmmsim.fitting.existence.identification import find_ridges
+from glmmsim.fitting.fits import Status
+from glmmsim.fitting.methods import FittingRule, Inference, Method
+from glmmsim.fitting.search.likelihood import Likelihood
+from glmmsim.model.parameters import Model
+from glmmsim.reading.observed import Observed
+
+if TYPE_CHECKING:
+    from glmmsim.fitted.modes import Modes
+
+
+class SingleFit:
+    def __init__(
+        self,
+        observed: Observed,
+        asked: Method,
+        inference: Inference,
+        rule: FittingRule,
+        index: Any = None,
+    ) -> None:
+        """`index` is that of the user's pandas frame, with the rows that were left out."""
+        self.observed, self.asked, self.inference, self.rule = observed, asked, inference, rule
+        self._index = index
+        self.fitter = Fitter(observed.coding.model, observed.batch, rule)
+        self.fitted = self.fitter.fit(asked, inference)
+        self.fits, self.solved = self.fitted.fits, self.fitted.parts[0][1]
+
+    @property
+    def model(self) -> Model:
+        return self.observed.coding.model
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        return dict(zip(self.model.parameters, self.fits.estimate[0].tolist(), strict=True))
+
+    @property
+    def status(self) -> str:
+        return str(Status(self.fits.status[0]))
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.fits.converged[0])
+
+    @property
+    def has_estimates(self) -> bool:
+        """Whether it converged, or lacks only the parameters that the data do not determine."""
+        return bool(self.solved.reached[0])
+
+    @cached_property
+    def rank(self) -> int:
+        """The number of parameters, less any that others can stand in for."""
+        likelihood, first = self.solved.likelihood, np.zeros(1, dtype=np.int64)
+        layout, whole = likelihood.layout, likelihood.packing.whole
+        ridges = likelihood.ridges.get(False)
+        if likelihood.packing.separation:
+            ridges = find_ridges(Likelihood(layout, likelihood.structure, whole), first, False)
+        aliased = np.count_nonzero(~whole.independent[0, : layout.coefficients])
+        return int(layout.size - aliased - (ridges.dimensions[0] if ridges else 0))
+
+    @property
+    def boundary(self) -> bool:
+        """Whether the maximum has an SD of 0, a correlation of ±1 or an infinite NB2 size."""
+        return bool(self.fits.boundary[0])
+
+    @property
+    def cause(self) -> str:
+        """What the fit lacks, why, and what to do. Empty if it converged."""
+        return cause_of(self.solved, self.observed)
+
+    @property
+    def method(self) -> str:
+        """The method that was used, and so what `auto` chose."""
+        return str(self.solved.method)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the likelihood has no integral to approximate."""
+        return self.solved.structure.dimensions == 0
+
+    @property
+    def row_labels(self) -> Any:
+        """A pandas index of the rows used."""
+        import pandas as pd
+
+        observed = self.observed
+        every = pd.RangeIndex(observed.rows + observed.dropped)
+        every = every if self._index is None else self._index
+        return every if observed.kept is None else every[observed.kept]
+
+    def by(self, method: Method, inference: Inference | None = None) -> "SingleFit":
+        """The same rows and model, by another method."""
+        inference = inference or self.inference
+        return SingleFit(self.observed, method, inference, self.rule, self._index)
+
+    @cached_property
+    def modes(self) -> "Modes":
+        from glmmsim.fitted.modes import conditional_modes
+
+        self.require_estimates("random effects")
+        return conditional_modes(self)
+
+    def require_estimates(self, wanted: str) -> None:
+        if not self.has_estimates:
+            raise GlmmsimError(
+                f"The fit of {self.model.formula!r} failed ({self.status}), so it has no {wanted}. "
+                f"{self.cause}"
+            )

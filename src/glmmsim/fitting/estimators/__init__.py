@@ -1,0 +1,1 @@
+"""What each method maximises, and the status that it ends with."""

@@ -1,0 +1,1 @@
+"""Whether there is a maximum, and which parameters the data determine."""

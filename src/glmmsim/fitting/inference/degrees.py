@@ -1,0 +1,158 @@
+"""Degrees of freedom for t and F tests of the coefficients."""
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.estimators.solving import Solved
+from glmmsim.fitting.existence.estimable import without_separated_rows
+from glmmsim.fitting.methods import FittingRule
+from glmmsim.fitting.prepare.designs import Designs
+from glmmsim.fitting.prepare.packing import INVOLVED
+from glmmsim.fitting.prepare.theta_layout import GroupingFactor, ThetaLayout
+from glmmsim.fitting.search.natural_scale import coefficient_map
+from glmmsim.model.families import Support
+
+_STAND_STILL = FittingRule(max_iterations=0)
+# The step of Satterthwaite's central differences, in standard errors; and that of an entry of θ
+# that has none.
+_STEP, _HELD_STEP = 1e-3, 1e-5
+# The share of a sum of squares that rounding can leave.
+_NOTHING = 1e-13
+_BETWEEN = 10
+
+
+def degrees_of_freedom(solved: Solved) -> Floats:
+    """A row for each data set given, and a column for each coefficient in the layout's order.
+
+    Separated rows say nothing about a finite coefficient, and count only for the infinite ones.
+    """
+    likelihood, designs, given = solved.likelihood, solved.designs, solved.given
+    layout, packing = likelihood.layout, likelihood.packing
+    if layout.model.family.support is Support.REAL:
+        df = np.full((len(given), layout.coefficients), np.nan)
+        df[solved.reached] = satterthwaite(solved, coefficient_map(likelihood, solved.numbers)[0])
+        return df
+    df = between_within(layout, designs, given)
+    if (rows := packing.separated[given] & ~packing.empty[given]).any():
+        numbers = given[rows]
+        rest = without_separated_rows(layout, packing, designs, numbers)
+        own = between_within(layout, rest, np.arange(len(rest)))
+        df[rows] = np.where(packing.inestimable[numbers], df[rows], own)
+    return df
+
+
+def least_df(solved: Solved, places: list[int]) -> Floats:
+    """Between-within for a joint test: the least of the contrasts that it can make."""
+    layout, whole = solved.layout, solved.packing.whole
+    df = np.fmin.reduce(degrees_of_freedom(solved)[:, places], axis=1)
+    if (rows := whole.aliased[solved.given][:, places].any(axis=1)).any():
+        numbers, kept = solved.given[rows], np.eye(len(places))
+        kept = kept - whole.undetermined(numbers, places)
+        contrasts = np.zeros((len(numbers), len(places), layout.coefficients))
+        contrasts[:, :, places] = np.where(np.abs(kept) > INVOLVED, kept, 0.0)
+        designs = solved.designs.only(numbers)
+        own = between_within(layout, designs, np.arange(len(numbers)), contrasts)
+        df[rows] = np.fmin.reduce(own, axis=1)
+    return df
+
+
+def between_within(
+    layout: ThetaLayout, designs: Designs, numbers: Ints, contrasts: Floats | None = None
+) -> Floats:
+    """The fewest clusters among the sets that a coefficient belongs to, less what they spend.
+
+    Each random effect has a set: the clusters in which its column is not 0. A coefficient belongs
+    to a set if fixing those clusters' effects would multiply its variance by `_BETWEEN`, since then
+    differences between clusters are what inform it. The set spends one for each such dimension of
+    the fixed effects. A coefficient that belongs to none has the rows less the rank. Each
+    design's `contrasts` of the fixed effects can take the coefficients' place.
+    """
+    columns = designs.batch.fixed
+    if layout.thresholds:  # Only their common location stands for the intercept.
+        columns = np.vstack([np.ones(columns.shape[1]), columns])
+    whitening = _whitening(designs, columns)
+    ranks = whitening.any(axis=1).sum(axis=1)
+    forms = whitening if contrasts is None else contrasts[:, :, -len(columns) :] @ whitening
+    df = np.repeat((designs.rows - ranks)[:, None].astype(float), forms.shape[1], axis=1)
+    fewest = np.full(df.shape, np.inf)
+    for number, factor in enumerate(layout.factors):
+        effects = designs.batch.effects[layout.rows_of(number)]
+        sets = [designs.by_cluster(factor, np.abs(effect)) > 0 for effect in effects]
+        for carried in {own.tobytes(): own for own in sets}.values():
+            within = _gram(designs, _absorbed(designs, factor, effects, carried, columns))
+            shares, axes = np.linalg.eigh(whitening.transpose(0, 2, 1) @ within @ whitening)
+            parts = np.square(forms @ axes)
+            inflated = (parts / np.maximum(shares, _NOTHING)[:, None, :]).sum(axis=2)
+            clusters = carried.sum(axis=1, keepdims=True)
+            chosen = (inflated > _BETWEEN * parts.sum(axis=2)) & (clusters < fewest)
+            spent = ranks - (shares >= 1 / _BETWEEN).sum(axis=1)
+            df = np.where(chosen, clusters - spent[:, None], df)
+            fewest = np.where(chosen, clusters, fewest)
+    if layout.thresholds and contrasts is None:
+        df = np.hstack([df[:, :1].repeat(layout.thresholds - 1, axis=1), df])
+    return np.where(df > 0, df, np.nan)[designs.of(numbers)]
+
+
+def _gram(designs: Designs, columns: Floats) -> Floats:
+    table = designs.padded(columns)
+    return table @ table.transpose(0, 2, 1)
+
+
+def _whitening(designs: Designs, columns: Floats) -> Floats:
+    """For each design, T such that XT is orthonormal, with a column of 0 for each alias."""
+    gram = _gram(designs, columns)
+    scale = 1 / np.sqrt(np.maximum(gram.diagonal(0, 1, 2), 1e-200))
+    sizes, axes = np.linalg.eigh(gram * scale[:, :, None] * scale[:, None, :])
+    inverse = (sizes > _NOTHING) / np.sqrt(np.maximum(sizes, _NOTHING))
+    return (scale * (gram.diagonal(0, 1, 2) > 0))[:, :, None] * axes * inverse[:, None, :]
+
+
+def _absorbed(
+    designs: Designs, factor: GroupingFactor, effects: Floats, carried: Flags, columns: Floats
+) -> Floats:
+    """What is left of the columns beside the effects of some clusters: Gram-Schmidt in each."""
+    clusters, left = designs.clusters(factor), np.vstack([effects, columns])
+    for position, effect in enumerate(effects):
+        axis = left[position]
+        square = designs.by_cluster(factor, axis * axis)
+        least = _NOTHING**2 * designs.by_cluster(factor, effect**2) if position else 0
+        inverse = np.divide(carried, square, out=np.zeros(square.shape), where=square > least)
+        for column in left[position + 1 :]:
+            column -= (designs.by_cluster(factor, axis * column) * inverse).ravel()[clusters] * axis
+    return left[len(effects) :]
+
+
+@np.errstate(all="ignore")
+def satterthwaite(solved: Solved, contrasts: Floats) -> Floats:
+    """2V²/(g′Ag) for each contrast of the standardised coefficients: shape (fits, contrasts).
+
+    V is the contrast's variance given the variance parameters, g its gradient in them, and A their
+    covariance.
+    """
+    likelihood, maxima, numbers = solved.likelihood, solved.maxima, solved.numbers
+    size = likelihood.layout.coefficients
+    free = likelihood.free[numbers]
+    free[:, size:] = 0
+
+    def variances(theta: Floats) -> Floats:
+        given = likelihood.maximise(
+            solved.approximation(1), _STAND_STILL, numbers, theta, free=free
+        )
+        return ((contrasts @ given.covariance[:, :size, :size]) * contrasts).sum(axis=2)
+
+    covariance = maxima.covariance[:, size:, size:]
+    se = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+    slopes = np.zeros((*contrasts.shape[:2], se.shape[1]))
+    variance = None if likelihood.layout.factors else variances(maxima.theta)
+    for which in range(se.shape[1] - 1):
+        step = np.zeros(maxima.theta.shape)
+        own = se[:, which]
+        step[:, size + which] = np.where(own > 0, np.clip(_STEP * own, 1e-12, _STEP), _HELD_STEP)
+        above, below = variances(maxima.theta + step), variances(maxima.theta - step)
+        slopes[:, :, which] = (above - below) / (2 * step[:, size + which, None])
+        variance = (above + below) / 2
+    assert variance is not None
+    # Scaling Λ and σ alike scales V by the square, which gives its slope in log σ for nothing.
+    along_root = (slopes * maxima.theta[:, None, size:]).sum(axis=2)
+    slopes[:, :, -1] = 2 * variance - along_root
+    return 2 * variance**2 / ((slopes @ covariance) * slopes).sum(axis=2)

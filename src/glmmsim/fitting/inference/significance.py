@@ -1,0 +1,150 @@
+"""Add intervals and tests to a method's estimates."""
+
+from collections.abc import Collection, Sequence
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats
+from glmmsim.fitting.estimators.solving import Solved
+from glmmsim.fitting.existence.estimable import particular
+from glmmsim.fitting.fits import Fits
+from glmmsim.fitting.inference.degrees import degrees_of_freedom, least_df, satterthwaite
+from glmmsim.fitting.inference.profiles import profile_limits
+from glmmsim.fitting.inference.ratios import (
+    likelihood_ratio,
+    one_sided_limits,
+    sign_along,
+    tested_rank,
+)
+from glmmsim.fitting.inference.wald import two_sided_p, wald_columns
+from glmmsim.fitting.methods import Inference
+from glmmsim.fitting.search.natural_scale import coefficient_map
+from glmmsim.model.families import Support
+from glmmsim.model.parameters import Model
+
+
+class JointTest(NamedTuple):
+    """For each data set. All is NaN where there is no test."""
+
+    p_value: Floats
+    df: Floats
+    """Of the denominator."""
+    sign: Floats
+    """Of the first coefficient."""
+
+
+def default_inference(model: Model) -> str:
+    """For one user's fit. z treats the variances as known, which is far off with few clusters."""
+    estimates_scale = model.family.support in (Support.REAL, Support.POSITIVE)
+    return "t" if model.terms or estimates_scale else "wald"
+
+
+def infer(solved: Solved, inference: Inference, assess: Collection[str] | None = None) -> Fits:
+    """Only assessed parameters are worth refits: the others then get no p-value or profile."""
+    layout, estimates, reached = solved.layout, solved.estimates, solved.reached
+    model, se, kind = layout.model, estimates.se, inference.kind
+    df = _degrees(solved, inference)[:, layout.order]
+    kinds = list(model.kinds.values())
+    lower, upper, p_value = wald_columns(estimates.values, se, df, kinds, inference.confidence)
+    if kind in ("lrt", "profile"):
+        p_value[:] = np.nan
+        if kind == "profile":
+            lower[:] = upper[:] = np.nan
+        critical = NormalDist().inv_cdf((1 + inference.confidence) / 2)
+        for column, place in enumerate(layout.order.tolist()):
+            if assess is not None and model.parameters[column] not in assess:
+                continue
+            if layout.thresholds <= place < layout.coefficients:
+                root = np.sqrt(likelihood_ratio(solved, [place]).statistic)
+                p_value[:, column] = two_sided_p(root, df[:, column])
+            if kind == "profile":
+                limits = profile_limits(solved, place, critical)
+                lower[reached, column], upper[reached, column] = limits
+            if kind == "profile" and layout.thresholds <= place < layout.coefficients:
+                rows, ends = one_sided_limits(solved, place, critical)
+                lower[rows, column], upper[rows, column] = ends
+    df[~reached[:, None] & np.isnan(p_value)] = np.nan
+    integration = np.full(len(se), solved.method.integration, dtype=np.int64)
+    return Fits(
+        solved.status, estimates.boundary, solved.llf, integration, solved.nodes, solved.change,
+        solved.iterations, estimates.values, se, df, lower, upper, p_value,
+    )  # fmt: skip
+
+
+def _degrees(solved: Solved, inference: Inference) -> Floats:
+    layout = solved.layout
+    df = np.full((len(solved.given), layout.size), np.inf)
+    if inference.kind in ("t", "lrt"):
+        df[:, : layout.coefficients] = inference.df or degrees_of_freedom(solved)
+    return df
+
+
+@np.errstate(all="ignore")
+def joint_test(
+    solved: Solved, names: Sequence[str], inference: Inference, along: Floats | None
+) -> JointTest:
+    """The test that these coefficients are all 0, of as many dimensions as the data can show.
+
+    The statistic is Wald's or the likelihood ratio, and is referred to F, or to chi-squared where
+    the df are infinite. A single coefficient gets the test that `infer` gives it.
+    """
+    from scipy.special import chdtrc, fdtrc
+
+    layout, count = solved.layout, len(names)
+    columns = [layout.model.parameters.index(name) for name in names]
+    places = layout.order[columns].tolist()
+    rank = tested_rank(solved, places)
+    axes, variances, scores = _independent_contrasts(solved, columns, places)
+    used = np.isfinite(variances)
+    whole = used.sum(axis=1) == np.maximum(rank, 1)
+    sign = np.sign(solved.estimates.values[:, columns[0]])
+    if inference.kind in ("lrt", "profile"):
+        statistic, sign = likelihood_ratio(solved, places)
+    else:
+        statistic = np.where(whole, (scores**2 / variances).sum(axis=1), np.nan)
+    if count == 1 or inference.df or inference.kind not in ("t", "lrt"):
+        df = _degrees(solved, inference)[:, places[0]]
+    elif layout.model.family.support is Support.REAL:
+        df = _pooled_df(solved, places, axes, used)
+    else:
+        df = least_df(solved, places)
+    tail = np.where(np.isinf(df), chdtrc(rank, statistic), fdtrc(rank, df, statistic / rank))
+    if along is not None:
+        # That of b′V⁻¹ times `along`, which depends neither on units nor on the reference level.
+        sign = np.sign((scores * (along @ axes) / variances).sum(axis=1))
+        if along.any() and len(rows := np.flatnonzero(~whole & ~np.isnan(tail))):
+            sign[rows] = sign_along(solved, rows, places, along)
+    return JointTest(*np.where(np.isnan(tail), np.nan, [tail, df, sign]))
+
+
+def _independent_contrasts(
+    solved: Solved, columns: list[int], places: list[int]
+) -> tuple[Floats, Floats, Floats]:
+    """Uncorrelated combinations of some coefficients, as columns; their variances and estimates.
+
+    Those that are not estimable come first, with an infinite variance.
+    """
+    values, covariance, _ = particular(solved)
+    values, covariance = values[:, columns], covariance[:, columns][:, :, columns]
+    packing = solved.packing
+    free = np.zeros(covariance.shape)
+    if (rows := packing.inestimable[solved.given][:, places].any(axis=1)).any():
+        free[rows] = packing.undetermined(solved.given[rows], places)
+    free[~np.isfinite(covariance).all(axis=(1, 2))] = np.eye(len(places))
+    kept = np.eye(len(places)) - free
+    covariance = kept @ np.nan_to_num(covariance) @ kept
+    size = np.trace(covariance, axis1=1, axis2=2)[:, None, None]
+    variances, axes = np.linalg.eigh(covariance - free * np.where(size > 0, size, 1.0))
+    scores = (np.nan_to_num(values)[:, :, None] * axes).sum(axis=1)
+    return axes, np.where(variances > 0, variances, np.inf), scores
+
+
+def _pooled_df(solved: Solved, places: list[int], axes: Floats, used: Flags) -> Floats:
+    """Fai and Cornelius: match the mean of F to that of a sum of independent squared t's."""
+    forms = coefficient_map(solved.likelihood, solved.numbers)[0][:, places]
+    each = np.full(used.shape, np.nan)
+    each[solved.reached] = satterthwaite(solved, axes[solved.reached].transpose(0, 2, 1) @ forms)
+    mean = np.where(used, each / (each - 2), 0.0).sum(axis=1)
+    return np.where(((each > 2) | ~used).all(axis=1), 2 * mean / (mean - used.sum(axis=1)), 2)

@@ -1,0 +1,299 @@
+"""From a batch to what the kernels fit: collapsed, standardised and free of separated rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.prepare import ordinal
+from glmmsim.fitting.prepare.designs import Designs
+from glmmsim.fitting.prepare.structures import Structure
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.kernels.data import collapse, gaussian_sums
+from glmmsim.kernels.data import standardise as standard
+from glmmsim.kernels.data.packed import (
+    BLOCKS,
+    COUNT,
+    FIRST_BLOCK,
+    FIRST_LEVELS,
+    FIRST_TALLY,
+    OFFSET,
+    RESPONSE,
+    TALLIES,
+    Packed,
+)
+from glmmsim.kernels.existence import separation
+from glmmsim.kernels.runtime.lanes import WIDTH
+from glmmsim.kernels.runtime.work_space import aligned, with_work_space
+from glmmsim.model.batch import Batch
+from glmmsim.model.families import Support
+
+# A coefficient takes part in a vanishing combination if its share of it is above this.
+INVOLVED = 1e-7
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Each array has a row for each data set. Coefficients are in the layout's order."""
+
+    packed: Packed
+    basis: Floats
+    """Row c gives standardised column c from the model's fixed and random-effect columns."""
+    summary: Floats
+    totals: Floats
+    """Their columns are named in `kernels.data.standardise`."""
+    aliased: Flags
+    """The coefficients that the whole design cannot tell apart."""
+    inestimable: Flags
+    """Those, and the ones that only separated rows could tell apart."""
+    escape: Floats
+    """+1 or −1 for a coefficient that goes to infinity, and otherwise 0."""
+    categories: Floats
+    """An ordinal response's count in each category."""
+    unit: Floats
+    """What a Gaussian response was divided by; 1 for other families."""
+    origin: Floats
+    """The coefficients at θ = 0: a Gaussian model's least squares, and otherwise 0."""
+    same_rows: bool = False
+    """Whether all data sets have their rows in the same clusters, where lanes are not clusters."""
+    separation: "Separation | None" = None
+    """None if no data set has separated rows."""
+
+    @property
+    def whole(self) -> "Packing":
+        """With any separated rows."""
+        return self.separation.whole if self.separation else self
+
+    @cached_property
+    def separated(self) -> Flags:
+        return self.separation.removed > 0 if self.separation else np.zeros(len(self.unit), bool)
+
+    @property
+    def empty(self) -> Flags:
+        return self.totals[:, standard.TOTAL_COUNT] == 0
+
+    @cached_property
+    def independent(self) -> Flags:
+        """The standardised columns that are not 0."""
+        return self.summary[:, :, standard.SCALE] > 0
+
+    def vanishing(self, numbers: Ints) -> Floats:
+        """Rows of combinations of the fixed columns that are 0, without what is only rounding."""
+        size = self.packed.fixed
+        basis, sizes = self.basis[numbers, :size, :size], self.summary[numbers, None, :size]
+        shares = np.abs(basis) * np.where(
+            sizes[..., standard.SIZE] > 0, sizes[..., standard.SIZE], 1
+        )
+        largest = shares.max(axis=2, keepdims=True, initial=1e-300)
+        involved = (shares > INVOLVED * largest) & ~self.independent[numbers, :size, None]
+        return np.where(involved, basis / largest, 0.0)
+
+    def undetermined(self, numbers: Ints, places: list[int]) -> Floats:
+        """The projection on the directions in which these coefficients can move unseen."""
+        moves = self.vanishing(numbers)[:, :, places]
+        moves /= np.maximum(np.linalg.norm(moves, axis=2, keepdims=True), 1e-300)
+        return np.linalg.pinv(moves, 1e-10) @ moves
+
+    @cached_property
+    def most_slots(self) -> int:
+        return int(_slots(self.packed).max())
+
+    @cached_property
+    def most_clusters(self) -> int:
+        return int(self.packed.sets[:, FIRST_LEVELS:].max(initial=1))
+
+
+@dataclass(frozen=True)
+class Separation:
+    whole: Packing
+    removed: Ints
+    """How many packed rows are separated."""
+    direction: Floats
+    """Of the standardised coefficients of `whole`. Far along it those rows are fitted exactly."""
+    bounded_above: bool
+
+    def signs(self, numbers: Ints, forms: Floats) -> Floats:
+        """The sign of each a′θ that must go to infinity, and 0 for one that need not.
+
+        Each form a has its data set in `numbers`, and only the separated rows determine it.
+        """
+        whole, size = self.whole, forms.shape[1]
+        signs = np.sign((forms * self.direction[numbers]).sum(axis=1))
+        found = np.empty(len(numbers), dtype=np.int64)
+        forms = np.ascontiguousarray(forms * signs[:, None] * whole.independent[numbers, :size])
+        kernel = separation.never_falls
+        with_work_space(kernel, whole.packed, self.bounded_above, numbers, forms, found)
+        return signs * found
+
+
+def pack(layout: ThetaLayout, structure: Structure, designs: Designs) -> Packing:
+    batch, support, size = designs.batch, layout.model.family.support, layout.coefficients
+    if support is Support.REAL:
+        return _added_up(layout, designs)
+    categories = ordinal.count_categories(layout, batch)
+    stack = _stack(layout, structure, batch, designs.codes, categories)
+
+    def standardised(packed: Packed) -> Packing:
+        packing = _standardised(layout, packed)
+        if layout.thresholds:
+            return _with_thresholds(layout, packing, categories)
+        return replace(packing, same_rows=True) if batch.shares_design else packing
+
+    whole = standardised(_collapsed(layout, stack))
+    if support is Support.POSITIVE:
+        return whole
+    removed, direction = np.zeros(len(batch), dtype=np.int64), np.zeros((len(batch), size))
+    bounded_above = support is not Support.COUNTS
+    with_work_space(separation.remove_separated, whole.packed, bounded_above, removed, direction)
+    if not removed.any():
+        return whole
+    # Standardise anew from the raw columns, in which what is now aliased vanishes exactly.
+    raw, rows, outcomes = _collapsed(layout, stack), whole.packed.rows, [RESPONSE, COUNT]
+    raw.rows[:, outcomes], rows[:, outcomes] = rows[:, outcomes], raw.rows[:, outcomes]
+    rest, found = standardised(raw), Separation(whole, removed, direction, bounded_above)
+    numbers, places = np.nonzero(rest.inestimable & ~whole.inestimable)
+    forms = whole.basis[numbers, :size, places]
+    rest.escape[numbers, places] = found.signs(np.ascontiguousarray(numbers), forms)
+    return replace(rest, aliased=whole.aliased, separation=found)
+
+
+def _stack(
+    layout: ThetaLayout, structure: Structure, batch: Batch, codes: int, categories: Floats
+) -> collapse.Stack:
+    if layout.thresholds:
+        batch = ordinal.as_binary(batch, categories)
+    groups = [batch.groups[factor.term] for factor in layout.factors]
+    effects = [batch.effects[row] for row in layout.effect_rows]
+    design = np.array([batch.offset, *batch.fixed, *effects, *groups], dtype=float)
+    weights = np.empty(0) if batch.weights is None else batch.weights
+    return collapse.Stack(
+        batch.starts, batch.response, batch.trials, weights, design, codes, structure.clustered
+    )
+
+
+def _slots(packed: Packed) -> Ints:
+    return packed.blocks[packed.sets[:, FIRST_BLOCK] + packed.sets[:, BLOCKS]]
+
+
+def _room_for(
+    layout: ThetaLayout, count: int, slots: int, columns: int, blocks: int, tally: Floats
+) -> Packed:
+    return Packed(
+        aligned(slots * columns * WIDTH).reshape(slots, columns, WIDTH),
+        np.empty(blocks + 2 * count, dtype=np.int64),
+        np.zeros((count, FIRST_LEVELS + len(layout.factors)), dtype=np.int64),
+        tally,
+        np.zeros(count),
+        np.empty(0, dtype=np.int64),
+        layout.entries,
+        layout.factor_starts,
+        layout.coefficients,
+    )
+
+
+def _collapsed(layout: ThetaLayout, stack: collapse.Stack) -> Packed:
+    count, rows, columns = len(stack.starts) - 1, len(stack.response), len(stack.design)
+    longest = int(np.diff(stack.starts).max())
+    slots = 2 * rows // WIDTH + 16 * count
+    while True:
+        packed = _room_for(
+            layout, count, slots, OFFSET + columns, rows // WIDTH, np.empty((rows, 3))
+        )
+        with_work_space(collapse.collapse, stack, longest, packed)
+        needed = int(_slots(packed).sum())
+        if needed <= slots:
+            return packed._replace(rows=packed.rows[:needed])
+        slots = needed
+
+
+def _standardised(layout: ThetaLayout, packed: Packed) -> Packing:
+    count, columns = len(packed.sets), layout.coefficients + layout.effects
+    basis, summary = (
+        np.zeros((count, columns, columns)),
+        np.zeros((count, columns, standard.SUMMARY)),
+    )
+    totals = np.empty((count, 2))
+    with_work_space(standard.standardise, packed, layout.runs, basis, summary, totals)
+    if layout.model.family.support is Support.COUNTS:
+        responses = totals[:, standard.TOTAL_RESPONSE]
+        packed.magnitudes[:] = responses * np.log1p(responses)
+    return _packing(packed, basis, summary, totals)
+
+
+def _added_up(layout: ThetaLayout, designs: Designs) -> Packing:
+    """A Gaussian response is standardised as one more column after the fixed effects'."""
+    batch, size, factors = designs.batch, layout.coefficients, len(layout.factors)
+    count, rows, longest = len(batch), len(batch.response), int(designs.rows.max())
+    columns, clusters = size + 1 + layout.effects, min(rows, count * designs.codes)
+    slots = (rows if factors > 1 else clusters) // WIDTH + count
+    tally = np.empty(((size + 1) * (count * (size + 2) + layout.effects * clusters), 1))
+    packed = _room_for(
+        layout, count, slots, layout.effects * (layout.effects + 1) // 2 + factors, 0, tally
+    )
+    terms = np.array([factor.term for factor in layout.factors], dtype=np.int64)
+    data = gaussian_sums.Columns(
+        batch.starts, batch.response, batch.offset, batch.fixed, batch.effects, batch.groups,
+        layout.effect_rows, terms, designs.codes, designs.same_groups,
+    )  # fmt: skip
+    runs = layout.runs + np.array([1, 1, 0])
+    runs[0, 0] = 0
+    basis, summary = (
+        np.zeros((count, columns, columns)),
+        np.zeros((count, columns, standard.SUMMARY)),
+    )
+    with_work_space(gaussian_sums.add_up, data, longest, runs, packed, basis, summary)
+    totals, own = np.zeros((count, 2)), np.flatnonzero(np.arange(columns) != size)
+    totals[:, standard.TOTAL_COUNT] = designs.rows
+    packing = _packing(packed, basis.take(own, 1).take(own, 2), summary.take(own, 1), totals)
+    unit = summary[:, size, standard.SCALE]
+    origin = basis[:, size, :size] * unit[:, None]
+    return replace(packing, unit=unit, origin=origin, same_rows=designs.same_groups)
+
+
+def _packing(packed: Packed, basis: Floats, summary: Floats, totals: Floats) -> Packing:
+    count, size = len(basis), packed.fixed
+    lost = summary[:, :size, standard.SCALE] == 0
+    if lost.any():
+        shares = np.abs(basis[:, :size, :size]) * summary[:, None, :size, standard.SIZE]
+        involved = shares > INVOLVED * shares.max(axis=2, keepdims=True)
+        lost = lost | (involved & lost[:, :, None]).any(axis=1)
+    escape, origin = np.zeros((2, count, size))
+    return Packing(
+        packed,
+        basis,
+        summary,
+        totals,
+        lost,
+        lost,
+        escape,
+        np.zeros((count, 0)),
+        np.ones(count),
+        origin,
+    )
+
+
+def _with_thresholds(layout: ThetaLayout, packing: Packing, categories: Floats) -> Packing:
+    """Give each threshold without a column its value, and `constants.ordinal` its tally."""
+    count, size, thresholds = len(categories), layout.coefficients, layout.thresholds
+    basis, lost, escape = packing.basis, packing.inestimable.copy(), packing.escape
+    columns, ends = ordinal.columns_of(categories), ordinal.infinite_ends(categories)
+    tied = (columns != np.arange(thresholds)) & (ends == 0)
+    if tied.any():
+        basis[:, :thresholds][tied] = 0.0
+        basis[:, :, :thresholds] = np.take_along_axis(basis, columns[:, None, :], axis=2)
+        lost[:, :thresholds] = np.take_along_axis(lost, columns, axis=1)
+    aliased = lost.copy()
+    aliased[:, :thresholds] &= ends == 0
+    escape[:, :thresholds] = ends
+
+    gaps = np.diff(basis[:, :size, :thresholds], axis=2).transpose(0, 2, 1)
+    # A gap that the rows leave free is infinite, and its term is 0.
+    endless = ((np.abs(gaps) > INVOLVED) & ~packing.independent[:, None, :size]).any(axis=2)
+    tally = np.zeros((count, thresholds - 1, 1 + layout.size))
+    tally[:, :, 0] = categories[:, 1:-1] * ~endless
+    tally[:, :, 1 : 1 + size] = gaps
+    sets = packing.packed.sets
+    sets[:, FIRST_TALLY], sets[:, TALLIES] = np.arange(count) * (thresholds - 1), thresholds - 1
+    packed = packing.packed._replace(tally=tally.reshape(-1, 1 + layout.size))
+    return replace(packing, packed=packed, categories=categories, inestimable=lost, aliased=aliased)

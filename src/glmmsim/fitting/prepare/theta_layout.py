@@ -1,0 +1,124 @@
+"""Where a model's parameters sit in θ, the vector that the optimiser moves."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.model.parameters import INTERCEPT, Model
+
+
+@dataclass(frozen=True)
+class GroupingFactor:
+    """A grouping factor, with the effects of all of its terms."""
+
+    name: str
+    term: int
+    """The first of its terms, whose cluster codes it uses."""
+    effects: tuple[str, ...]
+
+    @property
+    def is_intercept(self) -> bool:
+        return self.effects == (INTERCEPT,)
+
+
+@dataclass(frozen=True)
+class ThetaLayout:
+    """θ holds any thresholds, the fixed effects, the free entries of Λ, and φ if there is one."""
+
+    model: Model
+    factors: tuple[GroupingFactor, ...]
+    factor_starts: Ints
+    effect_rows: Ints
+    """For each row of Λ, its row of `Batch.effects`."""
+    entries: Ints
+    """The row and column of each free entry of Λ. Λ is lower triangular within a term."""
+    pairs: Ints
+    """The two rows of Λ behind each correlation."""
+    runs: Ints
+    """The ranges of packed columns that may be mixed without changing the model."""
+    order: Ints
+    """For each of the model's parameters, its place among coefficients, SDs, correlations, φ."""
+    thresholds: int
+
+    @property
+    def coefficients(self) -> int:
+        return self.thresholds + len(self.model.fixed)
+
+    @property
+    def effects(self) -> int:
+        return len(self.effect_rows)
+
+    @property
+    def size(self) -> int:
+        return len(self.order)
+
+    @cached_property
+    def on_diagonal(self) -> Flags:
+        """For each of `entries`."""
+        return self.entries[:, 0] == self.entries[:, 1]
+
+    @property
+    def covariances(self) -> slice:
+        """The part of θ that fills Λ."""
+        return slice(self.coefficients, self.coefficients + len(self.entries))
+
+    def rows_of(self, factor: int) -> Ints:
+        """One grouping factor's rows of `Batch.effects`."""
+        return self.effect_rows[self.factor_starts[factor] : self.factor_starts[factor + 1]]
+
+    def root(self, theta: Floats, entries: Ints | None = None) -> Floats:
+        """The standardised Λ for each θ, which fills the layout's own entries unless told."""
+        rows, columns = (self.entries if entries is None else entries).T
+        root = np.zeros((len(theta), self.effects, self.effects))
+        root[:, rows, columns] = theta[:, self.covariances]
+        return root
+
+
+def groups_of(model: Model) -> list[str]:
+    return list(dict.fromkeys(term.group for term in model.terms))
+
+
+@lru_cache(maxsize=256)
+def lay_out(model: Model, reverse: bool = False) -> ThetaLayout:
+    """Grouping factors come in the formula's order, or in `reverse`."""
+    thresholds = max(len(model.categories) - 1, 0)
+    coefficients = thresholds + len(model.fixed)
+    first_rows = np.cumsum([0, *(len(term.effects) for term in model.terms)])
+    factors, entries, pairs, runs = [], [], {}, [(0, coefficients, 1)]
+    effect_rows: list[int] = []
+    sd_names: list[str] = []
+    for group in groups_of(model)[:: -1 if reverse else 1]:
+        own = [number for number, term in enumerate(model.terms) if term.group == group]
+        effects = tuple(effect for number in own for effect in model.terms[number].effects)
+        factors.append(GroupingFactor(group, own[0], effects))
+        for number in own:
+            term, first = model.terms[number], len(sd_names)
+            rows = range(first, first + len(term.effects))
+            effect_rows += range(first_rows[number], first_rows[number + 1])
+            sd_names += term.sd_names
+            for name, (a, b) in zip(term.correlation_names, term.pairs, strict=True):
+                pairs[name] = rows[a], rows[b]
+            for block in [rows] if term.correlated else [range(row, row + 1) for row in rows]:
+                entries += [(row, column) for column in block for row in block if row >= column]
+                # Last column first: that keeps Λ lower triangular, and the nodes in place.
+                runs.append((coefficients + block[-1], coefficients + block[0] - 1, -1))
+    names = [
+        *model.parameters[len(model.parameters) - thresholds :],
+        *model.fixed,
+        *sd_names,
+        *pairs,
+        model.family.dispersion,
+    ]
+    return ThetaLayout(
+        model,
+        tuple(factors),
+        np.cumsum([0, *(len(factor.effects) for factor in factors)], dtype=np.int64),
+        np.array(effect_rows, dtype=np.int64),
+        np.array(entries, dtype=np.int64).reshape(-1, 2),
+        np.array(list(pairs.values()), dtype=np.int64).reshape(-1, 2),
+        np.array(runs, dtype=np.int64),
+        np.array([names.index(name) for name in model.parameters], dtype=np.int64),
+        thresholds,
+    )

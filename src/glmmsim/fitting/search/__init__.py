@@ -1,0 +1,1 @@
+"""A likelihood, and the search for its highest maximum."""

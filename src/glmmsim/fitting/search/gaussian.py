@@ -1,0 +1,57 @@
+"""What a Gaussian model has in closed form: its start, its constant and a rough information."""
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.prepare.packing import Packing
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.kernels.data import standardise as standard
+from glmmsim.kernels.data.packed import FIRST_LEVELS
+from glmmsim.kernels.search import gaussian_moments
+
+
+def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags]:
+    """Least squares, which standardising has put at 0, and an analysis of variance around it."""
+    count, effects = len(packing.totals), layout.effects
+    (scores, excess), overlaps = np.empty((2, count, effects)), np.empty((count, effects, effects))
+    gaussian_moments.residual_moments(
+        packing.packed, scores, overlaps, excess, np.empty(packing.most_clusters)
+    )
+    floor = np.sqrt(0.5 / np.maximum(overlaps.diagonal(0, 1, 2), 1e-100))
+    # The residuals' variance of 1 is the effects' and the noise's together.
+    rows = packing.totals[:, standard.TOTAL_COUNT, None]
+    system = overlaps - rows[:, :, None] * packing.independent[:, None, layout.coefficients :]
+    system += np.eye(effects) * (1.0 + 0.01 * np.abs(system))
+    variance = np.linalg.solve(system, (scores - rows)[:, :, None])[:, :, 0]
+    variance = np.minimum(np.fmax(variance, floor), 1.0)
+    theta = np.zeros((count, layout.size))
+    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
+    theta[:, -1] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
+    return theta, excess > 0
+
+
+def information(layout: ThetaLayout, packing: Packing, numbers: Ints, theta: Floats) -> Floats:
+    """A guess at the variances' information: that of equal clusters and independent effects."""
+    rows = packing.totals[numbers, standard.TOTAL_COUNT, None]
+    levels = packing.packed.sets[numbers, FIRST_LEVELS:]
+    clusters = np.repeat(levels, np.diff(layout.factor_starts), axis=1)
+    signal = (layout.root(theta) ** 2).sum(axis=2)
+    spread = signal + np.exp(2 * theta[:, -1:]) * clusters / rows
+    share, (row, column) = np.maximum(signal / spread, 0.1), layout.entries.T
+    diagonal = np.ones(theta.shape)
+    diagonal[:, layout.covariances] = (
+        (1 + layout.on_diagonal) * (clusters / spread)[:, row] * share[:, column]
+    )
+    diagonal[:, -1] = 2 * np.maximum(rows[:, 0] - (clusters * share * (2 - share)).sum(axis=1), 1)
+    return diagonal[:, :, None] * np.eye(layout.size)
+
+
+def constant(packing: Packing, restricted: bool) -> Floats:
+    """The likelihood's, with what standardising took from it and from REML's log|X′V⁻¹X|."""
+    log_unit = np.log(np.maximum(packing.unit, 1e-300))
+    change = -packing.totals[:, standard.TOTAL_COUNT] * (log_unit + 0.5 * np.log(2 * np.pi))
+    if restricted:
+        scales = packing.summary[:, : packing.packed.fixed, standard.SCALE]
+        logs = log_unit[:, None] - np.log(np.maximum(scales, 1e-300))
+        change += np.where(scales > 0, logs, 0.0).sum(axis=1)
+    return change

@@ -1,0 +1,129 @@
+"""From θ, standardised and unconstrained, to the parameters that users read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.search.likelihood import Likelihood
+from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
+
+# The likelihood is even in each column of Λ, so Newton's method reaches 0 itself when the maximum
+# is there. An entry this near, in standard errors and outright, is 0.
+_ZERO_IN_SES, _ZERO_OUTRIGHT = 1e-4, 0.03
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """In the model's order. A parameter on its boundary has NaN in `covariance`."""
+
+    values: Floats
+    covariance: Floats
+    boundary: Flags
+
+    @property
+    def se(self) -> Floats:
+        return np.sqrt(np.abs(self.covariance.diagonal(0, 1, 2)))
+
+
+def snap_to_boundary(layout: ThetaLayout, maxima: Maxima, tolerance: float) -> None:
+    """Set to exactly 0 each column of Λ, and NB2's φ, whose maximum is there."""
+    theta, first = maxima.theta, layout.coefficients
+    near = np.abs(theta[:, first:]) < _ZERO_OUTRIGHT
+    if not near.any():
+        return
+    # With the other parameters held: a marginal SE is vast where Λ can turn without changing ΛΛ′.
+    information = maxima.information.diagonal(0, 1, 2)[:, first:]
+    near &= theta[:, first:] ** 2 * information < max(_ZERO_IN_SES, 10 * tolerance) ** 2
+    columns = layout.entries[:, 1]
+    zero = np.zeros(theta.shape, dtype=bool)
+    apart = columns[:, None] != columns
+    zero[:, layout.covariances] = (near[:, None, : len(columns)] | apart).all(axis=2)
+    if layout.model.family.dispersion == "size":
+        zero[:, -1] = near[:, -1]
+    rows = zero.any(axis=1) & (maxima.outcome == CONVERGED)
+    theta[zero & rows[:, None]] = 0.0
+    # The other parameters' covariance is that with these held.
+    held = zero[rows] | (maxima.free[rows] == 0)
+    maxima.covariance[rows] = covariance_holding(maxima.information[rows], held)
+
+
+def covariance_holding(information: Floats, held: Flags) -> Floats:
+    apart = held[:, :, None] | held[:, None, :]
+    inverse = np.linalg.inv(np.where(apart, np.eye(held.shape[1]), information))
+    return np.where(apart, 0.0, inverse)
+
+
+def coefficient_map(likelihood: Likelihood, numbers: Ints) -> tuple[Floats, Floats]:
+    """A and b such that the coefficients, in the layout's order, are Aθ + b."""
+    size, packing = likelihood.layout.coefficients, likelihood.packing
+    matrix = packing.basis[numbers, :size, :size].transpose(0, 2, 1)
+    return matrix * packing.unit[numbers, None, None], packing.origin[numbers]
+
+
+def effect_map(likelihood: Likelihood, numbers: Ints) -> Floats:
+    """M such that the model's Λ is M times the standardised one."""
+    size, packing = likelihood.layout.coefficients, likelihood.packing
+    return (
+        packing.basis[numbers, size:, size:].transpose(0, 2, 1) * packing.unit[numbers, None, None]
+    )
+
+
+def dispersion_of(name: str, phi: Floats, unit: Floats) -> tuple[Floats, Floats]:
+    """The dispersion parameter, and its derivative in φ."""
+    if name == "size":
+        return 1 / phi**2, -2 / phi**3
+    value = unit * np.exp(phi)
+    return value, value
+
+
+@np.errstate(all="ignore")
+def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estimates:
+    """The parameters, with their covariance by the delta method."""
+    layout, theta = likelihood.layout, maxima.theta
+    size, sds = (
+        layout.coefficients,
+        slice(layout.coefficients, layout.coefficients + layout.effects),
+    )
+    values, jacobian = np.empty(theta.shape), np.zeros(maxima.covariance.shape)
+    edge = np.zeros(theta.shape, dtype=bool)
+    matrix, origin = coefficient_map(likelihood, numbers)
+    values[:, :size] = (matrix * theta[:, None, :size]).sum(axis=2) + origin
+    jacobian[:, :size, :size] = matrix
+
+    mixing = effect_map(likelihood, numbers)
+    root = mixing @ layout.root(theta)
+    sd = np.sqrt((root * root).sum(axis=2, keepdims=True))
+    # Entry (r, c) of θ moves Λ by M[:, r] e_c′, and so Σᵢⱼ by Mᵢᵣ Λⱼ꜀ + Mⱼᵣ Λᵢ꜀.
+    by_row, by_column = (
+        mixing[:, :, layout.entries[:, 0]] / sd,
+        root[:, :, layout.entries[:, 1]] / sd,
+    )
+    by_log_sd = by_row * by_column
+    values[:, sds], edge[:, sds] = sd[:, :, 0], sd[:, :, 0] == 0
+    jacobian[:, sds, layout.covariances] = sd * by_log_sd
+    if len(layout.pairs):
+        (i, j), cors = layout.pairs.T, slice(sds.stop, layout.covariances.stop)
+        cor = (root[:, i] * root[:, j]).sum(axis=2, keepdims=True) / (sd[:, i] * sd[:, j])
+        values[:, cors], edge[:, cors] = np.clip(cor[:, :, 0], -1, 1), ~(np.abs(cor[:, :, 0]) < 1)
+        jacobian[:, cors, layout.covariances] = (
+            by_row[:, i] * by_column[:, j]
+            + by_row[:, j] * by_column[:, i]
+            - cor * (by_log_sd[:, i] + by_log_sd[:, j])
+        )
+    boundary = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
+    if name := layout.model.family.dispersion:
+        unit = likelihood.packing.unit[numbers]
+        values[:, -1], jacobian[:, -1, -1] = dispersion_of(name, theta[:, -1], unit)
+        edge[:, -1] = np.isinf(values[:, -1])
+        boundary |= edge[:, -1]
+    jacobian[edge] = np.nan
+    jacobian = np.ascontiguousarray(jacobian[:, layout.order])
+    covariance = jacobian @ maxima.covariance @ jacobian.transpose(0, 2, 1)
+    return Estimates(values[:, layout.order], covariance, boundary)
+
+
+def latent_sd(layout: ThetaLayout, theta: Floats) -> Floats:
+    """The RMS of all that the random effects add to the linear predictor."""
+    return np.sqrt((theta[:, layout.covariances] ** 2).sum(axis=1))

@@ -1,0 +1,171 @@
+"""Where a search may have ended at a lesser maximum, and the start that could lead higher."""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.existence.unbounded import RUNAWAY_SD
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.search.likelihood import Approximation, Likelihood
+from glmmsim.fitting.search.natural_scale import latent_sd
+from glmmsim.kernels.data import standardise as standard
+from glmmsim.kernels.data.packed import FIRST_LEVELS
+from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
+from glmmsim.model.families import Support
+
+# With no more rows than this, the coefficients can hide the clusters' spread from any moment.
+_FEW_ROWS = 30
+# A maximum is in doubt while a diagonal entry of Λ lies within this many standard errors of 0,
+# unless every factor has so many clusters that the likelihood is near quadratic in ΛΛ′.
+_NEAR_SINGULAR, _MANY_CLUSTERS = 2.5, 200
+# Rough searches: their tolerance in standard errors, and their most steps.
+_ROUGHLY = 0.03, 30
+# How many singular starts there are, by the number of Λ's columns that they leave alone.
+_DIRECTIONS = 6, 4
+# A rough end is elsewhere if ΛΛ′ differs by this share. It is then worth a full search if it is
+# lower by no more than the first margin, or the second where it had fewer nodes.
+_APART, _MARGINS = 0.1, (0.02, 0.3)
+# A column of Λ that is 0 stays so. This much lets a search leave the boundary.
+_NUDGE = 0.03
+
+
+def across_the_boundary(
+    likelihood: Likelihood, own: Approximation, numbers: Ints, maxima: Maxima, first: Floats
+) -> tuple[Ints, Floats]:
+    """Which of these maxima with random slopes may have a higher one, and where to look.
+
+    The singular covariances form a curved surface, on which few clusters can leave several maxima.
+    Rough searches start around it, and from the fit itself for comparison. `first` is the start
+    that led to the fit.
+    """
+    layout, rows = likelihood.layout, np.flatnonzero(_in_doubt(likelihood, numbers, maxima))
+    if not len(rows):
+        return rows, first[rows]
+    starts = _starts(layout, maxima.theta[rows], first[rows])
+    guesses = _information(likelihood, numbers[rows], maxima.information[rows], starts)
+    rough = replace(own, nodes=min(own.nodes, 7 if layout.effects < 3 else 3))
+    everyone = np.tile(numbers[rows], len(starts))
+    found = likelihood.explore(rough, _ROUGHLY, everyone, *map(np.concatenate, (starts, guesses)))
+
+    root, shape = layout.root(found.theta), (len(starts), len(rows), -1)
+    spread, gains = (root @ root.transpose(0, 2, 1)).reshape(shape), found.value.reshape(shape[:2])
+    gains = gains - gains[0]
+    distance, size = (np.linalg.norm(one, axis=-1) for one in (spread - spread[0], spread[0]))
+    apart = distance > _APART * (size + _NUDGE**2)
+    worth = gains > np.where(apart, -_MARGINS[rough != own], _ROUGHLY[0] ** 2)
+    worth &= ~has_run_away(layout, found.theta).reshape(shape[:2])
+    best = np.where(worth, gains, -np.inf).argmax(axis=0), np.arange(len(rows))
+    return rows[worth[best]], found.theta.reshape(shape)[best][worth[best]]
+
+
+def has_run_away(layout: ThetaLayout, theta: Floats) -> Flags:
+    """Whether the SD is so large that an approximation's maximum there is its own artefact."""
+    link_sd = math.sqrt(layout.model.family.latent_variance or math.inf)
+    return latent_sd(layout, theta) > RUNAWAY_SD * link_sd
+
+
+def _in_doubt(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
+    layout, packing = likelihood.layout, likelihood.packing
+    places = layout.coefficients + np.flatnonzero(layout.on_diagonal)
+    variances = maxima.covariance[:, places, places]
+    near = (maxima.theta[:, places] ** 2 <= _NEAR_SINGULAR**2 * variances).any(axis=1)
+    few = (packing.packed.sets[numbers, FIRST_LEVELS:] < _MANY_CLUSTERS).any(axis=1)
+    return near & few & (maxima.outcome == CONVERGED) & ~packing.empty[numbers]
+
+
+def _noise(layout: ThetaLayout, theta: Floats) -> Floats:
+    """The size of an effect that matters beside a row's own variation."""
+    gaussian = layout.model.family.support is Support.REAL
+    return np.exp(theta[..., -1:]) if gaussian else np.ones((*theta.shape[:-1], 1))
+
+
+def _starts(layout: ThetaLayout, theta: Floats, first: Floats) -> Floats:
+    """The fit, then one rank less, one more, and singular covariances in evenly spread directions.
+
+    Every other one of those is far out, with the other parameters as they began.
+    """
+    block, (rows, columns) = layout.covariances, layout.entries.T
+    entries, noise, size = theta[:, block], _noise(layout, theta), latent_sd(layout, theta)[:, None]
+    near, far = np.maximum(size, noise / 2), 3 * np.maximum(size, noise)
+    outside = first.copy()
+    outside[:, -1] -= 0.7 * (layout.model.family.support is Support.REAL)
+
+    weights = np.square(layout.root(theta)).sum(axis=1)
+    lightest = np.where(weights > 0, weights, np.inf).argmin(axis=1, keepdims=True)
+    diagonal = np.where(layout.on_diagonal, np.abs(entries), np.inf)
+    lift = np.copysign(near / 2, entries) * (diagonal == diagonal.min(axis=1, keepdims=True))
+    pairs = [(theta, one) for one in (entries, entries * (columns != lightest), entries + lift)]
+    depths = columns - np.array([columns[rows == row].min() for row in rows])
+    for kept, count in enumerate(_DIRECTIONS[: max(depths.max(), 1)]):
+        for k, direction in enumerate(_directions(layout.effects - kept, count)):
+            root = direction[rows - kept] * (depths == kept) + _NUDGE * layout.on_diagonal
+            others, scale = (outside, far) if k % 2 and not kept else (theta, near)
+            pairs.append((others, np.where(depths < kept, entries, scale * root)))
+    starts = np.array([others for others, _ in pairs])
+    starts[:, :, block] = [own for _, own in pairs]
+    return starts
+
+
+@cache
+def _directions(dimensions: int, count: int) -> Floats:
+    """Unit vectors, evenly spread in their first two coordinates and scattered in the rest."""
+    angles = np.pi * (np.arange(count) + 0.25) / count
+    rest = np.random.default_rng(0).normal(0, 0.7, (count, dimensions))
+    vectors = np.column_stack([np.cos(angles), np.sin(angles), rest])[:, :dimensions]
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _information(likelihood: Likelihood, numbers: Ints, known: Floats, starts: Floats) -> Floats:
+    """A guess for each start: the fit's own, but for Λ that of effects which are seen exactly."""
+    layout, block = likelihood.layout, likelihood.layout.covariances
+    clusters = likelihood.packing.packed.sets[numbers, FIRST_LEVELS:].min(axis=1, keepdims=True)
+    variance = np.square(starts[:, :, block]).sum(axis=2, keepdims=True)
+    diagonal = np.tile(np.abs(known.diagonal(0, 1, 2)), (len(starts), 1, 1))
+    diagonal[:, :, block] = 3 * clusters / np.maximum(variance, _noise(layout, starts) ** 2 / 4)
+    guesses = diagonal[..., None] * np.eye(layout.size)
+    guesses[..., : block.start, : block.start] = known[:, : block.start, : block.start]
+    return guesses
+
+
+def second_start(
+    likelihood: Likelihood, numbers: Ints, theta: Floats, scattered: Flags, rows: Ints
+) -> tuple[Ints, Floats]:
+    """Which of these maxima are at an SD of 0 that may hide a higher one, and where to look."""
+    layout, family = likelihood.layout, likelihood.layout.model.family
+    singular = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
+    zero = np.abs(layout.root(theta)).sum(axis=2) == 0
+    hiding = (zero & (scattered | (rows[:, None] <= _FEW_ROWS))).any(axis=1)
+    start = theta.copy()
+    raised = zero[:, layout.entries[:, 0]] & layout.on_diagonal
+    if family.support is Support.REAL:
+        start[:, layout.covariances] += raised * np.exp(theta[:, -1:])
+        start[:, -1] -= 1.5
+    else:
+        start[:, layout.covariances] += raised * 2.0
+    if family.dispersion in ("size", "shape"):
+        absorbed = singular & (theta[:, -1] != 0)
+        start[absorbed] = _from_dispersion(likelihood, numbers[absorbed], theta[absorbed])
+        hiding |= absorbed
+    return np.flatnonzero(hiding), start[hiding]
+
+
+def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Floats:
+    """A start that gives the effects the spread that `theta` gave to an NB2 or Gamma dispersion.
+
+    The two can stand in for each other, and with few clusters each may have its own maximum.
+    """
+    layout, start = likelihood.layout, theta.copy()
+    by_size = layout.model.family.dispersion == "size"
+    inverse_shape = theta[:, -1:] ** 2 if by_size else np.exp(-theta[:, -1:])
+    # About the SD of the log of a gamma variable.
+    sd = np.minimum(np.sqrt(inverse_shape * (1 + inverse_shape)), 6.0)
+    level = likelihood.packing.summary[numbers, : layout.coefficients, standard.MEAN]
+    start[:, : layout.coefficients] -= np.minimum(sd / 2, 1.0) * sd * level
+    start[:, layout.covariances] = sd * layout.on_diagonal / np.sqrt(layout.effects)
+    start[:, -1] = (
+        0.2 * np.minimum(sd[:, 0], 1.0) if by_size else np.maximum(theta[:, -1], 0.0) + 2.0
+    )
+    return start

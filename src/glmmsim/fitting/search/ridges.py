@@ -1,0 +1,118 @@
+"""Variance parameters that can stand in for each other, and the search along the ridge they make.
+
+Let ψ hold the free entries of ΛΛ′, and a Gaussian model's residual variance. The data's covariance
+is linear in ψ, so whatever a design cannot show is a subspace of it, along which the likelihood is
+exactly level. Holding one entry of θ for each of its dimensions leaves a proper maximum.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.search.maxima import put_maxima
+from glmmsim.kernels.search.optimiser import Maxima
+from glmmsim.model.families import Support
+
+_MOST_ROUNDS = 30
+# Keeps ∂ψ/∂θ invertible where Λ is singular.
+_LEAST_DIAGONAL = 1e-4
+# A residual SD is held if any entry of Λ will do in its place: it cannot come back from 0.
+_RESIDUAL_WEIGHT = 0.01
+_SHARE = 1e-6
+
+
+@dataclass(frozen=True)
+class Ridges:
+    layout: ThetaLayout
+    projection: Floats
+    """For each data set, on the directions of ψ that it cannot show."""
+
+    @property
+    def dimensions(self) -> Ints:
+        return np.rint(np.trace(self.projection, axis1=1, axis2=2)).astype(np.int64)
+
+    def held(self, numbers: Ints, theta: Floats) -> Flags:
+        """Entries of θ to hold, such that the others can still move all that the data show."""
+        jacobian = variance_jacobian(self.layout, theta)
+        left = jacobian - self.projection[numbers] @ jacobian
+        left[:, :, len(self.layout.entries) :] *= _RESIDUAL_WEIGHT
+        width, each = jacobian.shape[1], np.arange(len(numbers))
+        held, wanted = np.ones((len(numbers), width), dtype=bool), width - self.dimensions[numbers]
+        # Gram-Schmidt, taking the longest column that is left.
+        for step in range(wanted.max(initial=0)):
+            squares = np.where(held, np.square(left).sum(axis=1), -1.0)
+            best = squares.argmax(axis=1)
+            held[each, best] = step >= wanted
+            unit = left[each, :, best] / np.sqrt(np.maximum(squares[each, best], 1e-300))[:, None]
+            left -= unit[:, :, None] * (unit[:, None, :] @ left)
+        flags = np.zeros(theta.shape, dtype=bool)
+        flags[:, variances_of(self.layout)] = held
+        return flags
+
+    def climb(
+        self, numbers: Ints, start: Floats, search: Callable[[Ints, Floats, Flags], Maxima]
+    ) -> Maxima:
+        """`search` takes which of `numbers`, their θ, and the entries to hold.
+
+        If what is held keeps a search from the ridge, other entries are chosen at its end.
+        """
+        rows, held = np.arange(len(numbers)), self.held(numbers, start)
+        maxima = search(rows, start, held)
+        for _ in range(_MOST_ROUNDS):
+            rows = rows[np.isfinite(maxima.value[rows])]
+            chosen = self.held(numbers[rows], maxima.theta[rows])
+            changed = (chosen != held[rows]).any(axis=1)
+            if not changed.any():
+                break
+            rows = rows[changed]
+            held[rows], taken = chosen[changed], maxima.iterations[rows]
+            put_maxima(maxima, rows, search(rows, maxima.theta[rows], held[rows]))
+            maxima.iterations[rows] += taken
+        return maxima
+
+    def drift(self, number: int) -> Floats:
+        """A change in the standardised ΛΛ′ along one data set's ridge, in no special direction."""
+        layout, projection = self.layout, self.projection[number]
+        along = projection @ np.random.default_rng(0).uniform(1, 2, len(projection))
+        change, (rows, columns) = np.zeros((layout.effects, layout.effects)), layout.entries.T
+        change[rows, columns] = change[columns, rows] = along[: len(rows)]
+        return change
+
+    def hidden(self, numbers: Ints, mixing: Floats) -> Flags:
+        """Which SDs, correlations and residual SD move along a ridge. `mixing` is `effect_map`."""
+        layout, projection = self.layout, self.projection[numbers]
+        (rows, columns), entries = layout.entries.T, len(layout.entries)
+        i, j = np.vstack([np.repeat(np.arange(layout.effects), 2).reshape(-1, 2), layout.pairs]).T
+        # The model's Σᵢⱼ, as a linear form in ψ.
+        forms = np.tile(np.eye(projection.shape[1]), (len(numbers), 1, 1))
+        left, right = mixing[:, i], mixing[:, j]
+        forms[:, :entries, :entries] = left[:, :, rows] * right[:, :, columns] + (
+            left[:, :, columns] * right[:, :, rows] * ~layout.on_diagonal
+        )
+        moves = np.linalg.norm(forms @ projection, axis=2) > _SHARE * np.linalg.norm(forms, axis=2)
+        moves[:, :entries] |= moves[:, i] | moves[:, j]
+        return moves
+
+
+def variances_of(layout: ThetaLayout) -> slice:
+    """The part of θ that gives ψ."""
+    gaussian = layout.model.family.support is Support.REAL
+    return slice(layout.coefficients, layout.covariances.stop + gaussian)
+
+
+def variance_jacobian(layout: ThetaLayout, theta: Floats) -> Floats:
+    """∂ψ/∂θ, with ψ in the order of Λ's entries."""
+    root, (rows, columns) = layout.root(theta), layout.entries.T
+    diagonal = np.arange(layout.effects)
+    small = np.abs(root[:, diagonal, diagonal]) < _LEAST_DIAGONAL
+    root[:, diagonal, diagonal] += 2 * _LEAST_DIAGONAL * small
+    own, entries = theta[:, variances_of(layout)], len(rows)
+    jacobian = np.zeros((*own.shape, own.shape[1]))
+    jacobian[:, :entries, :entries] = (rows[:, None] == rows) * root[
+        :, columns[:, None], columns
+    ] + (columns[:, None] == rows) * root[:, rows[:, None], columns]
+    jacobian[:, entries:, entries:] = 2 * np.exp(2 * own[:, entries:, None])
+    return jacobian

@@ -1,0 +1,101 @@
+"""The starts that every method shares. They come from the data alone: a GLM, then moments."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.prepare.structures import GLM
+from glmmsim.fitting.search import gaussian
+from glmmsim.fitting.search.likelihood import Approximation, Likelihood
+from glmmsim.kernels.data import standardise as standard
+from glmmsim.kernels.runtime.work_space import with_work_space
+from glmmsim.kernels.search import start_moments
+from glmmsim.model.families import Support
+
+# The GLM's tolerance, in standard errors, and its most steps.
+_ROUGHLY = 0.3, 100
+_LARGEST_VARIANCE, _UNSEEN_VARIANCE = 9.0, 0.01
+
+
+class Start(NamedTuple):
+    theta: Floats
+    scattered: Flags
+    """For each effect, whether its clusters differ by more than chance when all count alike.
+
+    At an SD of 0 the likelihood heeds only the largest, and can have a lesser maximum there.
+    """
+
+
+def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
+    """A row for every data set, though only those in `numbers` get a useful one."""
+    layout, packing = likelihood.layout, likelihood.packing
+    family, size = layout.model.family, layout.coefficients
+    if family.support is Support.REAL:
+        return Start(*gaussian.start(layout, packing))
+    glm = np.full((len(packing.totals), size + bool(family.dispersion)), 0.7)
+    glm[:, :size] = level_coefficients(likelihood)
+    if not layout.factors:
+        return Start(glm, np.zeros((len(glm), 0), dtype=bool))
+
+    rule = likelihood.rule(GLM, Approximation())
+    packed = packing.packed._replace(entries=layout.entries[:0])
+    free = np.delete(likelihood.free[numbers], layout.covariances, axis=1)
+    glm[numbers] = likelihood.climb(packed, rule, size, _ROUGHLY, numbers, glm[numbers], free).theta
+    # The GLM's dispersion has taken in the effects too. With less of it, the moments err towards
+    # large SDs, from which a search is not caught by a lesser maximum at 0.
+    dispersion = glm[:, size:].copy()
+    if family.dispersion == "size":
+        glm[:, -1] = np.minimum(0.5 * np.abs(glm[:, -1]), 0.3)
+    elif family.dispersion == "shape":
+        glm[:, -1] += 0.7
+    found = np.zeros((len(glm), layout.effects, start_moments.MOMENTS))
+    with_work_space(
+        start_moments.cluster_moments, packed, rule, likelihood.structure.clustered, glm, found
+    )
+    scores, information, squares, excess = found.transpose(2, 0, 1)
+    squares = np.maximum(squares, 1e-100)
+    # The floor, about half a standard error, keeps the start off the stationary point at 0.
+    floor = np.sqrt(0.5 / squares)
+    variance = np.fmax((scores - information) / squares, floor)
+    variance[~packing.independent[:, size:]] = _UNSEEN_VARIANCE
+
+    theta = np.zeros((len(glm), layout.size))
+    theta[:, :size] = glm[:, :size]
+    if family.latent_variance:
+        # Averaging over the effects flattens the GLM's curve, and with it these moments.
+        variance = np.minimum(variance * (1 + variance / family.latent_variance), _LARGEST_VARIANCE)
+        theta[:, :size] *= np.sqrt(1 + variance.sum(axis=1, keepdims=True) / family.latent_variance)
+    else:
+        variance = np.minimum(np.log1p(variance), _LARGEST_VARIANCE)
+        level = packing.summary[:, :size, standard.MEAN]
+        theta[:, :size] -= 0.5 * variance.sum(axis=1, keepdims=True) * level
+    if family.dispersion == "size":
+        least = np.sqrt(variance.min(axis=1)) / 2
+        theta[:, -1] = np.minimum(np.maximum(0.7 * np.abs(dispersion[:, 0]), least), 1.0)
+    elif family.dispersion == "shape":
+        theta[:, -1] = glm[:, -1]
+    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
+    return Start(theta, excess > 0)
+
+
+def level_coefficients(likelihood: Likelihood) -> Floats:
+    """The coefficients that come nearest to giving every row the overall mean."""
+    layout, packing = likelihood.layout, likelihood.packing
+    family, size = layout.model.family, layout.coefficients
+    summary = packing.summary[:, :size]
+    if family.support is Support.REAL:
+        return np.zeros((len(summary), size))
+    if layout.thresholds:
+        below = np.cumsum(packing.categories + 0.01, axis=1)
+        wanted = np.zeros((len(below), size, 1))
+        wanted[:, : layout.thresholds, 0] = family.apply_link(below[:, :-1] / below[:, -1:])
+        matrix = packing.basis[:, :size, :size].transpose(0, 2, 1)
+        # A threshold that is tied to another has no coordinate of its own.
+        theta = np.linalg.solve(matrix + np.eye(size) * (matrix == 0), wanted)
+        return theta[:, :, 0] * packing.independent[:, :size]
+    counts = np.maximum(packing.totals[:, standard.TOTAL_COUNT], 1e-300)
+    mean = packing.totals[:, standard.TOTAL_RESPONSE] / counts
+    usable = (mean > 0) & ((mean < 1) | (family.support is not Support.EVENTS))
+    level = family.apply_link(np.where(usable, mean, 0.5))
+    return level[:, None] * summary[:, :, standard.MEAN] - summary[:, :, standard.WITH_OFFSET]

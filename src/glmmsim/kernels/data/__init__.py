@@ -1,0 +1,1 @@
+"""Data sets as the objectives read them."""

@@ -1,0 +1,375 @@
+"""Pack data sets into lanes, merging what is identical. The likelihood is unchanged, exactly.
+
+Rows of a cluster with the same design become one row that sums their responses and counts, and
+clusters that are then alike become one with a weight. Everything is numbered in order of first
+appearance, so the result does not depend on how clusters were labelled.
+"""
+
+from typing import NamedTuple
+
+from numba import uint64
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.kernels.data.packed import (
+    BLOCKS,
+    COUNT,
+    FIRST_BLOCK,
+    FIRST_LEVELS,
+    FIRST_SLOT,
+    FIRST_TALLY,
+    OFFSET,
+    RESPONSE,
+    TALLIES,
+    WEIGHT,
+    Packed,
+)
+from glmmsim.kernels.families.constants import OFTEN, TALLIED_RESPONSE, TALLIED_TRIALS
+from glmmsim.kernels.linalg.small import add_scaled
+from glmmsim.kernels.runtime.compiling import entry, inner
+from glmmsim.kernels.runtime.lanes import WIDTH, where
+from glmmsim.kernels.runtime.views import (
+    View,
+    as_ints,
+    clear,
+    copy,
+    gather,
+    lanes_of,
+    part,
+    set_cell,
+    view_of,
+)
+from glmmsim.kernels.runtime.work_space import (
+    measured,
+    space_of,
+    take_floats,
+    take_ints,
+    take_lanes,
+)
+
+# Rows outside clusters are cut into blocks this long, which stay in the cache.
+_LOOSE_BLOCK = 64
+# Counts below this are tallied by value, in several tables so that a sum need not await the last.
+_SMALL_COUNTS, _TALLIES = 32, 4
+
+
+class Stack(NamedTuple):
+    """Data sets row after row. `trials` and `design` may hold one data set that serves all."""
+
+    starts: Ints
+    response: Floats
+    trials: Floats
+    weights: Floats
+    """Empty where every cluster counts once."""
+    design: Floats
+    """A row for each packed column from OFFSET on."""
+    codes: int
+    """Above every cluster code."""
+    clustered: bool
+    """Whether the last grouping factor's clusters become lanes."""
+
+
+class _Sorted(NamedTuple):
+    """One data set's design, by cluster and then by pattern."""
+
+    order: View
+    pattern: View
+    cluster: View
+    number: View  # of each cluster code, for each factor
+
+
+class _Merged(NamedTuple):
+    keys: View  # each merged row's pattern, response and count
+    source: View  # one of its original rows
+    starts: View  # of each cluster's keys
+    weight: View  # of each cluster
+
+
+class _Spare(NamedTuple):
+    table: View
+    counts: View
+    labels: View
+    chosen: View
+    ranked: View
+
+
+@inner
+def _label(keys: View, starts: View, count: int, table: View, labels: View) -> int:
+    """Number the distinct runs `keys[starts[i]:starts[i + 1]]`, and return how many there are."""
+    bits = 2
+    while (1 << bits) < 2 * count:
+        bits += 1
+    clear(table, 1 << bits)
+    distinct = 0
+    for i in range(count):
+        start, length = starts[i], starts[i + 1] - starts[i]
+        digest = uint64(length)
+        for k in range(length):
+            digest = (digest ^ uint64(keys[start + k])) * uint64(0x9E3779B97F4A7C15)
+            digest ^= digest >> uint64(29)
+        slot = int((digest * uint64(0xBF58476D1CE4E5B9)) >> uint64(64 - bits)) & ((1 << bits) - 1)
+        while table[slot]:
+            other = table[slot] - 1
+            if starts[other + 1] - starts[other] == length:
+                differences = 0
+                for k in range(length):
+                    differences |= keys[start + k] ^ keys[starts[other] + k]
+                if differences == 0:
+                    break
+            slot = (slot + 1) & ((1 << bits) - 1)
+        if table[slot]:
+            labels[i] = labels[table[slot] - 1]
+        else:
+            table[slot], labels[i] = i + 1, distinct
+            distinct += 1
+    return distinct
+
+
+@inner
+def _sort(items: View, count: int, key: View, kinds: int, counts: View, result: View) -> None:
+    """A stable counting sort of `items` by `key[item]`, which is below `kinds`."""
+    clear(counts, kinds + 1)
+    for i in range(count):
+        counts[key[items[i]] + 1] += 1
+    for kind in range(kinds):
+        counts[kind + 1] += counts[kind]
+    for i in range(count):
+        kind = key[items[i]]
+        result[counts[kind]] = items[i]
+        counts[kind] += 1
+
+
+@inner
+def _sort_design(
+    design: View,
+    rows: int,
+    columns: int,
+    factors: int,
+    codes: int,
+    clustered: bool,
+    by: _Sorted,
+    keys: View,
+    spare: _Spare,
+    levels: View,
+) -> bool:
+    """Number the clusters of each factor and the distinct rows of the design, and sort by both.
+
+    Returns whether any two rows are alike.
+    """
+    in_order = True
+    for f in range(factors):
+        for code in range(codes):
+            by.number[f, code] = -1.0
+        found, previous, in_order = 0.0, 0, True
+        for i in range(rows):
+            code = int(design[columns - factors + f, i])
+            if by.number[f, code] < 0.0:
+                by.number[f, code] = found
+                found += 1.0
+            cluster = by.cluster[i] = int(by.number[f, code])
+            in_order, previous = in_order and cluster >= previous, cluster
+        levels[f] = int(found)
+    width = columns - 1 if clustered else columns
+    for i in range(rows + 1):
+        by.order[i] = by.pattern[i] = i
+        spare.chosen[i] = i * width
+    for c in range(width):
+        for i in range(rows):
+            keys[i * width + c] = design[c, i]
+    patterns = _label(as_ints(keys), spare.chosen, rows, spare.table, by.pattern)
+    if patterns < rows:
+        _sort(by.order, rows, by.pattern, patterns, spare.counts, spare.ranked)
+        copy(by.order, spare.ranked, rows)
+    if not clustered:
+        clear(by.cluster, rows)
+    elif patterns < rows or not in_order:
+        _sort(by.order, rows, by.cluster, levels[factors - 1], spare.counts, spare.ranked)
+        copy(by.order, spare.ranked, rows)
+    return patterns < rows
+
+
+@inner
+def _merge_rows(
+    response: View,
+    trials: View,
+    weights: View,
+    rows: int,
+    loose: bool,
+    by: _Sorted,
+    merged: _Merged,
+) -> int:
+    """Sum the rows of each cluster that share a pattern. Returns the number of clusters."""
+    keys, last, cluster, pattern = merged.keys, -1, -1, -1
+    for position in range(rows):
+        i = by.order[position]
+        if by.cluster[i] != cluster:
+            cluster, pattern = by.cluster[i], -1
+            merged.starts[cluster] = 3 * (last + 1)
+            merged.weight[cluster] = 1.0 if loose else weights[i]
+        if by.pattern[i] != pattern:
+            pattern, last = by.pattern[i], last + 1
+            merged.source[last] = i
+            keys[3 * last], keys[3 * last + 1], keys[3 * last + 2] = pattern, 0.0, 0.0
+        scale = weights[i] if loose else 1.0
+        keys[3 * last + 1] += scale * response[i]
+        keys[3 * last + 2] += scale * trials[i]
+    merged.starts[cluster + 1] = 3 * (last + 1)
+    return cluster + 1
+
+
+@inner
+def _merge_clusters(clusters: int, repeats: bool, merged: _Merged, spare: _Spare) -> int:
+    """Put one of each kind of cluster in `spare.ranked`, longest first. Returns how many."""
+    if repeats:
+        _label(as_ints(merged.keys), merged.starts, clusters, spare.table, spare.labels)
+    kinds = longest = 0
+    for cluster in range(clusters):
+        if not repeats or spare.labels[cluster] == kinds:
+            spare.chosen[kinds] = cluster
+            kinds += 1
+        else:
+            merged.weight[spare.chosen[spare.labels[cluster]]] += merged.weight[cluster]
+        longest = max(longest, merged.starts[cluster + 1] - merged.starts[cluster])
+    for cluster in range(clusters):
+        spare.labels[cluster] = (longest - merged.starts[cluster + 1] + merged.starts[cluster]) // 3
+    _sort(spare.chosen, kinds, spare.labels, longest // 3 + 1, spare.counts, spare.ranked)
+    return kinds
+
+
+@inner
+def _tally(response: View, trials: View, weights: View, rows: int, often: View, tally: View) -> int:
+    """List the responses with how often they occur, small counts once each. Returns the length."""
+    clear(often, _SMALL_COUNTS * _TALLIES)
+    length = 0
+    for i in range(rows):
+        y = response[i]
+        if trials[i] == 1.0 and 0.0 <= y < _SMALL_COUNTS and y == int(y):
+            often[i % _TALLIES, int(y)] += weights[i]
+        else:
+            tally[length, OFTEN] = weights[i]
+            tally[length, TALLIED_RESPONSE], tally[length, TALLIED_TRIALS] = y, trials[i]
+            length += 1
+    for other in range(1, _TALLIES):
+        add_scaled(often, 1.0, part(often, other, 0), _SMALL_COUNTS)
+    for count in range(_SMALL_COUNTS):
+        if often[count] > 0.0:
+            tally[length, OFTEN] = often[count]
+            tally[length, TALLIED_RESPONSE], tally[length, TALLIED_TRIALS] = count, 1.0
+            length += 1
+    return length
+
+
+@inner
+def _span(
+    merged: _Merged, ranked: View, kinds: int, clustered: bool, block: int, spans: View
+) -> int:
+    """Set each lane's first and last merged row, and weight. Returns the block's slots, if any."""
+    length = 0
+    for lane in range(WIDTH):
+        kind, first, stop, weight = block * WIDTH + lane if clustered else 0, 0, 0, 0.0
+        if kind < kinds:
+            first, stop = merged.starts[ranked[kind]] // 3, merged.starts[ranked[kind] + 1] // 3
+            weight = merged.weight[ranked[kind]]
+        if clustered:
+            length = max(length, stop - first)
+        else:
+            first = block * _LOOSE_BLOCK * WIDTH + lane
+            length = max(length, min((stop - first + WIDTH - 1) // WIDTH, _LOOSE_BLOCK))
+        set_cell(spans, lane, 0, first)
+        set_cell(spans, lane, 1, stop - 1)
+        set_cell(spans, lane, 2, weight)
+    return length
+
+
+@inner
+def _fill(
+    rows: View,
+    length: int,
+    spans: View,
+    step: int,
+    design: View,
+    columns: int,
+    factors: int,
+    number: View,
+    merged: _Merged,
+) -> None:
+    """Write a block, each lane taking every `step`-th merged row of its span."""
+    for j in range(length):
+        real = spans[0] + j * step <= spans[1]
+        row = where(real, spans[0] + j * step, 0.0)
+        rows[j, RESPONSE] = where(real, gather(part(merged.keys, 0, 1), 3.0 * row), 0.0)
+        rows[j, COUNT] = where(real, gather(part(merged.keys, 0, 2), 3.0 * row), 0.0)
+        rows[j, WEIGHT] = where(real, spans[2], 0.0)
+        source = gather(merged.source, row)
+        for c in range(columns):
+            values = gather(part(design, c, 0), source)
+            if c >= columns - factors:
+                values = gather(part(number, c - columns + factors, 0), values)
+            rows[j, OFFSET + c] = where(real, values, 0.0)
+
+
+@entry
+def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
+    """Fill `packed` from data sets of up to `longest` rows.
+
+    If `packed.rows` has too few slots it is left unfinished, but `packed.sets` says how many.
+    """
+    columns, factors = len(stack.design), len(packed.factor_starts) - 1
+    size = longest + 1
+    design_keys, space = take_floats(space_of(memory), size, columns)
+    keys, space = take_floats(space, size, 3)
+    reals, space = take_floats(space, 3, size)
+    often, space = take_floats(space, _TALLIES, _SMALL_COUNTS)
+    spans, space = take_lanes(space, 1, 3)
+    table, space = take_ints(space, 4, size)
+    lists, space = take_ints(space, 8, size + 1)
+    number, space = take_floats(space, factors, stack.codes)
+    if measured(space):
+        return measured(space)
+    by = _Sorted(part(lists, 0, 0), part(lists, 1, 0), part(lists, 2, 0), number)
+    merged = _Merged(keys, part(reals, 2, 0), part(lists, 3, 0), part(reals, 0, 0))
+    spare = _Spare(
+        table, part(lists, 4, 0), part(lists, 5, 0), part(lists, 6, 0), part(lists, 7, 0)
+    )
+    ones = part(reals, 1, 0)
+    for i in range(longest):
+        ones[i] = 1.0
+
+    starts, sets, blocks = view_of(stack.starts), view_of(packed.sets), view_of(packed.blocks)
+    shared, clustered = len(stack.trials) != len(stack.response), stack.clustered
+    slot, block, tallied, repeats = 0, 0, 0, False
+    for r in range(len(stack.starts) - 1):
+        start, rows = starts[r], starts[r + 1] - starts[r]
+        design = part(view_of(stack.design), 0, 0 if shared else start)
+        trials = part(view_of(stack.trials), 0, 0 if shared else start)
+        response = part(view_of(stack.response), 0, start)
+        weights = part(view_of(stack.weights), 0, start) if len(stack.weights) else ones
+        levels = part(sets, r, FIRST_LEVELS)
+        if r == 0 or not shared:
+            repeats = _sort_design(
+                design, rows, columns, factors, stack.codes, clustered, by, design_keys, spare,
+                levels,
+            )  # fmt: skip
+        else:
+            for f in range(factors):
+                levels[f] = sets[0, FIRST_LEVELS + f]
+        clusters = _merge_rows(response, trials, weights, rows, not clustered, by, merged)
+        kinds = _merge_clusters(clusters, repeats, merged, spare)
+        sets[r, FIRST_SLOT], sets[r, FIRST_BLOCK], sets[r, FIRST_TALLY] = slot, block, tallied
+        tally = part(view_of(packed.tally), tallied, 0)
+        sets[r, TALLIES] = _tally(response, trials, weights, rows, often, tally)
+        tallied += sets[r, TALLIES]
+
+        slots = blocks[block] = count = 0
+        while True:
+            length = _span(merged, spare.ranked, kinds, clustered, count, spans)
+            if length == 0:
+                break
+            if slot + slots + length <= len(packed.rows):
+                target = part(lanes_of(packed.rows), slot + slots, 0)
+                step = 1 if clustered else WIDTH
+                _fill(target, length, spans, step, design, columns, factors, number, merged)
+            slots, count = slots + length, count + 1
+            blocks[block + count] = slots
+        sets[r, BLOCKS] = count
+        slot, block = slot + slots, block + count + 1
+    return 0

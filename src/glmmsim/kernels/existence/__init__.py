@@ -1,0 +1,1 @@
+"""Exact tests of whether a likelihood has a maximum."""

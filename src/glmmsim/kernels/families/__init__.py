@@ -1,0 +1,1 @@
+"""Each family's density, and the loop that reads it."""

@@ -1,0 +1,1 @@
+"""The objectives of Gaussian models, which have a closed form."""

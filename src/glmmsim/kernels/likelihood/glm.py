@@ -1,0 +1,57 @@
+"""The likelihood with every random effect at 0: a plain GLM, and the start of every other fit."""
+
+from glmmsim.kernels.data.packed import FIRST_FIXED, WEIGHT
+from glmmsim.kernels.families.sweep import BRIEF_TERMS, BY_PHI, D1, D2, FULL, VALUE, call_sweep
+from glmmsim.kernels.likelihood.problem import (
+    HESSIAN,
+    MEASURE,
+    RESET,
+    Problem,
+    block_of,
+    column_sum,
+    fixed_predictor,
+    has_phi,
+    longest_block,
+    phi_of,
+    set_no_shift,
+    set_predictor,
+)
+from glmmsim.kernels.runtime.lanes import total
+from glmmsim.kernels.runtime.views import View, clear
+from glmmsim.kernels.runtime.work_space import Space, measured, take_lanes
+
+
+def objective(
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
+) -> float:
+    """Σ ℓ(ηⱼ), with gradient X′ℓ′ and Hessian X′ diag(ℓ″) X in β."""
+    fixed, longest = problem.fixed, longest_block(problem)
+    base, rest = take_lanes(space, longest, 2)
+    terms, rest = take_lanes(rest, longest, BRIEF_TERMS)
+    shifts, rest = take_lanes(rest, 1, 2)
+    sums, rest = take_lanes(rest, 1, FULL)
+    if request == MEASURE:
+        return measured(rest)
+    if request == RESET:
+        return 0.0
+    set_no_shift(shifts)
+    clear(gradient, problem.size)
+    phi, value = phi_of(problem, theta), 0.0
+    for block in range(problem.block_count):
+        rows, size = block_of(problem, block)
+        weight = rows[0, WEIGHT]
+        for j in range(size):
+            set_predictor(base, j, 0, fixed_predictor(rows, j, fixed, theta))
+        call_sweep(problem.sweep, (rows, size, base, shifts, 0, 1, phi, False, terms, sums))
+        value += total(weight * sums[VALUE])
+        if has_phi(problem):
+            gradient[problem.size - 1] += total(weight * sums[BY_PHI])
+        for a in range(fixed):
+            gradient[a] += total(weight * column_sum(rows, size, FIRST_FIXED + a, terms, D1))
+            if request == HESSIAN:
+                for j in range(size):
+                    base[j, 0] = weight * terms[j, D2] * rows[j, FIRST_FIXED + a]
+                for b in range(a + 1):
+                    hessian[a, b] += total(column_sum(rows, size, FIRST_FIXED + b, base, 0))
+                    hessian[b, a] = hessian[a, b]
+    return value

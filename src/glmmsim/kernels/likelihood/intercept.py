@@ -1,0 +1,453 @@
+"""Gauss-Hermite quadrature over one random intercept, with its exact gradient and Hessian.
+
+For one cluster, h(u) = Σⱼ ℓ(ηⱼ + σu) − u²/2 has mode û and curvature H = −h″(û). With s = H^(−½)
+and uₖ = û + s zₖ, the likelihood is L = s Σₖ wₖ exp(h(uₖ) + zₖ²/2). Fixed quadrature is the case
+û = 0, s = 1, and Laplace the case of one node. Below, E averages over the nodes by their share of
+L, Sᵣ = Σⱼ ℓ⁽ʳ⁾ at the mode, and a subscript θ is a total derivative: the nodes move with θ.
+"""
+
+import math
+from typing import NamedTuple
+
+from glmmsim.kernels.data.packed import FIRST_FIXED, WEIGHT
+from glmmsim.kernels.families.sweep import (
+    BRIEF_TERMS,
+    BY_PHI,
+    D1,
+    D1_BY_PHI,
+    D2,
+    D2_BY_PHI,
+    D3,
+    D4,
+    FULL,
+    VALUE,
+    call_sweep,
+)
+from glmmsim.kernels.likelihood.problem import (
+    HESSIAN,
+    LOG_WEIGHT,
+    MEASURE,
+    MOST_MODE_STEPS,
+    NODE,
+    RESET,
+    Problem,
+    block_of,
+    column_sum,
+    fixed_predictor,
+    has_phi,
+    longest_block,
+    longest_mode_step,
+    phi_of,
+    set_predictor,
+)
+from glmmsim.kernels.runtime.compiling import inlined, inner
+from glmmsim.kernels.runtime.elementary import exp_or_zero, log
+from glmmsim.kernels.runtime.lanes import (
+    Lanes,
+    Mask,
+    at_least,
+    at_most,
+    every,
+    splat,
+    sqrt,
+    total,
+    where,
+)
+from glmmsim.kernels.runtime.views import View, clear, part
+from glmmsim.kernels.runtime.work_space import Space, measured, take_lanes
+
+# Halley's method triples the digits, so one step this short leaves only rounding error.
+_LAST_STEP = 2e-5
+# Adaptive nodes are swept this many at a time, or fewer where their terms would outgrow the cache.
+_TILE, _TILE_TERMS = 14, 4096
+_NEGLIGIBLE = -42.0
+
+# Rows of `Bench.by_theta`: derivatives in θ of û, s, σû, σs, S₁, S₂ and of one node's log term,
+# then E of the last, and two spare rows.
+_MODE, _SCALE, _CENTRE, _SPREAD, _S1, _S2, _TERM, SCORE, _TILT, _CROSS = range(10)
+
+
+class BlockTables(NamedTuple):
+    """Work space for one block of clusters."""
+
+    base: View
+    mode_terms: View
+    mode_sums: View
+    shifts: View
+    terms: View
+    sums: View
+    shares: View
+    bends: View  # E ℓ″ⱼ and E zℓ″ⱼ
+    moved: View  # the total derivative of each row's predictor at the mode
+    by_theta: View
+    products: View  # E of the outer product of the nodes' scores
+    tile: int
+
+
+class Moments(NamedTuple):
+    mass: Lanes
+    z: Lanes
+    zz: Lanes
+    d1: Lanes
+    z_d1: Lanes
+    zz_d2: Lanes
+    by_phi: Lanes
+
+
+@inner
+def take_block_tables(space: Space, problem: Problem, columns: int) -> tuple[BlockTables, Space]:
+    longest = longest_block(problem)
+    most = _TILE if problem.adaptive else problem.nodes
+    tile = min(problem.nodes, most, max(2, _TILE_TERMS // max(longest, 1)))
+    base, space = take_lanes(space, longest, 2)
+    mode_terms, space = take_lanes(space, longest, FULL)
+    mode_sums, space = take_lanes(space, 1, FULL)
+    shifts, space = take_lanes(space, tile, 2)
+    terms, space = take_lanes(space, tile * longest, BRIEF_TERMS)
+    sums, space = take_lanes(space, tile, FULL)
+    shares, space = take_lanes(space, tile, 1)
+    bends, space = take_lanes(space, longest, 2)
+    moved, space = take_lanes(space, longest, columns + 1)
+    by_theta, space = take_lanes(space, _CROSS + 1, columns + 2)
+    products, space = take_lanes(space, columns + 1, columns + 1)
+    tables = BlockTables(
+        base, mode_terms, mode_sums, shifts, terms, sums, shares, bends, moved, by_theta, products,
+        tile,
+    )  # fmt: skip
+    return tables, space
+
+
+@inlined
+def halley_step(point: Lanes, sigma: float, s1: Lanes, s2: Lanes, s3: Lanes) -> Lanes:
+    """Halley's step for σS₁ − u = 0, kept within a factor 2 of Newton's."""
+    inverse = 1.0 / (1.0 - sigma * sigma * s2)
+    newton = (sigma * s1 - point) * inverse
+    bend = 1.0 - 0.5 * sigma * sigma * sigma * s3 * inverse * newton
+    return newton / at_most(at_least(bend, 0.5), 2.0)
+
+
+@inlined
+def guarded_step(
+    point: Lanes, step: Lanes, low: Lanes, high: Lanes, sigma: float, attempt: int
+) -> tuple[Lanes, Lanes, Lanes, Mask]:
+    """Move towards the root of a falling function without leaving its bracket (low, high).
+
+    The linear predictor moves by σ times the step. Returns the new point and bracket, and whether
+    the step was the last one needed.
+    """
+    settled = abs(step) < _LAST_STEP / max(abs(sigma), 1.0) + 1e-12 * abs(point)
+    low, high = where(step > 0.0, point, low), where(step < 0.0, point, high)
+    limit = longest_mode_step(1.0 / abs(sigma), attempt)
+    moved = point + at_least(at_most(step, limit), -limit)
+    strays = (moved <= low) | (moved >= high)
+    if attempt > 6 and attempt % 2 == 1:
+        strays = high - low < math.inf
+    return where(settled, moved, where(strays, 0.5 * (low + high), moved)), low, high, settled
+
+
+@inner
+def find_mode(
+    sweep: int, rows: View, size: int, tables: BlockTables, sigma: float, phi: float, mode: Lanes
+) -> Lanes:
+    """Solve h′(u) = σS₁ − u = 0 from `mode` by Halley's method, and leave the terms there."""
+    sums, shifts = tables.mode_sums, tables.shifts
+    low, high, finished = splat(-math.inf), splat(math.inf), False
+    mode = where(abs(mode) < math.inf, mode, 0.0)
+    for attempt in range(MOST_MODE_STEPS):
+        set_predictor(shifts, 0, 0, sigma * mode)
+        call_sweep(
+            sweep, (rows, size, tables.base, shifts, 0, 1, phi, True, tables.mode_terms, sums)
+        )
+        if finished:
+            return mode
+        step = halley_step(mode, sigma, sums[D1], sums[D2], sums[D3])
+        if every(abs(step) * max(abs(sigma), 1.0) < 1e-13):
+            return mode
+        if not every(step == step):
+            break
+        mode, low, high, settled = guarded_step(mode, step, low, high, sigma, attempt)
+        finished = every(settled)
+    return splat(math.nan)
+
+
+@inlined
+def _node_derivatives(
+    rows: View,
+    size: int,
+    columns: int,
+    tables: BlockTables,
+    sigma: float,
+    mode: Lanes,
+    scale: Lanes,
+) -> None:
+    """û_θ from h′(û) = 0, and s_θ from H = 1 − σ²S₂. Entry `columns` of θ is σ."""
+    by_theta, sums, inverse = tables.by_theta, tables.mode_sums, scale * scale
+    for c in range(columns + 1):
+        is_sigma = 1.0 if c == columns else 0.0
+        x2 = x3 = splat(0.0)
+        if c < columns:
+            x2 = column_sum(rows, size, FIRST_FIXED + c, tables.mode_terms, D2)
+            x3 = column_sum(rows, size, FIRST_FIXED + c, tables.mode_terms, D3)
+        by_mode = (sigma * x2 + is_sigma * (sums[D1] + sigma * mode * sums[D2])) * inverse
+        centre = sigma * by_mode + is_sigma * mode
+        s2 = x3 + sums[D3] * centre
+        by_scale = scale * inverse * sigma * (0.5 * sigma * s2 + is_sigma * sums[D2])
+        by_theta[_MODE, c] = by_mode
+        by_theta[_SCALE, c] = by_scale
+        by_theta[_CENTRE, c] = centre
+        by_theta[_SPREAD, c] = sigma * by_scale + is_sigma * scale
+        by_theta[_S1, c] = x2 + sums[D2] * centre
+        by_theta[_S2, c] = s2
+
+
+@inner
+def _sweep_tile(
+    problem: Problem,
+    rows: View,
+    size: int,
+    tables: BlockTables,
+    first: int,
+    sigma: float,
+    phi: float,
+    mode: Lanes,
+    scale: Lanes,
+) -> Lanes:
+    """Put the log terms of the nodes from `first` in `bench.shares`, and return the largest."""
+    count, grid = min(tables.tile, problem.nodes - first), part(problem.grid, first, 0)
+    sums = tables.mode_sums
+    if problem.nodes > 1:
+        sums = tables.sums
+        for k in range(count):
+            set_predictor(tables.shifts, k, 0, sigma * (mode + scale * grid[k, NODE]))
+        arguments = rows, size, tables.base, tables.shifts, 0, count, phi, False, tables.terms, sums
+        call_sweep(problem.sweep, arguments)
+    largest = splat(-math.inf)
+    for k in range(count):
+        u = mode + scale * grid[k, NODE]
+        tables.shares[k] = sums[k, VALUE] - 0.5 * u * u + grid[k, LOG_WEIGHT]
+        largest = at_least(tables.shares[k], largest)
+    return largest
+
+
+@inlined
+def _sum_nodes(
+    problem: Problem,
+    rows: View,
+    size: int,
+    columns: int,
+    tables: BlockTables,
+    sigma: float,
+    phi: float,
+    mode: Lanes,
+    scale: Lanes,
+    curved: bool,
+) -> tuple[Lanes, Moments]:
+    """Sum over the nodes, each weighted by its term over exp(top). Returns top and the sums.
+
+    A node's log term has the derivative X′ℓ′ + e_σ uₖ Σℓ′ + h′(uₖ)(û_θ + zₖ s_θ).
+    """
+    by_theta, products, shares, bends = (
+        tables.by_theta,
+        tables.products,
+        tables.shares,
+        tables.bends,
+    )
+    terms, sums = tables.terms, tables.sums
+    if problem.nodes == 1:
+        terms, sums = tables.mode_terms, tables.mode_sums
+    top = splat(-math.inf)
+    if not problem.adaptive:  # Any of the fixed nodes can have the largest term.
+        for first in range(tables.tile, problem.nodes, tables.tile):
+            largest = _sweep_tile(problem, rows, size, tables, first, sigma, phi, mode, scale)
+            top = at_least(largest, top)
+    mass = z1 = z2 = d1 = z_d1 = zz_d2 = by_phi = splat(0.0)
+    for first in range(0, problem.nodes, tables.tile):
+        count, grid = min(tables.tile, problem.nodes - first), part(problem.grid, first, 0)
+        largest = _sweep_tile(problem, rows, size, tables, first, sigma, phi, mode, scale)
+        if first == 0:
+            top = at_least(largest, top)
+        for k in range(count):
+            # Far out on a parent's grid, rounding alone can put a term vastly above the mode's.
+            shares[k] = exp_or_zero(at_most(shares[k] - top, 50.0))
+        for k in range(count):
+            share, z, slope = shares[k], grid[k, NODE], sums[k, D1]
+            u = mode + scale * z
+            mass += share
+            z1 += share * z
+            z2 += share * (z * z)
+            d1 += share * slope
+            z_d1 += share * slope * z
+            zz_d2 += share * sums[k, D2] * (z * z)
+            by_phi += share * sums[k, BY_PHI]
+            for a in range(columns + 1):
+                score = slope * u
+                if a < columns:
+                    score = column_sum(rows, size, FIRST_FIXED + a, part(terms, k * size, 0), D1)
+                score += (sigma * slope - u) * (by_theta[_MODE, a] + z * by_theta[_SCALE, a])
+                by_theta[_TERM, a] = score
+                by_theta[SCORE, a] += share * score
+                if curved:
+                    for b in range(a + 1):
+                        products[a, b] += share * score * by_theta[_TERM, b]
+        if curved:
+            for j in range(size):
+                bend, tilt = bends[j, 0], bends[j, 1]
+                for k in range(count):
+                    weighted = shares[k] * terms[k * size + j, D2]
+                    bend += weighted
+                    tilt += weighted * grid[k, NODE]
+                bends[j, 0], bends[j, 1] = bend, tilt
+        # h is concave, so once both tails have died away the nodes beyond add nothing.
+        tail = shares[count - 1] + shares[max(count - 2, 0)]
+        if problem.adaptive and every(tail < math.exp(_NEGLIGIBLE)):
+            break
+    per = 1.0 / mass
+    return top, Moments(mass, z1 * per, z2 * per, d1 * per, z_d1 * per, zz_d2 * per, by_phi * per)
+
+
+@inlined
+def _add_hessian(
+    rows: View,
+    size: int,
+    columns: int,
+    tables: BlockTables,
+    sigma: float,
+    scale: Lanes,
+    moments: Moments,
+    on_s1: Lanes,
+    on_h: Lanes,
+    hessian: View,
+) -> None:
+    """Add (log s)_θθ + E[second derivative of a log term] + Cov[its first derivative].
+
+    û_θθ and s_θθ come from differentiating û = σS₁ and H = 1 − σ²S₂ twice. They enter through the
+    multipliers κ (`on_s1`) and c (`on_h`) of the gradient. With aⱼ = xⱼ + (σû)_θ, the rows give
+    Σⱼ (Eℓ″ + κσℓ‴ − cσ²ℓ⁗) aⱼaⱼ′, and the rest are outer products of the vectors in `by_theta`.
+    """
+    by_theta, bends, moved, sums = tables.by_theta, tables.bends, tables.moved, tables.mode_sums
+    weight, per = rows[0, WEIGHT], 1.0 / moments.mass
+    third, fourth = on_s1 * sigma, -on_h * sigma * sigma
+    for a in range(columns + 1):
+        tilt = splat(0.0)
+        for j in range(size):
+            x = rows[j, FIRST_FIXED + a] if a < columns else splat(0.0)
+            moved[j, a] = x + by_theta[_CENTRE, a]
+            tilt += bends[j, 1] * moved[j, a]
+        by_theta[_TILT, a] = per * tilt + 0.5 * moments.zz_d2 * by_theta[_SPREAD, a]
+        by_theta[_CROSS, a] = (
+            (moments.d1 + third * sums[D2] + fourth * sums[D3]) * by_theta[_MODE, a]
+            + moments.z_d1 * by_theta[_SCALE, a]
+            + on_s1 * by_theta[_S1, a]
+            - 2.0 * sigma * on_h * by_theta[_S2, a]
+        )
+    for j in range(size):
+        higher = third * tables.mode_terms[j, D3] + fourth * tables.mode_terms[j, D4]
+        bends[j, 0] = per * bends[j, 0] + higher
+    curvature = 1.0 / (scale * scale)
+    on_scales = -curvature * (1.0 + 6.0 * curvature * on_h) - moments.zz
+    for a in range(columns + 1):
+        for j in range(size):
+            bends[j, 1] = bends[j, 0] * moved[j, a]
+        on_mode = -by_theta[_MODE, a] - moments.z * by_theta[_SCALE, a]
+        on_scale = on_scales * by_theta[_SCALE, a] - moments.z * by_theta[_MODE, a]
+        for b in range(a + 1):
+            value = column_sum(moved, size, b, bends, 1)
+            value += on_mode * by_theta[_MODE, b] + on_scale * by_theta[_SCALE, b]
+            value += by_theta[_TILT, a] * by_theta[_SPREAD, b]
+            value += by_theta[_SPREAD, a] * by_theta[_TILT, b]
+            value += per * tables.products[a, b] - by_theta[SCORE, a] * by_theta[SCORE, b]
+            if a == columns:
+                value += by_theta[_CROSS, b]
+            if b == columns:
+                value += by_theta[_CROSS, a] - 2.0 * on_h * sums[D2]
+            hessian[a, b] += weight * value
+
+
+@inner
+def integrate(
+    problem: Problem,
+    rows: View,
+    size: int,
+    columns: int,
+    tables: BlockTables,
+    sigma: float,
+    phi: float,
+    mode: Lanes,
+    curved: bool,
+    hessian: View,
+) -> tuple[Lanes, Lanes]:
+    """log L and û for a block whose predictors are in `bench.base`; û is sought from `mode`.
+
+    Row SCORE of `bench.by_theta` gets the gradient in the coefficients of the first `columns`
+    columns, in σ and in φ. If `curved`, the Hessian in all but φ is added to `hessian`.
+    """
+    by_theta, sums = tables.by_theta, tables.mode_sums
+    clear(by_theta, (SCORE + 1) * (columns + 2))
+    if curved:
+        clear(tables.products, (columns + 1) * (columns + 1))
+        clear(tables.bends, 2 * size)
+    if problem.adaptive:
+        mode = find_mode(problem.sweep, rows, size, tables, sigma, phi, mode)
+        scale = 1.0 / sqrt(1.0 - sigma * sigma * sums[D2])
+        _node_derivatives(rows, size, columns, tables, sigma, mode, scale)
+    else:
+        mode, scale = splat(0.0), splat(1.0)
+        clear(sums, FULL)
+        clear(tables.mode_terms, FULL * size)
+        by_theta[_SPREAD, columns] = 1.0
+    top, moments = _sum_nodes(problem, rows, size, columns, tables, sigma, phi, mode, scale, curved)
+    per = 1.0 / moments.mass
+    for a in range(columns + 1):
+        by_theta[SCORE, a] *= per
+
+    # How log L responds, through the nodes, to a change in H (c) and in σS₁ (κ).
+    on_h = on_s1 = splat(0.0)
+    if problem.adaptive:
+        slope = sigma * moments.d1 - mode - scale * moments.z
+        z_slope = sigma * moments.z_d1 - mode * moments.z - scale * moments.zz
+        on_h = -0.5 * (1.0 + z_slope * scale) * scale * scale
+        on_s1 = (slope - on_h * sigma * sigma * sigma * sums[D3]) * scale * scale
+    if curved:
+        _add_hessian(rows, size, columns, tables, sigma, scale, moments, on_s1, on_h, hessian)
+    inverse_scale = 1.0 / scale
+    for a in range(columns + 1):
+        by_theta[SCORE, a] += by_theta[_SCALE, a] * inverse_scale
+    through_nodes = sigma * (on_s1 * sums[D1_BY_PHI] - on_h * sigma * sums[D2_BY_PHI])
+    by_theta[SCORE, columns + 1] = moments.by_phi + through_nodes
+    return top + log(moments.mass * scale), mode
+
+
+def objective(
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
+) -> float:
+    """Σ log L over the clusters. The Hessian is exact in β and σ."""
+    fixed = problem.fixed
+    modes, rest = take_lanes(space, problem.block_count, 1)
+    scores, rest = take_lanes(rest, 1, fixed + 2)
+    curvatures, rest = take_lanes(rest, fixed + 1, fixed + 1)
+    tables, rest = take_block_tables(rest, problem, fixed)
+    if request == MEASURE:
+        return measured(rest)
+    if request == RESET:
+        clear(modes, problem.block_count)
+        return 0.0
+    curved, sigma, phi = request == HESSIAN, theta[fixed], phi_of(problem, theta)
+    clear(scores, fixed + 2)
+    clear(curvatures, (fixed + 1) * (fixed + 1))
+    value = splat(0.0)
+    for block in range(problem.block_count):
+        rows, size = block_of(problem, block)
+        for j in range(size):
+            set_predictor(tables.base, j, 0, fixed_predictor(rows, j, fixed, theta))
+        log_likelihood, modes[block] = integrate(
+            problem, rows, size, fixed, tables, sigma, phi, modes[block], curved, curvatures
+        )
+        value += rows[0, WEIGHT] * log_likelihood
+        for a in range(fixed + 2):
+            scores[a] += rows[0, WEIGHT] * tables.by_theta[SCORE, a]
+    for a in range(fixed + 2 if has_phi(problem) else fixed + 1):
+        gradient[a] = total(scores[a])
+    for a in range(fixed + 1 if curved else 0):
+        for b in range(a + 1):
+            hessian[a, b] = hessian[b, a] = total(curvatures[a, b])
+    return total(value)

@@ -1,0 +1,233 @@
+"""One data set as an objective sees it, and the call by which the optimiser evaluates it.
+
+The parameters θ are the coefficients β, then the free entries of Λ (where the effects are b = Λu
+and u is standard normal), then φ if the family has one.
+"""
+
+from typing import NamedTuple
+
+from numba import types
+
+from glmmsim.arrays import Floats
+from glmmsim.kernels.data.packed import (
+    BLOCKS,
+    FIRST_BLOCK,
+    FIRST_FIXED,
+    FIRST_LEVELS,
+    FIRST_PATTERN,
+    FIRST_TALLY,
+    OFFSET,
+    TALLIES,
+    Packed,
+    rows_of,
+)
+from glmmsim.kernels.runtime.compiling import caller, inlined, inner
+from glmmsim.kernels.runtime.elementary import exp
+from glmmsim.kernels.runtime.lanes import Lanes, splat
+from glmmsim.kernels.runtime.views import (
+    View,
+    floats_view,
+    ints_view,
+    lanes_view,
+    part,
+    reshaped,
+    view_of,
+)
+from glmmsim.kernels.runtime.work_space import space_type
+
+# What an objective is asked for. MEASURE returns what `measured` says of its work space. RESET
+# comes before each fit, so that no fit depends on the one before it.
+MEASURE, RESET, GRADIENT, HESSIAN = range(4)
+
+MOST_MODE_STEPS = 400
+# Newton's method doubles the digits, so after a step this short a mode is right to about 1e-13.
+NEWTON_LAST_STEP = 5e-7
+# A step this short always gains, though rounding in a large likelihood may hide it.
+NEWTON_SAFE_STEP = 1e-2
+
+# The columns of a grid: zₖ, log wₖ + zₖ²/2.
+NODE, LOG_WEIGHT = range(2)
+
+
+class Rule(NamedTuple):
+    """How to evaluate the likelihood. Its integers are the addresses of compiled functions."""
+
+    objective: int
+    sweep: int
+    constant: int
+    """0 where the family's constant does not depend on θ."""
+    potrf: int
+    potri: int
+    """LAPACK's, where the structure is sparse."""
+    grid: Floats
+    """Nodes in order of their distance from 0."""
+    adaptive: bool
+    restricted: bool
+    unpenalised: int
+    """The objective that `penalised` wraps, where that is the one in use."""
+    penalties: Floats
+    """A table for each data set, in the form that `penalised` describes."""
+
+
+class Problem(NamedTuple):
+    rows: View
+    blocks: View
+    block_count: int
+    slots: int
+    levels: View
+    tally: View
+    tallies: int
+    pattern: View
+    entries: View
+    entry_count: int
+    factor_starts: View
+    factors: int
+    fixed: int
+    effects: int
+    size: int  # of θ
+    magnitude: float
+    objective: int
+    sweep: int
+    constant: int
+    potrf: int
+    potri: int
+    grid: View
+    nodes: int
+    adaptive: bool
+    restricted: bool
+    unpenalised: int
+    penalty: View
+    penalty_rows: int
+
+
+_FIELD_TYPES = {
+    "rows": lanes_view,
+    "magnitude": types.float64,
+    **dict.fromkeys(("blocks", "levels", "pattern", "entries", "factor_starts"), ints_view),
+    **dict.fromkeys(("tally", "grid", "penalty"), floats_view),
+    **dict.fromkeys(("adaptive", "restricted"), types.boolean),
+}
+_PROBLEM = types.NamedTuple([_FIELD_TYPES.get(f, types.int64) for f in Problem._fields], Problem)
+
+OBJECTIVE = types.float64(_PROBLEM, types.int64, floats_view, floats_view, floats_view, space_type)
+"""objective(problem, request, θ, gradient, hessian, work space) returns the log likelihood.
+
+It fills all of the gradient. Asked for the HESSIAN, it also fills the leading block that it knows
+exactly; the rest arrives as zeros. After the gradient comes `magnitude`, which it may raise.
+"""
+call_objective = caller(OBJECTIVE)
+
+
+@inner
+def open_problem(packed: Packed, rule: Rule, number: int, size: int) -> Problem:
+    where = part(view_of(packed.sets), number, 0)
+    rows, slots = rows_of(packed, number)
+    factor_starts, factors = view_of(packed.factor_starts), len(packed.factor_starts) - 1
+    return Problem(
+        rows,
+        part(view_of(packed.blocks), 0, where[FIRST_BLOCK]),
+        where[BLOCKS],
+        slots,
+        part(where, 0, FIRST_LEVELS),
+        part(view_of(packed.tally), where[FIRST_TALLY], 0),
+        where[TALLIES],
+        part(view_of(packed.pattern), 0, where[FIRST_PATTERN]),
+        view_of(packed.entries),
+        len(packed.entries),
+        factor_starts,
+        factors,
+        packed.fixed,
+        factor_starts[factors],
+        size,
+        view_of(packed.magnitudes)[number],
+        rule.objective,
+        rule.sweep,
+        rule.constant,
+        rule.potrf,
+        rule.potri,
+        view_of(rule.grid),
+        len(rule.grid),
+        rule.adaptive,
+        rule.restricted,
+        rule.unpenalised,
+        reshaped(part(view_of(rule.penalties), number, 0), size + 1),
+        rule.penalties.shape[1],
+    )
+
+
+@inlined
+def block_of(problem: Problem, block: int) -> tuple[View, int]:
+    """A block's rows, and how many slots it has."""
+    start = problem.blocks[block]
+    return part(problem.rows, start, 0), problem.blocks[block + 1] - start
+
+
+@inlined
+def longest_block(problem: Problem) -> int:
+    return problem.blocks[min(problem.block_count, 1)]
+
+
+@inlined
+def fixed_predictor(rows: View, slot: int, fixed: int, theta: View) -> Lanes:
+    """offset + x′β."""
+    eta = rows[slot, OFFSET]
+    for c in range(fixed):
+        eta += rows[slot, FIRST_FIXED + c] * theta[c]
+    return eta
+
+
+@inner
+def set_predictor(table: View, row: int, column: int, eta: Lanes) -> None:
+    """Store a predictor, or a shift of one, beside its exponential, as `sweep` takes them."""
+    table[row, column] = eta
+    table[row, column + 1] = exp(eta)
+
+
+@inlined
+def set_no_shift(shifts: View) -> None:
+    shifts[0] = 0.0
+    shifts[1] = 1.0
+
+
+@inlined
+def column_sum(rows: View, size: int, column: int, terms: View, which: int) -> Lanes:
+    """Σⱼ rows[j, column] · terms[j, which]."""
+    result = splat(0.0)
+    for j in range(size):
+        result += rows[j, column] * terms[j, which]
+    return result
+
+
+@inlined
+def load_effects(problem: Problem, rows: View, slot: int, theta: View, loads: View) -> None:
+    """loads ← Λ′z, which carries standard normal effects to the linear predictor."""
+    for c in range(problem.effects):
+        loads[c] = 0.0
+    for a in range(problem.entry_count):
+        z = rows[slot, FIRST_FIXED + problem.fixed + problem.entries[a, 0]]
+        loads[problem.entries[a, 1]] += theta[problem.fixed + a] * z
+
+
+@inlined
+def mode_reach(problem: Problem, theta: View) -> float:
+    """A change in the standard effects that moves no typical predictor by more than about 1."""
+    largest = 1.0
+    for a in range(problem.entry_count):
+        largest = max(largest, abs(theta[problem.fixed + a]))
+    return 1.0 / largest
+
+
+@inlined
+def longest_mode_step(reach: float, attempt: int) -> float:
+    """Newton's step overshoots a large count's mode by as much as the count, and crawls back."""
+    return 4.0 * (attempt + 1) * max(reach, 0.25)
+
+
+@inlined
+def has_phi(problem: Problem) -> bool:
+    return problem.size > problem.fixed + problem.entry_count
+
+
+@inlined
+def phi_of(problem: Problem, theta: View) -> float:
+    return theta[problem.size - 1] if has_phi(problem) else 0.0

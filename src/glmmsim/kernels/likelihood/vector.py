@@ -1,0 +1,350 @@
+"""Gauss-Hermite quadrature over a vector of effects for each cluster, with its exact gradient.
+
+Row j has the predictor ηⱼ + aⱼ′u, with aⱼ = Λ′zⱼ. h(u) = Σⱼ ℓⱼ − u′u/2 has mode û and curvature
+H = I − Σⱼ ℓ″ⱼ aⱼaⱼ′ = LL′. The nodes are û + Rz with R = L⁻ᵀ, for z on a product grid, and the
+likelihood is |R| Σ w exp(h(û + Rz) + z′z/2). E averages over the nodes by their share of it.
+"""
+
+import math
+from typing import NamedTuple
+
+from glmmsim.kernels.data.packed import FIRST_FIXED, WEIGHT
+from glmmsim.kernels.families.sweep import (
+    BRIEF_TERMS,
+    BY_PHI,
+    D1,
+    D1_BY_PHI,
+    D2,
+    D2_BY_PHI,
+    D3,
+    FULL,
+    VALUE,
+    call_sweep,
+)
+from glmmsim.kernels.likelihood.problem import (
+    LOG_WEIGHT,
+    MEASURE,
+    MOST_MODE_STEPS,
+    NEWTON_LAST_STEP,
+    NEWTON_SAFE_STEP,
+    NODE,
+    RESET,
+    Problem,
+    block_of,
+    column_sum,
+    fixed_predictor,
+    has_phi,
+    load_effects,
+    longest_block,
+    longest_mode_step,
+    mode_reach,
+    phi_of,
+    set_no_shift,
+    set_predictor,
+)
+from glmmsim.kernels.linalg.lane_matrices import dot_lanes, inverse_root, solve_lanes
+from glmmsim.kernels.runtime.compiling import inlined, inner
+from glmmsim.kernels.runtime.elementary import exp_or_zero, log
+from glmmsim.kernels.runtime.lanes import Lanes, at_least, at_most, every, splat, sqrt, total, where
+from glmmsim.kernels.runtime.views import View, clear, part
+from glmmsim.kernels.runtime.work_space import Space, measured, take_floats, take_lanes
+
+# Rows of `_Bench.vectors`.
+_BEST, _STEP, _PULL, _POINT, _MEAN_Z = range(5)
+
+
+class _BlockTables(NamedTuple):
+    eta: View  # ηⱼ, then ηⱼ + aⱼ′û
+    loads: View  # aⱼ
+    base: View
+    mode_terms: View
+    sums: View
+    shifts: View
+    terms: View
+    shares: View
+    spread: View  # R′aⱼ, and later Saⱼ
+    slopes: View  # Eℓ′ⱼz, then Eℓ′ⱼ
+    vectors: View
+    root: View  # R, upper triangular
+    square: View  # Ezz′
+    matrix: View
+    spare: View
+    z: View
+
+
+@inner
+def _find_mode(
+    problem: Problem,
+    rows: View,
+    size: int,
+    tables: _BlockTables,
+    phi: float,
+    reach: float,
+    mode: View,
+) -> Lanes:
+    """Newton's method, shortening steps that lower h. Returns h(û); leaves the terms and R."""
+    q, loads, terms, matrix = problem.effects, tables.loads, tables.mode_terms, tables.matrix
+    best, step, pull = part(tables.vectors, _BEST, 0), part(tables.vectors, _STEP, 0), tables.spare
+    set_no_shift(tables.shifts)
+    highest, finished = splat(-math.inf), False
+    for attempt in range(MOST_MODE_STEPS):
+        for j in range(size):
+            set_predictor(tables.base, j, 0, tables.eta[j] + dot_lanes(part(loads, j, 0), mode, q))
+        call_sweep(
+            problem.sweep,
+            (rows, size, tables.base, tables.shifts, 0, 1, phi, True, terms, tables.sums),
+        )
+        height = tables.sums[VALUE] - 0.5 * dot_lanes(mode, mode, q)
+        for a in range(q):
+            pull[a] = column_sum(loads, size, a, terms, D1) - mode[a]
+            for j in range(size):
+                tables.spread[j] = terms[j, D2] * loads[j, a]
+            for b in range(a + 1):
+                bend = splat(1.0 if a == b else 0.0)
+                for j in range(size):
+                    bend -= tables.spread[j] * loads[j, b]
+                matrix[a, b] = bend
+        inverse_root(matrix, q, tables.root)
+        if finished:
+            return height
+        if attempt == 0 and not every(abs(height) < math.inf):
+            break
+        solve_lanes(tables.root, q, pull, matrix)
+        rose = (height >= highest) | (dot_lanes(step, step, q) < (NEWTON_SAFE_STEP * reach) ** 2)
+        highest = where(rose, height, highest)
+        shrink = at_most(longest_mode_step(reach, attempt) / sqrt(dot_lanes(pull, pull, q)), 1.0)
+        for a in range(q):
+            best[a] = where(rose, mode[a], best[a])
+            step[a] = where(rose, shrink * pull[a], 0.3 * step[a])
+            mode[a] = best[a] + step[a]
+        finished = every(rose & (dot_lanes(step, step, q) < (NEWTON_LAST_STEP * reach) ** 2))
+    clear(mode, q)
+    return splat(math.nan)
+
+
+@inner
+def _sum_nodes(
+    problem: Problem, rows: View, size: int, tables: _BlockTables, phi: float, mode: View
+) -> tuple[Lanes, Lanes]:
+    """The log of the sum over nodes, and E ∂h/∂φ. Leaves the moments of z and of each ℓ′ⱼ.
+
+    The grid is swept one line along its last axis at a time. Sums are kept relative to the
+    largest term so far.
+    """
+    q, nodes, grid, last = problem.effects, problem.nodes, problem.grid, problem.effects - 1
+    root, spread, slopes, square, z = (
+        tables.root,
+        tables.spread,
+        tables.slopes,
+        tables.square,
+        tables.z,
+    )
+    point, mean_z = part(tables.vectors, _POINT, 0), part(tables.vectors, _MEAN_Z, 0)
+    axis, shares, sums = part(tables.vectors, _STEP, 0), tables.shares, tables.sums
+    for j in range(size):
+        tables.eta[j] += dot_lanes(part(tables.loads, j, 0), mode, q)
+        for a in range(q):
+            value = splat(0.0)
+            for b in range(a + 1):
+                value += root[b, a] * tables.loads[j, b]
+            spread[j, a] = value
+        for k in range(nodes):
+            set_predictor(tables.shifts, k, 2 * j, spread[j, last] * grid[k, NODE])
+    for a in range(q):
+        axis[a] = root[a, last]
+    top, mass, by_phi = splat(-math.inf), splat(0.0), splat(0.0)
+    for line in range(nodes**last):
+        log_weight, digits = 0.0, line
+        for a in range(last):
+            z[a] = grid[digits % nodes, NODE]
+            log_weight += grid[digits % nodes, LOG_WEIGHT]
+            digits //= nodes
+        for a in range(q):
+            point[a] = mode[a]
+            for b in range(a, last):
+                point[a] += root[a, b] * z[b]
+        for j in range(size):
+            eta = tables.eta[j]
+            for a in range(last):
+                eta += spread[j, a] * z[a]
+            set_predictor(tables.base, j, 0, eta)
+        call_sweep(
+            problem.sweep,
+            (rows, size, tables.base, tables.shifts, 2, nodes, phi, False, tables.terms, sums),
+        )
+        level = log_weight - 0.5 * dot_lanes(point, point, q)
+        tilt, bend, previous = dot_lanes(point, axis, q), 0.5 * dot_lanes(axis, axis, q), top
+        for k in range(nodes):
+            along = grid[k, NODE]
+            shares[k] = (
+                sums[k, VALUE] + (level + grid[k, LOG_WEIGHT]) - along * (tilt + along * bend)
+            )
+            top = at_least(shares[k], top)
+        keep = exp_or_zero(previous - top)
+        m0 = m1 = m2 = on_phi = splat(0.0)
+        for k in range(nodes):
+            shares[k] = exp_or_zero(shares[k] - top)
+            m0 += shares[k]
+            m1 += shares[k] * grid[k, NODE]
+            m2 += shares[k] * grid[k, NODE] ** 2
+            on_phi += shares[k] * sums[k, BY_PHI]
+        mass, by_phi = keep * mass + m0, keep * by_phi + on_phi
+        for a in range(q):
+            mean_z[a] = keep * mean_z[a] + (m1 if a == last else m0 * z[a])
+            for b in range(a + 1):
+                product = m2 if b == last else (m1 if a == last else m0 * z[a]) * z[b]
+                square[a, b] = keep * square[a, b] + product
+        for j in range(size):
+            s0 = s1 = splat(0.0)
+            for k in range(nodes):
+                weighted = shares[k] * tables.terms[k * size + j, D1]
+                s0 += weighted
+                s1 += weighted * grid[k, NODE]
+            for a in range(last):
+                slopes[j, a] = keep * slopes[j, a] + s0 * z[a]
+            slopes[j, last] = keep * slopes[j, last] + s1
+            slopes[j, q] = keep * slopes[j, q] + s0
+    per = 1.0 / mass
+    for a in range(q):
+        mean_z[a] *= per
+        for b in range(a + 1):
+            square[a, b] = square[b, a] = square[a, b] * per
+    for i in range(size * (q + 1)):
+        slopes[i] *= per
+    return top + log(mass), by_phi * per
+
+
+@inner
+def _follow_nodes(q: int, size: int, tables: _BlockTables, mode: View) -> None:
+    """How the nodes' movement changes log L: by −½ tr(S dH) and by v′(∂h′ at a fixed û).
+
+    With A = E h′ and B = E h′z′, S = RMR′, where M is symmetric with the upper triangle of
+    I + R′B; and v = H⁻¹(A + ½ Σⱼ ℓ‴ⱼ (aⱼ′Saⱼ) aⱼ). Leaves Saⱼ in `spread` and v in row _PULL.
+    """
+    root, loads, matrix, spare = tables.root, tables.loads, tables.matrix, tables.spare
+    pull, mean_z = part(tables.vectors, _PULL, 0), part(tables.vectors, _MEAN_Z, 0)
+    for a in range(q):
+        own = part(root, a, 0)
+        pull[a] = column_sum(loads, size, a, tables.slopes, q) - mode[a] - dot_lanes(own, mean_z, q)
+        for b in range(q):
+            moved = mode[a] * mean_z[b] + dot_lanes(own, part(tables.square, b, 0), q)
+            spare[a, b] = column_sum(loads, size, a, tables.slopes, b) - moved
+    for b in range(q):
+        for a in range(b + 1):
+            matrix[a, b] = matrix[b, a] = column_sum(root, q, a, spare, b) + (
+                1.0 if a == b else 0.0
+            )
+    for a in range(q):
+        for b in range(q):
+            spare[a, b] = dot_lanes(part(root, a, 0), part(matrix, b, 0), q)
+    for a in range(q):
+        for b in range(q):
+            matrix[a, b] = dot_lanes(part(spare, a, 0), part(root, b, 0), q)
+    for j in range(size):
+        load, image = part(loads, j, 0), part(tables.spread, j, 0)
+        for a in range(q):
+            image[a] = dot_lanes(part(matrix, a, 0), load, q)
+        strength = 0.5 * tables.mode_terms[j, D3] * dot_lanes(load, image, q)
+        for a in range(q):
+            pull[a] += strength * load[a]
+    solve_lanes(root, q, pull, spare)
+
+
+@inner
+def _add_gradient(
+    problem: Problem, rows: View, size: int, tables: _BlockTables, mode: View, scores: View
+) -> None:
+    """Chain the derivatives of log L in each row's ηⱼ and aⱼ to β, Λ and φ."""
+    q, fixed, terms, slopes = problem.effects, problem.fixed, tables.mode_terms, tables.slopes
+    pull, weight, on_phi = part(tables.vectors, _PULL, 0), rows[0, WEIGHT], splat(0.0)
+    for j in range(size):
+        load, image = part(tables.loads, j, 0), part(tables.spread, j, 0)
+        leverage, moved = 0.5 * dot_lanes(load, image, q), dot_lanes(load, pull, q)
+        slopes[j, q] += terms[j, D3] * leverage + terms[j, D2] * moved
+        on_phi += terms[j, D2_BY_PHI] * leverage + terms[j, D1_BY_PHI] * moved
+        for a in range(q):
+            direct = slopes[j, q] * mode[a] + dot_lanes(
+                part(tables.root, a, 0), part(slopes, j, 0), q
+            )
+            image[a] = direct + terms[j, D1] * pull[a] + terms[j, D2] * image[a]
+    for c in range(fixed):
+        scores[c] += weight * column_sum(rows, size, FIRST_FIXED + c, slopes, q)
+    for a in range(problem.entry_count):
+        column = FIRST_FIXED + fixed + problem.entries[a, 0]
+        scores[fixed + a] += weight * column_sum(
+            rows, size, column, tables.spread, problem.entries[a, 1]
+        )
+    scores[fixed + problem.entry_count] += weight * on_phi
+
+
+@inlined
+def _take_block_tables(space: Space, problem: Problem) -> tuple[_BlockTables, Space]:
+    q, longest, nodes = problem.effects, longest_block(problem), problem.nodes
+    eta, space = take_lanes(space, longest, 1)
+    loads, space = take_lanes(space, longest, q)
+    base, space = take_lanes(space, longest, 2)
+    mode_terms, space = take_lanes(space, longest, FULL)
+    sums, space = take_lanes(space, nodes, FULL)
+    shifts, space = take_lanes(space, nodes, 2 * longest)
+    terms, space = take_lanes(space, nodes * longest, BRIEF_TERMS)
+    shares, space = take_lanes(space, nodes, 1)
+    spread, space = take_lanes(space, longest, q)
+    slopes, space = take_lanes(space, longest, q + 1)
+    vectors, space = take_lanes(space, _MEAN_Z + 1, q)
+    small, space = take_lanes(space, 4 * q, q)
+    z, space = take_floats(space, 1, q)
+    tables = _BlockTables(
+        eta, loads, base, mode_terms, sums, shifts, terms, shares, spread, slopes, vectors,
+        small, part(small, q, 0), part(small, 2 * q, 0), part(small, 3 * q, 0), z,
+    )  # fmt: skip
+    return tables, space
+
+
+def objective(
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
+) -> float:
+    """Σ log L over the clusters."""
+    q, count = problem.effects, problem.fixed + problem.entry_count
+    modes, rest = take_lanes(space, problem.block_count, q)
+    scores, rest = take_lanes(rest, 1, count + 1)
+    tables, rest = _take_block_tables(rest, problem)
+    if request == MEASURE:
+        return measured(rest)
+    if request == RESET:
+        clear(modes, problem.block_count * q)
+        return 0.0
+    clear(scores, count + 1)
+    phi, reach, value = phi_of(problem, theta), mode_reach(problem, theta), splat(0.0)
+    for block in range(problem.block_count):
+        rows, size = block_of(problem, block)
+        mode = part(modes, block, 0)
+        for j in range(size):
+            tables.eta[j] = fixed_predictor(rows, j, problem.fixed, theta)
+            load_effects(problem, rows, j, theta, part(tables.loads, j, 0))
+        clear(tables.vectors, (_MEAN_Z + 1) * q)
+        clear(tables.root, 2 * q * q)
+        clear(tables.slopes, size * (q + 1))
+        log_likelihood, determinant = splat(0.0), splat(1.0)
+        if problem.adaptive:
+            log_likelihood = _find_mode(problem, rows, size, tables, phi, reach, mode)
+            if not every(log_likelihood == log_likelihood):
+                return math.nan
+        for a in range(q):
+            tables.root[a, a] = tables.root[a, a] if problem.adaptive else splat(1.0)
+            determinant *= tables.root[a, a]
+        if problem.nodes == 1:
+            by_phi = tables.sums[BY_PHI]
+            for j in range(size):
+                tables.slopes[j, q] = tables.mode_terms[j, D1]
+        else:
+            log_likelihood, by_phi = _sum_nodes(problem, rows, size, tables, phi, mode)
+        if problem.adaptive:
+            _follow_nodes(q, size, tables, mode)
+        else:
+            clear(tables.mode_terms, size * FULL)
+        _add_gradient(problem, rows, size, tables, mode, scores)
+        scores[count] += rows[0, WEIGHT] * by_phi
+        value += rows[0, WEIGHT] * (log_likelihood + log(determinant))
+    for a in range(count + 1 if has_phi(problem) else count):
+        gradient[a] = total(scores[a])
+    return total(value)

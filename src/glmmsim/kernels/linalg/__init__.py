@@ -1,0 +1,1 @@
+"""Linear algebra: small, on lanes, and sparse."""

@@ -1,0 +1,155 @@
+"""Cholesky's method, and the matching entries of the inverse, on a `sparse_pattern`."""
+
+import math
+from functools import cache
+
+from numba import types
+from numba.extending import get_cython_function_address
+
+from glmmsim.kernels.linalg.small import add_scaled, dot
+from glmmsim.kernels.linalg.sparse_pattern import Pattern
+from glmmsim.kernels.runtime.compiling import caller, inlined, inner
+from glmmsim.kernels.runtime.views import View, address_of, clear, part
+
+# dpotrf and dpotri take pointers to (triangle, order, matrix, leading dimension, status).
+_call_lapack = caller(types.void(*[types.int64] * 5))
+_LOWER = ord("L")
+
+LAPACK_WORDS = 3
+"""The integers of work space that `factorise` and `invert` need."""
+
+
+@cache
+def lapack_addresses() -> list[int]:
+    """Of dpotrf and dpotri."""
+    module = "scipy.linalg.cython_lapack"
+    return [get_cython_function_address(module, name) for name in ("dpotrf", "dpotri")]
+
+
+@inner
+def _on_tail(routine: int, pattern: Pattern, values: View, words: View) -> bool:
+    words[0], words[1], words[2] = _LOWER, pattern.columns - pattern.head, 0
+    if words[1]:
+        first, tail = address_of(words), address_of(part(values, 0, pattern.tail_start))
+        _call_lapack(routine, (first, first + 8, tail, first + 8, first + 16))
+    return bool(words[2] == 0)
+
+
+@inlined
+def _tail_column(pattern: Pattern, values: View, column: int) -> View:
+    """A column of the tail, indexed by row of the whole matrix."""
+    size = pattern.columns - pattern.head
+    return part(values, 0, pattern.tail_start + (column - pattern.head) * size - pattern.head)
+
+
+@inner
+def set_identity(pattern: Pattern, values: View) -> None:
+    clear(values, pattern.values)
+    for k in range(pattern.head):
+        values[pattern.starts[k]] = 1.0
+    for k in range(pattern.head, pattern.columns):
+        _tail_column(pattern, values, k)[k] = 1.0
+
+
+@inner
+def factorise(potrf: int, pattern: Pattern, values: View, words: View) -> float:
+    """Overwrite H with L, where H = LL′, and return log|L|, or NaN.
+
+    A head column keeps 1/Lₖₖ on its diagonal.
+    """
+    starts, row_of, head = pattern.starts, pattern.row_of, pattern.head
+    logs, product = 0.0, 1.0
+    for k in range(head):
+        first, stop = starts[k], starts[k + 1]
+        root = math.sqrt(values[first])
+        product *= root
+        if product > 1e100:
+            logs, product = logs + math.log(product), 1.0
+        values[first] = 1.0 / root
+        for n in range(first + 1, stop):
+            values[n] *= values[first]
+        for n in range(first + 1, stop):
+            j, own = row_of[n], values[n]
+            if j < head:
+                place = starts[j]
+                for m in range(n, stop):
+                    while row_of[place] != row_of[m]:
+                        place += 1
+                    values[place] -= own * values[m]
+            elif row_of[stop - 1] - j == stop - 1 - n:
+                target = part(_tail_column(pattern, values, j), 0, j)
+                add_scaled(target, -own, part(values, 0, n), stop - n)
+            else:
+                column = _tail_column(pattern, values, j)
+                for m in range(n, stop):
+                    column[row_of[m]] -= own * values[m]
+    if not _on_tail(potrf, pattern, values, words):
+        return math.nan
+    for k in range(head, pattern.columns):
+        logs += math.log(_tail_column(pattern, values, k)[k])
+    return logs + math.log(product)
+
+
+@inner
+def solve_lower(pattern: Pattern, factor: View, vector: View) -> None:
+    """vector ← L⁻¹ vector."""
+    for k in range(pattern.head):
+        own = vector[k] = vector[k] * factor[pattern.starts[k]]
+        for n in range(pattern.starts[k] + 1, pattern.starts[k + 1]):
+            vector[pattern.row_of[n]] -= own * factor[n]
+    for k in range(pattern.head, pattern.columns):
+        column, below = _tail_column(pattern, factor, k), pattern.columns - k - 1
+        vector[k] /= column[k]
+        add_scaled(part(vector, 0, k + 1), -vector[k], part(column, 0, k + 1), below)
+
+
+@inner
+def solve_upper(pattern: Pattern, factor: View, vector: View) -> None:
+    """vector ← L′⁻¹ vector."""
+    for k in range(pattern.columns - 1, pattern.head - 1, -1):
+        column, below = _tail_column(pattern, factor, k), pattern.columns - k - 1
+        known = dot(part(column, 0, k + 1), part(vector, 0, k + 1), below)
+        vector[k] = (vector[k] - known) / column[k]
+    for k in range(pattern.head - 1, -1, -1):
+        value = vector[k]
+        for n in range(pattern.starts[k] + 1, pattern.starts[k + 1]):
+            value -= factor[n] * vector[pattern.row_of[n]]
+        vector[k] = value * factor[pattern.starts[k]]
+
+
+@inner
+def invert(potri: int, pattern: Pattern, values: View, spare: View, words: View) -> None:
+    """Overwrite L with the entries of S = H⁻¹ on its pattern, by Takahashi's recurrence.
+
+    From the last column back, Sᵢₖ = −Σⱼ Sᵢⱼ Lⱼₖ/Lₖₖ over the rows j > k of column k. `spare` is as
+    long as a column.
+    """
+    starts, row_of, head = pattern.starts, pattern.row_of, pattern.head
+    _on_tail(potri, pattern, values, words)
+    for k in range(head - 1, -1, -1):
+        first, stop = starts[k], starts[k + 1]
+        sums = part(spare, 0, -first)
+        for n in range(first + 1, stop):
+            sums[n] = 0.0
+        for n in range(first + 1, stop):
+            j, own, across = row_of[n], values[n], 0.0
+            if j < head:
+                place = starts[j]
+                across = values[place] * own
+                for m in range(n + 1, stop):
+                    while row_of[place] != row_of[m]:
+                        place += 1
+                    sums[m] += values[place] * own
+                    across += values[place] * values[m]
+            else:
+                column = _tail_column(pattern, values, j)
+                across = column[j] * own
+                for m in range(n + 1, stop):
+                    sums[m] += column[row_of[m]] * own
+                    across += column[row_of[m]] * values[m]
+            sums[n] += across
+        inverse, diagonal = values[first], 1.0
+        for n in range(first + 1, stop):
+            diagonal += values[n] * sums[n]
+            values[n] = -inverse * sums[n]
+        values[first] = inverse * inverse * diagonal

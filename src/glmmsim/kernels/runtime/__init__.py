@@ -1,0 +1,1 @@
+"""What kernels are made of: compiling, caching, lanes and views. Numba's internals stay here."""

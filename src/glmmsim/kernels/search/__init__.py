@@ -1,0 +1,1 @@
+"""The optimiser, its penalties, and the moments that it starts from."""

@@ -1,0 +1,1 @@
+"""Tables, charts and pages in each format, whatever they show."""

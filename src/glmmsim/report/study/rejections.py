@@ -1,0 +1,80 @@
+"""Type I error and power over a grid, with each true value kept apart."""
+
+from glmmsim.analysis.evidence import Evidence
+from glmmsim.analysis.findings.statistical import inflated
+from glmmsim.analysis.measures.performance import Performance
+from glmmsim.analysis.measures.uncertainty import Measure
+from glmmsim.analysis.wording import percent, stated, with_range
+from glmmsim.model.parameters import INTERCEPT, Kind
+from glmmsim.report.render.table import Column, Table, flag_if, grouped, tabulate
+
+_MOST_TESTED = 2
+_MOST_ROWS = 36
+_TITLE = "Type I error and power"
+_NOTE = (
+    "Type I error is among converged fits that have a test. Power is over all replicates, counts "
+    "no rejection against the truth, and flatters a method whose type I error is too high."
+)
+
+
+def tested_parameters(cells: list[Performance]) -> list[str]:
+    """The effects whose true value varies, or else is 0, or else the first effect."""
+    having = [one for one in cells if one["rejection_rate"].n and one.parameter != INTERCEPT]
+    truths = {
+        name: {one.truth for one in own}
+        for name, own in grouped(having, lambda one: one.parameter).items()
+        # 0 is no hypothesis for an estimand such as an odds ratio.
+        if own[0].kind is Kind.FIXED or any(one.truth == 0 for one in own)
+    }
+    varied = sorted((n for n in truths if len(truths[n]) > 1), key=lambda n: 0 not in truths[n])
+    return varied or [name for name in truths if 0 in truths[name]] or list(truths)[:1]
+
+
+def _rate(one: Performance) -> Measure:
+    return one["power" if one.truth else "rejection_rate"]
+
+
+def _heading(one: Performance) -> str:
+    return f"{one.parameter} = {stated(one.truth)}: {'power' if one.truth else 'type I error'}"
+
+
+def rejections_table(evidence: Evidence, in_full: bool = False) -> Table:
+    """Each scenario if they are few, and otherwise the range for each true value."""
+    known = [
+        one
+        for one in evidence.performance
+        if (one["power"].n if one.truth else one.is_judged and one.can_judge("rejection_rate"))
+    ]
+    names = tested_parameters(known) if evidence.is_grid else []
+    names = names if in_full else names[:_MOST_TESTED]
+    cells = [one for one in known if one.parameter in names]
+    cells.sort(key=lambda one: (names.index(one.parameter), one.truth != 0, one.truth))
+    too_high = {(one.scenario, one.method, one.parameter) for one in inflated(evidence)}
+
+    def is_high(one: Performance) -> bool:
+        return (one.scenario, one.method, one.parameter) in too_high
+
+    if in_full or len(cells) <= _MOST_ROWS:
+        columns: list[Column[Performance]] = [
+            Column("Scenario", lambda one: str(one.scenario)),
+            Column("Setting", lambda one: evidence.label(one.scenario), is_text=True),
+            Column("Method", lambda one: one.method, is_text=True),
+            Column("Rate", lambda one: flag_if(is_high(one), with_range(_rate(one)))),
+            Column("Out of", lambda one: f"{_rate(one).n:,}"),
+        ]
+        return tabulate(_TITLE, cells, columns, _heading, f"With 95% Wilson limits. {_NOTE}")
+
+    def alarms(own: list[Performance]) -> str:
+        count = sum(map(is_high, own))
+        return "" if own[0].truth else flag_if(count > 0, f"{count:,}")
+
+    ranges: list[Column[list[Performance]]] = [
+        Column("Method", lambda own: own[0].method, is_text=True),
+        Column("Scenarios", lambda own: f"{len(own):,}"),
+        Column("Lowest", lambda own: percent(min(_rate(one).value for one in own))),
+        Column("Highest", lambda own: percent(max(_rate(one).value for one in own))),
+        Column("Too high", alarms),
+    ]
+    groups = grouped(cells, lambda one: (one.parameter, one.truth, one.method)).values()
+    note = f"{_NOTE} Too high: the scenarios that exceed the level beyond Monte Carlo error."
+    return tabulate(_TITLE, groups, ranges, lambda own: _heading(own[0]), note)

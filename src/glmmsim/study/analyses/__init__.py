@@ -1,0 +1,1 @@
+"""A study's methods, and what each reports of a fit."""

@@ -1,0 +1,251 @@
+"""Turn what a scenario asks of each method into an analysis: its coding, estimands and truth."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+
+from glmmsim.errors import GlmmsimError, quoted
+from glmmsim.fitting.engine import check_method
+from glmmsim.fitting.methods import Method
+from glmmsim.formula import Expression, Formula, evaluate, quote_name
+from glmmsim.formula.evaluation import as_numbers
+from glmmsim.model.coding import Coding
+from glmmsim.model.columns import Columns
+from glmmsim.model.parameters import Kind, Model
+from glmmsim.records import MethodInfo
+from glmmsim.study.analyses.analysis import Analysis
+from glmmsim.study.analyses.function_digest import name_of
+from glmmsim.study.design.columns_by_level import has_gaps
+from glmmsim.study.file.generator_keys import TriedGenerator, sample_streams
+from glmmsim.study.file.key_reader import KeyReader, digest
+from glmmsim.study.file.model_keys import declared_coding
+from glmmsim.study.file.requests import Request
+from glmmsim.study.file.spelling import check_spelling
+from glmmsim.study.truth.identities import identities_of
+from glmmsim.study.truth.targets import Targets, targets_of
+from glmmsim.study.truth.true_values import read_parameter
+
+
+class AnalysisBuilder:
+    def __init__(
+        self,
+        study: KeyReader,
+        model: KeyReader,
+        estimands: dict[str, Expression],
+        tried: TriedGenerator,
+    ) -> None:
+        self.study, self.faults, self.estimands = study, study.faults, estimands
+        self.model_truth = model.table("truth")
+        self.tried, self.outcome = tried, tried.generator.outcome
+        single = len(tried.sample) == 1
+        self.example = tried.sample if single else tried.generator.generate(sample_streams(1))
+        self.left_out: dict[str, list[str]] = {}
+        """For each method that has any, the generator's parameters that its model lacks."""
+        self._coded: dict[object, tuple[Coding, Targets] | None] = {}
+
+    def build(self, requests: Sequence[Request]) -> list[Analysis]:
+        """An analysis for each request that has no fault."""
+        coded = [(request, self._code(request)) for request in requests]
+        usable = [(request, *found) for request, found in coded if found]
+        parameters = {name: None for _, coding, _ in usable for name in coding.model.parameters}
+        estimands = [*self.estimands, *(name for request in requests for name in request.estimands)]
+        if len(usable) < len(requests):
+            check_spelling(self.study, requests, self.estimands)
+            return []
+        known = parameters | dict.fromkeys(self.outcome.truth)
+        for name, estimand in self.estimands.items():
+            self._check_estimand(self.study.table("estimands"), name, estimand, known)
+        assess = self.study.names("assess", [*parameters, *estimands], "parameter")
+        self.model_truth.keep_only([*parameters, *estimands])
+        built = [self._analysis(*parts, assess) for parts in usable]
+        analyses = [analysis for analysis in built if analysis]
+        for name in self.estimands if len(analyses) == len(built) else ():
+            table = self.study.table("estimands")
+            if not any(name in one.estimands for one in analyses) and not table.has_fault_in(name):
+                table.fault(name, "No method's model has all of the parameters that it uses.")
+        return analyses
+
+    def _code(self, request: Request) -> tuple[Coding, Targets] | None:
+        formula, family, path = request.model
+        if formula is None or family is None:
+            return None
+        key, sample = (formula.text, family), self.tried.sample
+        if key not in self._coded:
+            self._coded[key] = None
+            if request.model.check_variables(self.faults, sample.columns, formula.variables):
+                with self.faults.at(path):
+                    _check_complete(formula, sample.columns)
+                    coding = self.outcome.coding
+                    if key != (coding.formula.text, coding.model.family):
+                        design = self.tried.generator.design
+                        coding = declared_coding(formula, family, sample.complete, design)
+                    sample.batch(coding)
+                    self._coded[key] = coding, targets_of(coding, self.outcome, sample)
+        return self._coded[key]
+
+    def _check_estimand(
+        self, table: KeyReader, name: str, estimand: Expression, parameters: Mapping[str, object]
+    ) -> bool:
+        if name in parameters:
+            table.fault(name, "A parameter already has this name.")
+            return False
+        if any(part not in parameters for part in estimand.names):
+            awkward = [quote_name(p) for p in parameters if quote_name(p) != p]
+            advice = f" Some names go in backticks, as {awkward[0]} does." if awkward else ""
+            return table.check_names(name, estimand.names, parameters, "parameter", advice)
+        with self.faults.at(table.path_of(name)):
+            _value_of(estimand, dict.fromkeys(estimand.names, 0.5))
+            return True
+        return False
+
+    def _analysis(
+        self, request: Request, coding: Coding, targets: Targets, assess: tuple[str, ...]
+    ) -> Analysis | None:
+        entry, model, method = request.entry, coding.model, request.method
+        if isinstance(method, Method):
+            with self.faults.at(entry.path):
+                check_method(model, method, request.inference, self.example.batch(coding))
+        own, shared = entry.table("estimands"), self.study.table("estimands")
+        estimands = {
+            name: estimand
+            for name, estimand in self.estimands.items()
+            if set(estimand.names) <= model.kinds.keys() and not shared.has_fault_in(name)
+        } | {
+            name: estimand
+            for name, estimand in request.estimands.items()
+            if self._check_estimand(own, name, estimand, model.kinds)
+        }
+        kinds = model.kinds | dict.fromkeys(estimands, Kind.ESTIMAND)
+        owner = entry if "assess" in entry else self.study
+        if "assess" in entry:
+            assess = entry.names("assess", kinds, "parameter")
+        assessed = [name for name in kinds if name in assess or "assess" not in owner]
+        if not assessed:
+            if not owner.has_fault_in("assess"):
+                owner.fault("assess", f"It names none of the parameters of {request.name!r}.")
+            return None
+        inputs = {part for name in assessed if name in estimands for part in estimands[name].names}
+        needed = tuple(name for name in model.parameters if name in assessed or name in inputs)
+        reported = (*(name for name in assessed if name not in estimands), *estimands)
+        truth = self._truth(request, targets, kinds, estimands, reported)
+        if method is None or truth is None:
+            return None
+        if targets.left_out:
+            self.left_out[request.name] = targets.left_out
+        truth |= dict.fromkeys(_undefined_correlations(model, truth), math.nan)
+        identities = identities_of(coding)
+        info = MethodInfo(
+            name=request.name,
+            method="python" if callable(method) else str(method),
+            formula=model.formula,
+            family=model.family.name,
+            link=model.family.link,
+            inference=request.inference,
+            parameters=reported,
+            kinds=tuple(kinds[name] for name in reported),
+            truth=tuple(truth[name] for name in reported),
+            model_key=_model_key(coding, model.parameters, list(map(astuple, model.terms))),
+            unordered_key=_model_key(coding, sorted(identities.values())),
+            identities=tuple(identities.get(name, name) for name in reported),
+        )
+        expressions = {name: estimand.text for name, estimand in estimands.items()}
+        how = name_of(method) if callable(method) else str(method)
+        deciding = [info.model_key, how, astuple(request.inference)]
+        design = self.tried.generator.design
+        # A function is given every column.
+        deciding += design.digests_of_carried(
+            design.carried if callable(method) else coding.formula.variables
+        )
+        key = digest([*deciding, needed, reported, expressions, assessed])
+        return Analysis(
+            info,
+            coding,
+            method,
+            None if needed == model.parameters else needed,
+            estimands,
+            key,
+            names_inference="inference" in entry or "inference" in self.study,
+            assessed=tuple(assessed),
+        )
+
+    def _truth(
+        self,
+        request: Request,
+        targets: Targets,
+        kinds: dict[str, Kind],
+        estimands: dict[str, Expression],
+        reported: tuple[str, ...],
+    ) -> dict[str, float] | None:
+        """What the method states comes first, and otherwise what follows from the generator."""
+        entry, truth = request.entry, dict(targets.values)
+        own_model = any(key in entry for key in ("formula", "family", "link"))
+        for table in [self.model_truth] * (not own_model) + [entry.table("truth", kinds)]:
+            truth |= {n: _read_target(table, n, kinds[n]) for n in table if n in kinds}
+        reasons = dict(targets.reasons)
+        for name, estimand in estimands.items():
+            values, defined = truth, self.estimands.get(name, estimand)
+            # An analysis's own expression estimates the quantity that the study's defines.
+            if defined is not estimand and set(defined.names) <= self.outcome.truth.keys():
+                values, estimand = self.outcome.truth, defined
+            if lacking := [part for part in estimand.names if part not in values]:
+                reasons[name] = f"it depends on {lacking[0]!r}, which has none"
+            elif math.isfinite(value := _value_of(estimand, values)):
+                truth.setdefault(name, value)
+            elif name not in truth and any(m.startswith("truth") for m in self.faults.messages):
+                return None
+            else:
+                reasons[name] = "it is infinite or undefined at the true values"
+        by_reason: dict[str, list[str]] = {}
+        for name in reported:
+            if name not in truth:
+                by_reason.setdefault(reasons[name], []).append(name)
+        for reason, names in by_reason.items():
+            question = _asking_for(names, reason, entry.path if own_model else None)
+            self.faults.questions.append(question)
+        return dict.fromkeys(reported, math.nan) | truth
+
+
+def _read_target(table: KeyReader, name: str, kind: Kind) -> float:
+    """A negative binomial model of Poisson data has an infinite size, though no generator can."""
+    if kind is Kind.DISPERSION and name == "size" and table.entries[name] == math.inf:
+        return math.inf
+    return read_parameter(table, name, kind)
+
+
+def _undefined_correlations(model: Model, truth: Mapping[str, float]) -> list[str]:
+    """Beside an SD of 0, every correlation gives the same data, so no estimate of it can miss."""
+    return [
+        name
+        for term in model.terms
+        for name, pair in zip(term.correlation_names, term.pairs, strict=True)
+        if any(truth.get(term.sd_names[effect]) == 0 for effect in pair)
+    ]
+
+
+def _check_complete(formula: Formula, columns: Columns) -> None:
+    for name in formula.variables:
+        if len(columns[name]) and has_gaps(columns[name]):
+            raise GlmmsimError(
+                f"{name!r} is missing in some rows that the generator uses. Leave those rows out "
+                "of the data, or give lag() a first value, as in lag(y, subject, 0)."
+            )
+
+
+def _asking_for(names: list[str], reason: str, path: str | None) -> str:
+    listed = quoted(names, 8)
+    where = "this method's table" if path else "[model] or a method's table"
+    return (
+        f"{path or 'model'}.truth: There is no true value for {listed}: {reason}. State one in "
+        f'{where}, as in truth = {{ "{names[0]}" = ... }}, or use `assess` to leave it out.'
+    )
+
+
+def _value_of(estimand: Expression, parameters: Mapping[str, float]) -> float:
+    return float(as_numbers(evaluate(estimand, parameters), estimand.text))
+
+
+def _model_key(coding: Coding, *parameters: object) -> str:
+    model, formula = coding.model, coding.formula
+    response = [part.text for part in (formula.response, formula.trials) if part]
+    offsets = sorted(offset.text for offset in formula.offsets)
+    return digest([model.family.name, model.family.link, response, offsets, *parameters])

@@ -1,0 +1,1 @@
+"""The rows of a data set and their variables, before any response."""

@@ -1,0 +1,227 @@
+"""`[levels]`: nested and crossed units, and the rows that they make."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmmsim.arrays import Ints
+from glmmsim.errors import GlmmsimError
+from glmmsim.model.columns import Column
+from glmmsim.study.design.columns_by_level import Scope
+from glmmsim.study.file.key_reader import KeyReader, is_whole
+from glmmsim.study.file.size_limits import MOST_LEVELS, MOST_ROWS
+from glmmsim.study.generate.streams import Streams
+
+_MOST_CV = 5.0
+
+
+class RandomCount(NamedTuple):
+    """A gamma variable, rounded and then raised to `min` where it is less."""
+
+    mean: float
+    cv: float
+    min: int
+    fixed: bool
+
+
+@dataclass(frozen=True)
+class Level:
+    name: str
+    count: RandomCount | list[int]
+    within: tuple[str, ...]
+    ancestors: Scope
+
+    @property
+    def scope(self) -> Scope:
+        return self.ancestors | {self.name}
+
+    @property
+    def varies(self) -> bool:
+        return isinstance(self.count, RandomCount) and not self.count.fixed
+
+    @property
+    def mean_count(self) -> float:
+        if isinstance(self.count, RandomCount):
+            return max(self.count.mean, self.count.min)
+        return sum(self.count) / len(self.count)
+
+    def counts(self, parents: Ints, streams: Streams) -> Ints:
+        """How many units each parent has. Data set r has the parents from `parents[r]`."""
+        if not isinstance(self.count, RandomCount):
+            if len(self.count) == 1:
+                return np.full(parents[-1], self.count[0])
+            return np.array(self.count)[_places(parents) % len(self.count)]
+        mean, cv, least, fixed = self.count
+        source = streams.fixed(len(parents) - 1) if fixed else streams
+        sizes = source.draw(f"count of {self.name}", "gamma", parents, mean, cv**-2)
+        return np.maximum(np.rint(sizes), least).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Parents come before their children, and rows are sorted by the levels in this order."""
+
+    levels: tuple[Level, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [level.name for level in self.levels]
+
+    @property
+    def rows(self) -> Scope:
+        return frozenset(self.names)
+
+    @property
+    def size(self) -> float:
+        """About how many rows a data set has."""
+        return math.prod(level.mean_count for level in self.levels)
+
+    @property
+    def varying(self) -> set[str]:
+        """The levels whose units differ from one replicate to the next."""
+        drawn = {level.name for level in self.levels if level.varies}
+        return {level.name for level in self.levels if level.scope & drawn}
+
+    @property
+    def content(self) -> dict[str, Any]:
+        levels = {}
+        for level in self.levels:
+            count: Any = level.count
+            if isinstance(count, RandomCount):
+                count = count._asdict()
+            elif len(count) == 1:
+                count = count[0]
+            levels[level.name] = {"count": count, "within": sorted(level.ancestors)}
+        return {"levels": levels}
+
+    def scope_of(self, names: Sequence[str]) -> Scope:
+        return frozenset().union(*(level.scope for level in self.levels if level.name in names))
+
+    def layout(self, streams: Streams) -> "_Layout":
+        return _Layout(self, streams)
+
+
+class _Layout:
+    """A scope's units are those of all its levels but the last, each split by that level."""
+
+    def __init__(self, levels: Levels, streams: Streams) -> None:
+        self.names, self.rows = levels.names, levels.rows
+        self._levels = {level.name: level for level in levels.levels}
+        self._streams = streams
+        self._sets = len(streams.replicates) if levels.varying else 1
+        self._splits: dict[Scope, tuple[Ints, Ints]] = {}
+        self._indices: dict[tuple[Scope, Scope], Ints] = {}
+
+    def column(self, name: str) -> tuple[Scope, Column]:
+        scope = self._levels[name].scope
+        return scope, _places(self.starts(scope), first=1)
+
+    def starts(self, scope: Scope) -> Ints:
+        if not scope:
+            return np.arange(self._sets + 1)
+        return self._split(scope)[1][self.starts(scope - {self._last(scope).name})]
+
+    def position(self, scope: Scope) -> Ints:
+        return _places(self._split(scope)[1])
+
+    def index(self, fine: Scope, coarse: Scope) -> Ints:
+        if (fine, coarse) not in self._indices:
+            if fine == coarse:
+                index = np.arange(self.starts(fine)[-1])
+            elif (last := self._last(fine).name) in coarse:
+                outer = self.index(fine, coarse - {last})
+                index = self._split(coarse)[1][outer] + self.position(fine)
+            else:
+                index = np.repeat(self.index(fine - {last}, coarse), self._split(fine)[0])
+            self._indices[fine, coarse] = index
+        return self._indices[fine, coarse]
+
+    def _last(self, scope: Scope) -> Level:
+        return next(level for name, level in reversed(self._levels.items()) if name in scope)
+
+    def _split(self, scope: Scope) -> tuple[Ints, Ints]:
+        """How many units each outer unit splits into, and where they begin."""
+        if scope not in self._splits:
+            last = self._last(scope)
+            outer = scope - {last.name}
+            if scope == last.scope:
+                counts = last.counts(self.starts(outer), self._streams)
+            else:
+                counts = self._split(last.scope)[0][self.index(outer, last.ancestors)]
+            begins = np.concatenate([[0], np.cumsum(counts)])
+            if (most := np.diff(begins[self.starts(outer)]).max()) > MOST_ROWS:
+                raise GlmmsimError(_too_many(most))
+            self._splits[scope] = counts, begins
+        return self._splits[scope]
+
+
+def _places(starts: Ints, first: int = 0) -> Ints:
+    """Each item's place in its run, where run r begins at `starts[r]`."""
+    places = np.arange(first, starts[-1] + first)
+    places -= np.repeat(starts[:-1], np.diff(starts))
+    return places
+
+
+def _too_many(rows: float) -> str:
+    return f"A data set would have {rows:,.0f} rows. The limit is {MOST_ROWS:,}."
+
+
+def read_levels(table: KeyReader, leading: Sequence[str]) -> Levels:
+    """The order of rows must not depend on that of the keys: `leading` levels sort them first."""
+    names = list(table)
+    if not names and table.is_table:
+        table.faults.add(table.path, "Name at least one level, as in cluster = { count = 100 }.")
+    if len(names) > MOST_LEVELS:
+        table.faults.add(
+            table.path, f"There are {len(names):,} levels. The limit is {MOST_LEVELS}."
+        )
+        return Levels(())
+    entries = {name: table.table(name, ("count", "within")) for name in names}
+    levels: dict[str, Level] = {}
+
+    def read(name: str, below: tuple[str, ...]) -> None:
+        entry = entries[name]
+        within = entry.names("within", names, "level")
+        if circular := [parent for parent in within if parent in (*below, name)]:
+            entry.fault("within", f"{name!r} would lie within itself, through {circular[0]!r}.")
+            within = ()
+        for parent in sorted(within):
+            if parent not in levels:
+                read(parent, (*below, name))
+        ancestors = frozenset().union(*(levels[parent].scope for parent in within))
+        levels[name] = Level(name, _read_count(entry), within, ancestors)
+
+    for name in (*leading, *sorted(names)):
+        if name in entries and name not in levels:
+            read(name, ())
+    found = Levels(tuple(levels.values()))
+    if found.size > MOST_ROWS:
+        table.faults.add(table.path, _too_many(found.size))
+        return Levels(tuple(Level(v.name, [2], v.within, v.ancestors) for v in found.levels))
+    return found
+
+
+def _read_count(entry: KeyReader) -> RandomCount | list[int]:
+    entry.require("count", "20")
+    count = entry.entries.get("count")
+    if isinstance(count, dict):
+        gamma = entry.table("count", RandomCount._fields)
+        gamma.require("mean", "20")
+        gamma.require("cv", "0.6")
+        mean, cv = gamma.number("mean", 4.0, 1, MOST_ROWS), gamma.number("cv", 0.0, 0, _MOST_CV)
+        drawn = RandomCount(mean, cv, gamma.whole("min", 1, 1, MOST_ROWS), gamma.flag("fixed"))
+        if drawn.min > mean and "mean" in gamma:
+            gamma.fault("min", f"The least count, {drawn.min}, is above the mean.")
+        return drawn if cv > 1e-9 else [round(mean)]
+    if not isinstance(count, list):
+        return [entry.whole("count", 4, 1, MOST_ROWS)]
+    if not count or not all(is_whole(size, 1, MOST_ROWS) for size in count):
+        entry.expected("count", f"whole numbers from 1 to {MOST_ROWS:,}")
+    elif len(count) > 1 and "within" not in entry:
+        entry.fault("count", "A list has one count for each parent, so the level needs `within`.")
+    else:
+        return [int(size) for size in count]
+    return [4]

@@ -1,0 +1,1 @@
+"""A study's keys: read, checked and expanded into scenarios."""

@@ -1,0 +1,97 @@
+"""The formula and family of `[model]`, of `[generator]` and of a method, and their coding."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from glmmsim.errors import GlmmsimError, nearest, suggestion
+from glmmsim.formula import Formula, parse_formula
+from glmmsim.model.coding import Coding, code_model
+from glmmsim.model.columns import Column, Columns, transformed, values_of
+from glmmsim.model.families import FAMILIES, Family, find_family
+from glmmsim.study.design.study_design import StudyDesign
+from glmmsim.study.file.key_reader import Faults, KeyReader
+from glmmsim.study.file.size_limits import MOST_CELLS, MOST_FAULTS_SHOWN
+
+
+class ModelChoice(NamedTuple):
+    """A part is None where it has a fault."""
+
+    formula: Formula | None = None
+    family: Family | None = None
+    path: str = "model.formula"
+    """The key that gave the formula."""
+
+    def check_variables(
+        self, faults: Faults, known: Collection[str], used: Collection[str]
+    ) -> bool:
+        unknown = [name for name in used if name not in known]
+        for name in unknown[:MOST_FAULTS_SHOWN]:
+            faults.add(self.path, f"Unknown variable {name!r}. {suggestion(name, sorted(known))}")
+        return not unknown
+
+
+def read_model(table: KeyReader, inherited: ModelChoice) -> ModelChoice:
+    """What the table does not name is inherited, except that a new family has its default link."""
+    formula, family, path = inherited
+    if "formula" in table:
+        formula, path = None, table.path_of("formula")
+        if (text := table.text("formula")) is not None:
+            with table.faults.at(path):
+                formula = parse_formula(text)
+    if "family" in table:
+        family = _read_family(table, family)
+    if (link := table.text("link")) is not None and family:
+        with table.faults.at(table.path_of("link")):
+            family = find_family(family.name, link)
+    return ModelChoice(formula, family, path)
+
+
+def _read_family(table: KeyReader, inherited: Family | None) -> Family | None:
+    name = table.text("family")
+    if name is None:
+        return None
+    with table.faults.at(table.path_of("family")):
+        family = find_family(name)
+        return inherited if inherited and inherited.name == family.name else family
+    meant = nearest(name, (family.name for family in FAMILIES))
+    return find_family(meant) if meant else None
+
+
+def declared_coding(
+    formula: Formula, family: Family, sample: Columns, design: StudyDesign
+) -> Coding:
+    """A coding in which `factor(x)` has every value that x can take, seen in the sample or not."""
+    columns = {name: sample[name] for name in formula.variables if name in sample}
+    rows = max(map(len, columns.values()), default=0)
+    columns = {name: _cycled(column, rows) for name, column in columns.items()}
+    for covariate in formula.covariates:
+        name = covariate.expression.name
+        if covariate.categorical and name and design.is_open_ended(name):
+            raise GlmmsimError(
+                f"Any replicate may bring a new value of {name!r}, so factor({name}) has no fixed "
+                f"levels. Group its values, as factor(pmin(round({name}), 5)) does."
+            )
+        for name in covariate.expression.names if covariate.categorical else ():
+            possible = design.possible_values(name)
+            if isinstance(possible, np.ndarray):
+                longer: np.ndarray = np.concatenate([values_of(columns[name]), possible])
+                columns = {key: _cycled(column, len(longer)) for key, column in columns.items()}
+                columns[name] = longer
+    coding = code_model(formula.text, family, columns)
+    width = len(coding.fixed) + len(coding.effects)
+    if width * design.units.size > MOST_CELLS:
+        raise GlmmsimError(
+            f"The model has {width:,} columns of {design.units.size:,.0f} rows. "
+            f"The limit is {MOST_CELLS:,} values."
+        )
+    if not coding.model.parameters:
+        raise GlmmsimError("The model has no parameters.")
+    return coding
+
+
+def _cycled(column: Column, length: int) -> Column:
+    if len(column) == length:
+        return column
+    return transformed(column, lambda values: np.resize(values, length))

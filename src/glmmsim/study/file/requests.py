@@ -1,0 +1,102 @@
+"""`methods`, `inference` and `[estimands]` as the study words them, before there are any data."""
+
+import re
+from dataclasses import dataclass
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.methods import INFERENCES, Inference, Integration, Method, parse_method
+from glmmsim.formula import Expression
+from glmmsim.study.analyses.analysis import Fitting
+from glmmsim.study.file.key_reader import KeyReader
+from glmmsim.study.file.model_keys import ModelChoice, read_model
+from glmmsim.study.file.size_limits import MOST_ESTIMANDS, MOST_METHODS
+
+_KEYS = (
+    "name", "method", "formula", "family", "link", "inference", "confidence", "df", "assess",
+    "estimands", "truth",
+)  # fmt: skip
+_MOST_LME4_NODES = 100
+_BARE_PARAMETER = re.compile(r"\b(?:(?:sd|cor)\([^()]{1,99}\)|\w{1,99}\[[^][]{1,99}\])")
+
+
+@dataclass(frozen=True)
+class Request:
+    entry: KeyReader
+    name: str
+    method: Fitting | None
+    """None where it has a fault."""
+    model: ModelChoice
+    inference: Inference
+    estimands: dict[str, Expression]
+    """Its own, beside those of the study."""
+
+
+def read_requests(study: KeyReader, model: ModelChoice) -> list[Request]:
+    entries = study.entries.get("methods", ["auto"])
+    entries = entries if isinstance(entries, list) else [entries]
+    if not 1 <= len(entries) <= MOST_METHODS:
+        study.fault("methods", f"There are {len(entries):,}. A study needs 1 to {MOST_METHODS}.")
+        entries = ["auto"]
+    inference = _read_inference(study, Inference())
+    requests: list[Request] = []
+    for number, written in enumerate(entries, 1):
+        is_table = isinstance(written, dict)
+        keys = written if is_table else {"method": written}
+        entry = KeyReader(keys, f"methods[{number}]", study.faults, _KEYS)
+        method = None
+        with study.faults.at(entry.path_of("method") if is_table else entry.path):
+            method = _parse(entry.entries.get("method", "auto"))
+        name = entry.text("name") or _default_name(method) or entry.path
+        if any(name == earlier.name for earlier in requests):
+            study.faults.add(entry.path, f"Two methods are called {name!r}. Give one a `name`.")
+        own_model, own_inference = read_model(entry, model), _read_inference(entry, inference)
+        requests.append(
+            Request(entry, name, method, own_model, own_inference, read_estimands(entry))
+        )
+    return requests
+
+
+def _parse(method: object) -> Fitting:
+    if callable(method):
+        return method
+    if isinstance(method, Method) and method.integration is not Integration.OUTSIDE:
+        method = str(method)
+    if not isinstance(method, str):
+        raise GlmmsimError('A method is text such as "agq:5", or a table with a `method`.')
+    if not method.strip().lower().startswith("lme4"):
+        return parse_method(method)
+    nodes = re.fullmatch(r"lme4 *: *([0-9]{1,3})", method.strip().lower())
+    if not nodes or int(nodes[1]) > _MOST_LME4_NODES:
+        raise GlmmsimError(f"Write 'lme4:K', where K is its nAGQ, from 0 to {_MOST_LME4_NODES}.")
+    return f"lme4:{int(nodes[1])}"
+
+
+def _default_name(method: Fitting | None) -> str:
+    if callable(method):
+        return str(getattr(method, "__name__", "python"))
+    return str(method or "")
+
+
+def _read_inference(table: KeyReader, inherited: Inference) -> Inference:
+    return Inference(
+        table.choice("inference", INFERENCES, inherited.kind),
+        table.between("confidence", inherited.confidence, 0, 1),
+        table.between("df", 1.0, 0) if "df" in table else inherited.df,
+    )
+
+
+def read_estimands(owner: KeyReader) -> dict[str, Expression]:
+    table, estimands = owner.table("estimands"), {}
+    if len(table.entries) > MOST_ESTIMANDS:
+        owner.fault("estimands", f"There are more than {MOST_ESTIMANDS}.")
+        return {}
+    for name in table:
+        if bare := _BARE_PARAMETER.search(re.sub("`[^`]*`", "", str(table.entries[name]))):
+            table.fault(name, f"A name such as {bare[0]} goes in backticks: `{bare[0]}`.")
+            continue
+        expression = table.expression(name, 0, None)
+        if expression.names and not expression.looks_back:
+            estimands[name] = expression
+        elif not table.has_fault_in(name):
+            table.expected(name, 'a function of the parameters, such as "exp(x)"')
+    return estimands

@@ -1,0 +1,1 @@
+"""Replicates: from a design and a truth to data sets."""

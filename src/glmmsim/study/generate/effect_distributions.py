@@ -1,0 +1,85 @@
+"""The shapes that random effects can have. Each has mean 0 and SD 1."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.study.generate.streams import Streams
+
+_SKEWED_SHAPE = 2.0
+_TAIL_DF = 5.0
+_MIXTURE_MEAN = 0.9
+_MIXTURE_SD = math.sqrt(1 - _MIXTURE_MEAN**2)
+# The trapezium rule on this grid is exact to rounding for the smooth integrands that it meets.
+_GRID = np.linspace(-12, 12, 193)
+
+
+class Shape(NamedTuple):
+    description: str
+    draw: Callable[[Streams, str, Ints], Floats]
+    nodes: Floats
+    weights: Floats
+    """With `nodes`, a rule for expectations."""
+    exponential_limit: float = math.inf
+    """E exp(t·u) is finite for positive t below this."""
+
+
+def _normal(streams: Streams, purpose: str, starts: Ints) -> Floats:
+    return streams.draw(purpose, "gaussian", starts)
+
+
+def _skewed(streams: Streams, purpose: str, starts: Ints) -> Floats:
+    return (streams.draw(purpose, "gamma", starts, 1.0, _SKEWED_SHAPE) - 1) * _SKEWED_SHAPE**0.5
+
+
+def _heavy_tailed(streams: Streams, purpose: str, starts: Ints) -> Floats:
+    precision = streams.draw(f"scale of {purpose}", "gamma", starts, 1.0, _TAIL_DF / 2)
+    return _normal(streams, purpose, starts) * np.sqrt((1 - 2 / _TAIL_DF) / precision)
+
+
+def _mixture(streams: Streams, purpose: str, starts: Ints) -> Floats:
+    side = streams.draw(f"side of {purpose}", "unit_interval", starts) - 0.5
+    return np.copysign(_MIXTURE_MEAN, side) + _MIXTURE_SD * _normal(streams, purpose, starts)
+
+
+def _rule(nodes: Floats, masses: Floats) -> tuple[Floats, Floats]:
+    return nodes, masses / masses.sum()
+
+
+_BELL = np.exp(-(_GRID**2) / 2)
+_GAMMA = np.exp(np.linspace(-12, 5, 545))
+_STRETCH = np.linspace(-7, 7, 449)
+_STUDENT = np.sinh(_STRETCH)
+
+SHAPES = {
+    "normal": Shape("normal", _normal, *_rule(_GRID, _BELL)),
+    "skewed": Shape(
+        f"skewed (a shifted gamma with shape {_SKEWED_SHAPE:g})",
+        _skewed,
+        *_rule(
+            (_GAMMA - _SKEWED_SHAPE) / _SKEWED_SHAPE**0.5, _GAMMA**_SKEWED_SHAPE * np.exp(-_GAMMA)
+        ),
+        # The moment ends at √shape, and the grid's reach a little before.
+        exponential_limit=0.85 * _SKEWED_SHAPE**0.5,
+    ),
+    "heavy_tailed": Shape(
+        f"heavy-tailed (a scaled t with {_TAIL_DF:g} degrees of freedom)",
+        _heavy_tailed,
+        *_rule(
+            _STUDENT * math.sqrt(1 - 2 / _TAIL_DF),
+            np.cosh(_STRETCH) * (1 + _STUDENT**2 / _TAIL_DF) ** (-(_TAIL_DF + 1) / 2),
+        ),
+        exponential_limit=0.0,
+    ),
+    "mixture": Shape(
+        f"an equal mixture of two normals, centred at ±{_MIXTURE_MEAN:g} SD",
+        _mixture,
+        *_rule(
+            np.concatenate([side * _MIXTURE_MEAN + _MIXTURE_SD * _GRID for side in (-1, 1)]),
+            np.tile(_BELL, 2),
+        ),
+    ),
+}

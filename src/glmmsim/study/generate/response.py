@@ -1,0 +1,153 @@
+"""The generating model with its true values: from a design to a response."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.errors import GlmmsimError
+from glmmsim.kernels.random.design_loops import add_effect
+from glmmsim.model.batch import Batch
+from glmmsim.model.coding import Coding, Design
+from glmmsim.model.columns import repeated
+from glmmsim.model.families import Support
+from glmmsim.model.parameters import Kind, Model, RandomTerm
+from glmmsim.study.design.columns_by_level import dense_codes
+from glmmsim.study.file.size_limits import MOST_TRIALS
+from glmmsim.study.generate.effect_distributions import SHAPES
+from glmmsim.study.generate.streams import Streams
+
+
+@dataclass(frozen=True)
+class Effects:
+    """One random term's draws."""
+
+    clusters: Ints
+    """Each row's cluster, from 0 in each data set. Shared where the design is."""
+    firsts: Ints
+    """Where each data set's clusters begin in `values`."""
+    values: list[Floats]
+    """One array for each of the term's effects."""
+
+
+@dataclass(frozen=True)
+class GeneratingModel:
+    coding: Coding
+    truth: dict[str, float]
+    """Every parameter of the model."""
+    effects: str = "normal"
+    """A key of `SHAPES`."""
+    extra_zeros: float = 0.0
+
+    @property
+    def model(self) -> Model:
+        return self.coding.model
+
+    def draw_effects(self, design: Design, starts: Ints, streams: Streams) -> list[Effects]:
+        """b = Λu for every cluster of every term, with independent u of the chosen shape."""
+        shared = len(design.offset) != starts[-1]
+        drawn = []
+        for term, groups in zip(self.model.terms, design.groups, strict=True):
+            clusters, firsts = dense_codes(groups, starts[:2] if shared else starts)
+            if shared:
+                firsts = np.arange(len(starts)) * firsts[1]
+            standard = [SHAPES[self.effects].draw(streams, name, firsts) for name in term.sd_names]
+            values = [
+                _combination(row[: count + 1], standard[: count + 1], np.zeros(firsts[-1]))
+                for count, row in enumerate(covariance_factor(term, self.truth))
+            ]
+            drawn.append(Effects(clusters, firsts, values))
+        return drawn
+
+    def spreads(self, effects: Floats) -> Floats:
+        """The SD that each independent u adds to η, for these columns of Z: (effects, rows)."""
+        spreads, first = np.empty(effects.shape), 0
+        for term in self.model.terms:
+            block = slice(first, first := first + len(term.effects))
+            spreads[block] = covariance_factor(term, self.truth).T @ effects[block]
+        return spreads
+
+    def fixed_part(self, design: Design | Batch) -> Floats:
+        coefficients = np.array([self.truth[name] for name in self.model.fixed])
+        return _combination(coefficients, list(design.fixed), design.offset.copy())
+
+    def predictor(self, design: Design, starts: Ints, drawn: list[Effects]) -> Floats:
+        """η = offset + Xβ + Zb for every row."""
+        eta = self.fixed_part(design)
+        columns = iter(design.effects)
+        for effects in drawn:
+            for values in effects.values:
+                after = eta if len(eta) == starts[-1] else np.empty(starts[-1])
+                column = next(columns)
+                add_effect(starts, eta, column, effects.clusters, effects.firsts, values, after)
+                eta = after
+        return repeated(eta, starts[-1])
+
+    def draw_response(self, eta: Floats, trials: Floats, starts: Ints, streams: Streams) -> Floats:
+        """For an ordinal model, each category's position from 0."""
+        family = self.model.family
+        sampler, link, counts = family.sampler, family.link, np.ones(1)
+        if self.coding.formula.trials:
+            _check_trials(trials, self.coding.formula.trials.label)
+            counts = repeated(trials, len(eta))
+        elif family.support is Support.EVENTS:
+            sampler = "bernoulli"
+        elif family.support is Support.CATEGORIES:
+            link = "identity"
+        kinds = (Kind.DISPERSION, Kind.THRESHOLD)
+        others = [self.truth[name] for name, kind in self.model.kinds.items() if kind in kinds]
+        _check_finite(eta)
+        response = streams.draw("response", sampler, starts, eta, others, link, counts)
+        if family.support not in (Support.EVENTS, Support.CATEGORIES):
+            _check_finite(response)
+        if self.extra_zeros:
+            response *= streams.draw("extra zeros", "unit_interval", starts) > self.extra_zeros
+        return response
+
+
+def _combination(weights: Floats, columns: list[Floats], total: Floats) -> Floats:
+    """Add Σ weight·column to `total`. BLAS would round a row by its place in the chunk."""
+    term = np.empty_like(total)
+    with np.errstate(all="ignore"):
+        for weight, column in zip(weights, columns, strict=True):
+            if weight:
+                total += np.multiply(column, weight, out=term)
+    return total
+
+
+def _check_trials(trials: Floats, label: str) -> None:
+    valid = (trials == np.rint(trials)) & (trials >= 0) & (trials <= MOST_TRIALS)
+    if not valid.all():
+        raise GlmmsimError(
+            f"The number of trials, {label!r}, is {trials[~valid][0]:g} in one row. It must be a "
+            f"whole number from 0 to {MOST_TRIALS:,}: round() makes one."
+        )
+
+
+def _check_finite(values: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise GlmmsimError(
+            "The mean response is too large to compute. Check the scale of the covariates and of "
+            "the true values. With a log link, an offset is the logarithm of the exposure."
+        )
+
+
+def covariance_factor(term: RandomTerm, truth: Mapping[str, float]) -> Floats:
+    """The lower triangular Λ for which ΛΛᵀ is the term's covariance, which may be singular."""
+    size = len(term.effects)
+    left = np.eye(size)
+    for (a, b), name in zip(term.pairs, term.correlation_names, strict=True):
+        left[a, b] = left[b, a] = truth[name]
+    factor = np.zeros((size, size))
+    for k in range(size):
+        if left[k, k] > 1e-12:
+            factor[k:, k] = left[k:, k] / math.sqrt(left[k, k])
+            left -= np.outer(factor[:, k], factor[:, k])
+    if abs(left).max() > 1e-6:
+        raise GlmmsimError(
+            f"No effects can have these correlations within {term.group!r}: their matrix is not "
+            "positive semi-definite. A correlation that is left out is 0."
+        )
+    return factor * np.array([truth[name] for name in term.sd_names])[:, None]

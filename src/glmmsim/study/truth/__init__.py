@@ -1,0 +1,1 @@
+"""True values, and what they imply for the population."""

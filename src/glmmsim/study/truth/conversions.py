@@ -1,0 +1,162 @@
+"""True values in the units that trialists think in, such as an ICC, as parameters."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from glmmsim.errors import GlmmsimError
+from glmmsim.model.families import FAMILIES, Family, Support
+from glmmsim.model.parameters import INTERCEPT, Kind, Model
+from glmmsim.study.truth.population import Population, Unavailable
+
+_BASELINES = {
+    Support.EVENTS: "baseline_risk",
+    Support.COUNTS: "baseline_rate",
+    Support.POSITIVE: "baseline_mean",
+}
+_RATIOS = {family.ratio.replace(" ", "_") for family in FAMILIES if family.ratio}
+_MARGINAL = "marginal_"
+ICC_UNITS = ("icc", "icc_latent", "icc_observed")
+_LARGEST = 1e100
+
+
+def parameter_of(name: str) -> str:
+    """The parameter that a key of `[truth]` sets: `sd(Intercept|g)` for `icc_latent(g)`."""
+    unit, _, inside = name.removeprefix(_MARGINAL).partition("(")
+    if name.removeprefix(_MARGINAL) in _BASELINES.values():
+        return INTERCEPT
+    if unit in ICC_UNITS and inside.endswith(")"):
+        return f"sd({INTERCEPT}|{inside}"
+    return inside[:-1] if unit in _RATIOS and inside.endswith(")") else name
+
+
+def spellings_of(model: Model) -> dict[str, str]:
+    """Every key that `[truth]` may have, and the parameter that it sets."""
+    family, keys = model.family, []
+    has_baseline = family.support in _BASELINES
+    prefixes = ("", _MARGINAL) if has_baseline else ("",)
+    if has_baseline and INTERCEPT in model.fixed:
+        keys += [prefix + _BASELINES[family.support] for prefix in prefixes]
+    for name in model.fixed:
+        if family.ratio and name != INTERCEPT:
+            keys += [f"{prefix}{_ratio_of(family)}({name})" for prefix in prefixes]
+    for term in model.terms:
+        if INTERCEPT in term.effects:
+            keys += [f"{unit}({term.group})" for unit in ICC_UNITS]
+    return {key: parameter_of(key) for key in keys} | {name: name for name in model.parameters}
+
+
+def _ratio_of(family: Family) -> str:
+    return (family.ratio or "").replace(" ", "_")
+
+
+def harmless_values(model: Model) -> dict[str, float]:
+    return {
+        name: {Kind.DISPERSION: 1.0, Kind.THRESHOLD: float(position)}.get(kind, 0.0)
+        for position, (name, kind) in enumerate(model.kinds.items())
+    }
+
+
+class Converter:
+    """Finds the parameters that give what was stated in other units."""
+
+    def __init__(self, model: Model, stated: dict[str, float], effects: str, zeros: float) -> None:
+        self.model = model
+        self.values = harmless_values(model) | {k: v for k, v in stated.items() if k in model.kinds}
+        self.population = Population(model, self.values, effects, zeros)
+        self.other = {key: value for key, value in stated.items() if key not in model.kinds}
+        self.working_on = ""
+
+    def convert(self) -> dict[str, float]:
+        for key, value in self.other.items():
+            if key in _BASELINES.values():
+                self.values[INTERCEPT] = self._link(value)
+            elif key.partition("(")[0] in _RATIOS:
+                self.values[parameter_of(key)] = math.log(value)
+        if max(map(abs, self.values.values()), default=0) > _LARGEST:
+            raise GlmmsimError(f"A value lies beyond ±{_LARGEST:g}.")
+        try:
+            self._solve_observed_iccs()
+            self._follow_sds()
+            self._solve_marginal_ratios()
+        except Unavailable as reason:
+            other = " Give icc_observed or an SD." * self.working_on.startswith("icc_latent(")
+            raise GlmmsimError(f"{self.working_on!r} cannot be used: {reason}.{other}") from None
+        return self.values
+
+    def _keys(self, *prefixes: str) -> list[str]:
+        return [key for key in self.other if key.startswith(prefixes)]
+
+    def _link(self, mean: float) -> float:
+        with np.errstate(all="ignore"):
+            return float(self.model.family.apply_link(np.array(mean)))
+
+    def _follow_sds(self) -> None:
+        """Set what follows from the other SDs: those given as a latent ICC, then the intercept."""
+        real = self.model.family.support is Support.REAL
+        if latent := self._keys("icc" if real else "icc_latent("):
+            self.working_on = latent[0]
+            self.values.update(dict.fromkeys(map(parameter_of, latent), 0.0))
+            share = 1 - sum(self.other[key] for key in latent)
+            if share <= 0:
+                raise GlmmsimError("The ICCs are shares of one variance, so their sum is below 1.")
+            known = sum(sd**2 for sd in self.population.intercept_sds.values())
+            total = (known + self.population.latent_variance()) / share
+            for key in latent:
+                self.values[parameter_of(key)] = math.sqrt(self.other[key] * total)
+        for key in self._keys(f"{_MARGINAL}baseline"):
+            self.working_on = key
+            self.values[INTERCEPT] = self._predictor_for(self.other[key])
+
+    def _predictor_for(self, mean: float) -> float:
+        sds = list(self.population.intercept_sds.values())
+        return _root(lambda eta: self.population.mean(eta, sds) - mean, -300, 300)
+
+    def _solve_observed_iccs(self) -> None:
+        """One SD at a time, until none moves."""
+        real = self.model.family.support is Support.REAL
+        keys = [key for key in self._keys("icc_observed(") if self.other[key] and not real]
+        for _ in range(200):
+            moves = [abs(self.values[parameter_of(key)] - self._solve_icc(key)) for key in keys]
+            if len(keys) <= 1 or max(moves) < 1e-10:
+                return
+        raise Unavailable("no SDs give these ICCs together")
+
+    def _solve_icc(self, key: str) -> float:
+        def excess(sd: float) -> float:
+            self.values[parameter_of(key)] = sd
+            self._follow_sds()
+            self.working_on = key
+            return self.population.icc_observed(key.partition("(")[2][:-1]) - self.other[key]
+
+        high = 0.25
+        try:
+            while (short := -excess(high)) > 0 and high < 12:
+                high *= 1.25
+        except Unavailable:
+            if high == 0.25:
+                raise
+        if short > 0:
+            raise Unavailable(f"no SD gives an ICC much above {self.other[key] - short:.3g} here")
+        sd = self.values[parameter_of(key)] = _root(excess, 0, high)
+        return sd
+
+    def _solve_marginal_ratios(self) -> None:
+        population = self.population
+        for key in self._keys(f"{_MARGINAL}{_ratio_of(self.model.family)}("):
+            self.working_on, name = key, parameter_of(key)
+            if any(name in term.effects for term in self.model.terms):
+                raise Unavailable("it is not worked out for an effect with a random slope")
+            baseline = population.mean(population.baseline, list(population.intercept_sds.values()))
+            shifted = np.array(min(self._link(baseline) + math.log(self.other[key]), 700))
+            mean = float(self.model.family.inverse_link(shifted))
+            self.values[name] = self._predictor_for(mean) - population.baseline
+
+
+def _root(rising: Callable[[float], float], low: float, high: float) -> float:
+    from scipy.optimize import brentq
+
+    if not rising(low) <= 0 <= rising(high):
+        raise Unavailable("no parameter gives this value")
+    return float(brentq(rising, low, high, xtol=1e-14, maxiter=500))

@@ -1,0 +1,25 @@
+"""What a parameter is, whichever order the formula gave its terms and variables."""
+
+from glmmsim.model.coding import Coding
+from glmmsim.model.matrices import Regressor
+from glmmsim.study.file.key_reader import digest
+
+
+def identities_of(coding: Coding) -> dict[str, str]:
+    """By parameter name. `a:b` and `b:a` have one identity, as do `cor(a,b|g)` and `cor(b,a|g)`."""
+
+    def product(regressor: Regressor) -> list[list[str]]:
+        return sorted(
+            [variable.expression.label, (coding.levels[index] or ("",))[level or 0]]
+            for variable, (index, level) in zip(regressor.term, regressor.pieces, strict=True)
+        )
+
+    found: dict[str, object] = {regressor.name: product(regressor) for regressor in coding.fixed}
+    effects = {regressor.name: product(regressor) for regressor in coding.effects}
+    for term, part in zip(coding.model.terms, coding.formula.random, strict=True):
+        group = sorted(variable.expression.label for variable in part.group)
+        members = [[effects[name]] for name in term.effects]
+        members += [sorted(members[a] + members[b]) for a, b in term.pairs]
+        for name, own in zip(term.sd_names + term.correlation_names, members, strict=True):
+            found[name] = {"effects": own, "group": group}
+    return {name: digest(found.get(name, name)) for name in coding.model.parameters}

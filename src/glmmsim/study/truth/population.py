@@ -1,0 +1,150 @@
+"""What a model implies for the population: marginal means, and both kinds of ICC.
+
+"At baseline" every covariate and offset is 0, and every factor is at its first level.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmmsim.arrays import Floats
+from glmmsim.model.families import Family, Support
+from glmmsim.model.parameters import INTERCEPT, Model
+from glmmsim.study.generate.effect_distributions import SHAPES
+
+# The quadrature's grid reaches far enough for E exp(t·u) up to this t.
+_STEEPEST = 7.0
+
+
+class Unavailable(Exception):
+    """A quantity that does not exist for this model, or is not worked out. The text says why."""
+
+
+def noun_of(family: Family) -> str:
+    """What the outcome's mean is called."""
+    return {Support.EVENTS: "risk", Support.COUNTS: "rate"}.get(family.support, "mean")
+
+
+def like_rows(
+    eta: Floats, variances: Sequence[Floats], trials: Floats, count: int
+) -> tuple[Floats, list[tuple[float, list[float]]]]:
+    """Rows gathered by their predictor into about `count` groups: their shares, η and SDs."""
+    groups = ((eta - eta.min()) / (np.ptp(eta) / count or 1.0)).astype(np.int64)
+    weights = np.maximum(trials, 1e-12)
+    totals = np.bincount(groups, weights)
+    filled = np.flatnonzero(totals)
+
+    def means(values: Floats) -> Floats:
+        return np.bincount(groups, weights * values)[filled] / totals[filled]
+
+    sds = np.sqrt([means(variance) for variance in variances]).reshape(-1, len(filled)).T
+    return totals[filled] / totals.sum(), list(zip(means(eta).tolist(), sds.tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Population:
+    model: Model
+    truth: Mapping[str, float]
+    effects: str
+    extra_zeros: float
+
+    @property
+    def intercept_sds(self) -> dict[str, float]:
+        """By grouping factor."""
+        return {
+            term.group: self.truth[f"sd({INTERCEPT}|{term.group})"]
+            for term in self.model.terms
+            if INTERCEPT in term.effects
+        }
+
+    @property
+    def baseline(self) -> float:
+        return self.truth.get(INTERCEPT, 0.0)
+
+    def latent_variance(self) -> float:
+        """The residual variance on the scale of the linear predictor."""
+        family = self.model.family
+        if family.latent_variance:
+            return family.latent_variance
+        if family.support is Support.REAL:
+            return self._dispersion**2
+        if family.support is Support.POSITIVE:
+            from scipy.special import polygamma
+
+            return float(polygamma(1, self._dispersion))
+        raise Unavailable("a count has no latent scale")
+
+    def icc(self, group: str) -> float:
+        """The share of the latent variable's variance that lies between these groups."""
+        sds = self.intercept_sds
+        return sds[group] ** 2 / (sum(sd**2 for sd in sds.values()) + self.latent_variance())
+
+    def icc_observed(self, group: str) -> float:
+        """Var E(y | the group's effect) / Var y at baseline; for a binomial, in one trial."""
+        support = self.model.family.support
+        if support is Support.REAL:
+            return self.icc(group)
+        if support is Support.CATEGORIES:
+            raise Unavailable("ordered categories have no scale of their own")
+        others = self.intercept_sds
+        between, total = self.variances(self.baseline, others.pop(group), list(others.values()))
+        return between / total
+
+    def variances(self, eta: float, own: float, others: Sequence[float]) -> tuple[float, float]:
+        """Var E(y | the effect whose SD is `own`) and Var y, at this fixed part of η."""
+        if self.model.family.support is Support.REAL:
+            return own**2, math.hypot(own, *others) ** 2 + self.latent_variance()
+        self._check_shape([own, *others], moment=2)
+        nodes, own_weights = self._rule([own])
+        rest, weights = self._rule(others)
+        with np.errstate(all="ignore"):
+            means = self.model.family.inverse_link(eta + nodes[:, None] + rest)
+            kept = 1 - self.extra_zeros
+            by_group = kept * means @ weights
+            mean = own_weights @ by_group
+            total = kept * own_weights @ self._second_moment(means) @ weights - mean**2
+            between = own_weights @ (by_group - mean) ** 2
+            if not math.isfinite(between / total):
+                raise Unavailable("the outcome's variance is too near 0 or too large to compute")
+        return float(between), float(total)
+
+    def mean(self, eta: float, sds: Sequence[float]) -> float:
+        """The mean over independent effects with these SDs."""
+        if self.model.family.support is Support.REAL:
+            return eta
+        self._check_shape(sds, moment=1)
+        nodes, weights = self._rule(sds)
+        with np.errstate(all="ignore"):
+            means = self.model.family.inverse_link(eta + nodes)
+        return (1 - self.extra_zeros) * float(means @ weights)
+
+    def shares(self, eta: float, sds: Sequence[float]) -> Floats:
+        """Of an ordinal outcome's categories."""
+        above = (self.mean(eta - self.truth[name], sds) for name in self.model.thresholds)
+        return -np.diff([1, *above, 0])
+
+    @property
+    def _dispersion(self) -> float:
+        return self.truth.get(self.model.family.dispersion or "", math.inf)
+
+    def _second_moment(self, means: Floats) -> Floats:
+        support = self.model.family.support
+        if support is Support.EVENTS:
+            return means
+        spread = means**2 * (1 + 1 / self._dispersion)
+        return spread + means if support is Support.COUNTS else spread
+
+    def _check_shape(self, sds: Sequence[float], moment: int) -> None:
+        if self.effects != "normal" and np.count_nonzero(sds) > 1:
+            raise Unavailable("it is not worked out for several effects that are not normal")
+        steepest = min(SHAPES[self.effects].exponential_limit, _STEEPEST)
+        if self.model.family.link == "log" and moment * math.hypot(*sds) > steepest:
+            raise Unavailable("with a log link, these effects give infinite or extreme moments")
+
+    def _rule(self, sds: Sequence[float]) -> tuple[Floats, Floats]:
+        if not any(sds):
+            return np.zeros(1), np.ones(1)
+        shape = SHAPES[self.effects]
+        return math.hypot(*sds) * shape.nodes, shape.weights

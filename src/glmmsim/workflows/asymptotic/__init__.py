@@ -1,0 +1,1 @@
+"""What each method tends to with more clusters."""

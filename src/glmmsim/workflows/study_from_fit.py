@@ -1,0 +1,70 @@
+"""The study that takes a fit as its truth and the user's own rows as its design."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from glmmsim.arguments import check_whole
+from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.existence.estimable import representative
+from glmmsim.fitting.methods import Inference
+from glmmsim.formula import quote_name
+from glmmsim.model.columns import Column, to_frame
+from glmmsim.study.file.size_limits import MOST_REPLICATES
+
+POISSON_SIZE = 1e12
+"""Stands for an infinite NB2 size, which a study cannot state."""
+
+
+def check_draws(replicates: int, seed: int) -> None:
+    """Refuse these before any work, and in the user's terms rather than a study's."""
+    check_whole("replicates", replicates, 1, MOST_REPLICATES)
+    check_whole("seed", seed, 0, 2**63 - 1)
+
+
+def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference) -> dict[str, Any]:
+    """New random effects and responses for each replicate, refitted by the fit's own method."""
+    model = fit.model
+    formula, design = _drawable(fit)
+    # The benchmark that `auto` chose keeps its tolerance for a fit that it cannot verify.
+    method = {"name": fit.method, "method": "auto"} if fit.solved.method.tolerated else fit.method
+    truth = zip(model.parameters, representative(fit.solved).tolist(), strict=True)
+    return {
+        "title": f"Recovery of {' '.join(model.formula.split())}",
+        "seed": int(seed),
+        "replicates": int(replicates),
+        "methods": [method],
+        "inference": inference.kind,
+        "confidence": float(inference.confidence),
+        **({} if inference.df is None else {"df": float(inference.df)}),
+        "model": {"formula": formula, "family": model.family.name, "link": model.family.link},
+        "data": {"frame": to_frame(design)},
+        "truth": {name: _stated(value) for name, value in truth},
+        "fitting": asdict(fit.rule),
+    }
+
+
+def _stated(estimate: float) -> float:
+    """A correlation beside an SD of 0 is undefined, and any value gives the same data."""
+    return 0.0 if math.isnan(estimate) else POISSON_SIZE if math.isinf(estimate) else estimate
+
+
+def _drawable(fit: SingleFit) -> tuple[str, dict[str, Column]]:
+    """The formula with a response that the generator can draw, and the columns that it needs."""
+    observed, formula = fit.observed, fit.observed.coding.formula
+    names = formula.predictor_variables + formula.group_variables
+    design = {name: observed.columns[name] for name in names}
+
+    def unused(name: str) -> str:
+        return unused(f"{name}_") if name in design else name
+
+    response = unused(formula.response.name or "outcome")
+    left = quote_name(response)
+    if formula.trials:
+        trials = unused(formula.trials.name or "trials")
+        trials += "_n" * (trials == response)
+        design[trials] = observed.batch.trials.astype(np.int64)
+        left = f"cbind({left}, {quote_name(trials)} - {left})"
+    return f"{left} ~ {formula.right_side}", design or {f"{response}_row": np.arange(observed.rows)}
