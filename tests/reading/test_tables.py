@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+import glmmsim
 from glmmsim import GlmmsimError
 from glmmsim.model.families import find_family
 from glmmsim.reading.observed import prepare_data
@@ -177,3 +178,14 @@ def test_a_damaged_text_file_is_read_or_refused(saved, at, cut, inserted):
     except GlmmsimError:
         return
     assert np.isfinite(observed.batch.fixed).all()
+
+
+@pytest.mark.parametrize("suffix", [".dta", ".parquet"])
+def test_a_missing_code_brings_the_usual_words_to_a_typed_file(suffix, tmp_path):
+    frame = pd.DataFrame({"y": [1.0, 2, 4, 3, 7, -99, 5], "arm": [*"aabbba", "NA"]})
+    path = tmp_path / f"data{suffix}"
+    frame.to_stata(path, write_index=False) if suffix == ".dta" else frame.to_parquet(path)
+    assert "the text 'NA'" in glmmsim.fit("y ~ arm", path, "gaussian").summary()
+    fit = glmmsim.fit("y ~ arm", path, "gaussian", missing=-99)
+    assert fit.params["arm[b]"] == pytest.approx(14 / 3 - 1.5)
+    assert glmmsim.fit("y ~ arm", path, "gaussian", missing=-99, not_missing="NA").nobs == 6

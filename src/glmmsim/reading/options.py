@@ -52,7 +52,7 @@ class FileOptions:
 
     @property
     def missing_words(self) -> tuple[str, ...]:
-        """The cells of a text file or sheet that are missing as they are spelt."""
+        """The cells that are missing as they are spelt."""
         usual = () if self.missing == ("",) else MISSING
         return (*(word for word in usual if word not in self.not_missing), *self.missing)
 

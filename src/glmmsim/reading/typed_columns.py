@@ -36,11 +36,22 @@ def frame_of(
             digits = pa.array(values.to_numpy(np.float32)).cast(pa.string())
             values = pd.Series(digits.cast(pa.float64()).to_numpy())
         if options.missing:
-            values = _without_missing(values, labels, options.missing)
+            values = _without_missing(values, labels, options.missing_words)
+        elif name in wanted.names and values.dtype.kind == "O":
+            notes += _doubtful_words(name, values, options)
         if labels:
             values = _labelled(name, values, labels, options, wanted, notes)
         frame[name] = values.astype("category") if stored.is_categorical else values
     return pd.DataFrame(frame, copy=False)
+
+
+def _doubtful_words(name: str, values: pd.Series, options: FileOptions) -> list[str]:
+    """These formats have missing values of their own, so NA may be Namibia."""
+    if not (found := values[values.isin(options.missing_words)]).size:
+        return []
+    word = found.iloc[0]
+    advice = f"If it means missing, give {options.interface.spell('missing', word)}."
+    return [f"Column {name!r} has the text {word!r}, which is kept as a value. {advice}"]
 
 
 def _without_missing(
