@@ -34,6 +34,8 @@ class Analysis:
     A function's code and the values that it reads are added when a run starts."""
     names_inference: bool = False
     """Whether the study chose `info.inference.kind`, rather than leave it at the default."""
+    carried: tuple[str, ...] = ()
+    """A digest of any pilot columns that it reads and the generator does not."""
     assessed: tuple[str, ...] = ()
     """Those of `info.parameters` that were named, and so without an estimand's own parameters."""
 

@@ -153,10 +153,9 @@ class AnalysisBuilder:
         deciding = [info.model_key, how, astuple(request.inference)]
         design = self.tried.generator.design
         # A function is given every column.
-        deciding += design.digests_of_carried(
-            design.carried if callable(method) else coding.formula.variables
-        )
-        key = digest([*deciding, needed, reported, expressions, assessed])
+        read = design.carried if callable(method) else coding.formula.variables
+        carried = tuple(design.digests_of_carried(read))
+        key = digest([*deciding, *carried, needed, reported, expressions, assessed])
         return Analysis(
             info,
             coding,
@@ -166,6 +165,7 @@ class AnalysisBuilder:
             key,
             names_inference="inference" in entry or "inference" in self.study,
             assessed=tuple(assessed),
+            carried=carried,
         )
 
     def _truth(

@@ -192,11 +192,14 @@ def _test(
     )
     # Two lambdas, or two closures from one factory, have the same name.
     fitting = [name_of(method), key_of(method), info.name] if callable(method) else str(method)
-    key = digest([info.model_key, fitting, astuple(inference), coefficients, truth])
+    key = digest(
+        [info.model_key, analysis.carried, fitting, astuple(inference), coefficients, truth]
+    )
     # Only the tested coefficients are assessed: no other parameter's fate can fail a test.
     return Test(
-        info, analysis.coding, method, coefficients, {}, key, coefficients=coefficients, truth=truth
-    )
+        info, analysis.coding, method, coefficients, {}, key, carried=analysis.carried,
+        coefficients=coefficients, truth=truth,
+    )  # fmt: skip
 
 
 def _check(test: Test, scenario: Scenario) -> None:
