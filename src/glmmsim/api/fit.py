@@ -59,17 +59,17 @@ class Fit(SingleFit):
     @property
     def nodes(self) -> int:
         """Nodes in each dimension. For the benchmark, those of its last rung."""
-        return int(self.fits.nodes[0])
+        return int(self.solved.nodes[0])
 
     @property
     def change(self) -> float:
         """What the benchmark's last rung changed. NaN for other methods."""
-        return float(self.fits.change[0])
+        return float(self.solved.change[0])
 
     @property
     def llf(self) -> float:
         """The log likelihood with all its constants; the restricted one for REML."""
-        return float(self.fits.llf[0])
+        return float(self.solved.llf[0])
 
     @property
     def nobs(self) -> int:
@@ -86,11 +86,11 @@ class Fit(SingleFit):
 
     @property
     def params(self) -> pd.Series:
-        return self._series(self.fits.estimate)
+        return self._series(self.solved.estimates.values)
 
     @property
     def bse(self) -> pd.Series:
-        return self._series(self.fits.se)
+        return self._series(self.solved.estimates.se)
 
     @property
     def pvalues(self) -> pd.Series:

@@ -9,7 +9,7 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.fitted.causes import cause_of
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.existence.identification import find_ridges
-from glmmsim.fitting.fits import Status
+from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import FittingRule, Inference, Method
 from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.model.parameters import Model
@@ -33,7 +33,11 @@ class SingleFit:
         self._index = index
         self.fitter = Fitter(observed.coding.model, observed.batch, rule)
         self.fitted = self.fitter.fit(asked, inference)
-        self.fits, self.solved = self.fitted.fits, self.fitted.parts[0][1]
+        self.solved = self.fitted.parts[0][1]
+
+    @property
+    def fits(self) -> Fits:
+        return self.fitted.fits
 
     @property
     def model(self) -> Model:
@@ -41,15 +45,17 @@ class SingleFit:
 
     @property
     def estimates(self) -> dict[str, float]:
-        return dict(zip(self.model.parameters, self.fits.estimate[0].tolist(), strict=True))
+        return dict(
+            zip(self.model.parameters, self.solved.estimates.values[0].tolist(), strict=True)
+        )
 
     @property
     def status(self) -> str:
-        return str(Status(self.fits.status[0]))
+        return str(Status(self.solved.status[0]))
 
     @property
     def converged(self) -> bool:
-        return bool(self.fits.converged[0])
+        return bool(self.solved.status[0] == Status.CONVERGED)
 
     @property
     def has_estimates(self) -> bool:
@@ -70,7 +76,7 @@ class SingleFit:
     @property
     def boundary(self) -> bool:
         """Whether the maximum has an SD of 0, a correlation of ±1 or an infinite NB2 size."""
-        return bool(self.fits.boundary[0])
+        return bool(self.solved.estimates.boundary[0])
 
     @property
     def cause(self) -> str:

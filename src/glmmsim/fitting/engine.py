@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -29,17 +30,32 @@ _WALD = Inference()
 
 @dataclass(frozen=True)
 class Fitted:
-    fits: Fits
-    covariance: Floats
-    """Of each data set's estimates; NaN beside a parameter on its boundary."""
     parts: tuple[tuple[Ints, Solved], ...]
-    """The maxima behind them, each with the data sets that it covers."""
+    """The maxima, each with the data sets that it covers."""
+    inference: Inference
+    assess: Collection[str] | None
+
+    @cached_property
+    def fits(self) -> Fits:
+        """With intervals and tests, which are worked out when they are first wanted."""
+        each = [infer(solved, self.inference, self.assess) for _, solved in self.parts]
+        return each[0] if len(each) == 1 else Fits.concatenate(each).take(self._order)
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """Of each data set's estimates; NaN beside a parameter on its boundary."""
+        each = [solved.estimates.covariance for _, solved in self.parts]
+        return each[0] if len(each) == 1 else np.concatenate(each)[self._order]
+
+    @property
+    def _order(self) -> Ints:
+        return np.argsort(np.concatenate([numbers for numbers, _ in self.parts]))
 
     def test(
         self, names: Sequence[str], inference: Inference, along: Floats | None = None
     ) -> JointTest:
         """The test that these coefficients are all 0. Its sign can be that `along` some values."""
-        found = np.empty((len(JointTest._fields), len(self.fits)))
+        found = np.empty((len(JointTest._fields), len(self.covariance)))
         for numbers, solved in self.parts:
             found[:, numbers] = joint_test(solved, names, inference, along)
         return JointTest(*found)
@@ -87,14 +103,7 @@ class Fitter:
             for choice in set(chosen.values()):
                 own = np.flatnonzero(np.isin(rows, [n for n in chosen if chosen[n] == choice]))
                 parts.append((numbers[own], solver.solve(choice, own)))
-        fits = [infer(solved, inference, self._assess) for _, solved in parts]
-        covariances = [solved.estimates.covariance for _, solved in parts]
-        if len(parts) == 1:
-            return Fitted(fits[0], covariances[0], tuple(parts))
-        order = np.argsort(np.concatenate([numbers for numbers, _ in parts]))
-        return Fitted(
-            Fits.concatenate(fits).take(order), np.concatenate(covariances)[order], tuple(parts)
-        )
+        return Fitted(tuple(parts), inference, self._assess)
 
 
 def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, ThetaLayout, Structure]]:

@@ -24,7 +24,12 @@ from glmmsim.fitting.search.natural_scale import (
     estimates_at,
     snap_to_boundary,
 )
-from glmmsim.fitting.search.restarts import across_the_boundary, has_run_away, second_start
+from glmmsim.fitting.search.restarts import (
+    across_the_boundary,
+    has_run_away,
+    may_have_several,
+    second_start,
+)
 from glmmsim.fitting.search.start import starting_values
 from glmmsim.kernels.search import optimiser
 from glmmsim.kernels.search.optimiser import Maxima
@@ -109,7 +114,9 @@ class Solver:
         self.identification = Identification(self.likelihood, designs)
         self._status = Status.NOT_IDENTIFIED * self.identification.hopeless.astype(np.int64)
         hopeful = np.flatnonzero((self._status == Status.CONVERGED) & ~packing.empty)
-        self.start, self._scattered = starting_values(self.likelihood, hopeful)
+        start = starting_values(self.likelihood, hopeful)
+        self.start, self._scattered = start.theta, start.scattered
+        self._several = may_have_several(layout, start)
         self.existence = Existence(self.likelihood, designs, self.start)
         self._status[hopeful] = self.existence.status(hopeful)
 
@@ -160,8 +167,7 @@ class Solver:
             scattered, sizes = self._scattered[numbers], self.designs.rows[self.designs.of(numbers)]
             doubted, again = second_start(likelihood, numbers, maxima.theta, scattered, sizes)
             self._improve(method, numbers, solution, doubted, again)
-        sloped = not all(factor.is_intercept for factor in likelihood.layout.factors)
-        rows = np.arange(len(numbers) * sloped)
+        rows = np.flatnonzero(self._several[numbers])
         while len(rows):
             # The benchmark's rough searches need only know that it has many nodes.
             nodes = MOST_NODES if method.integration is Integration.BENCHMARK else method.nodes

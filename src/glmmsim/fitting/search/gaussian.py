@@ -10,14 +10,15 @@ from glmmsim.kernels.data.packed import FIRST_LEVELS
 from glmmsim.kernels.search import gaussian_moments
 
 
-def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags]:
+def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags, Floats]:
     """Least squares, which standardising has put at 0, and an analysis of variance around it."""
     count, effects = len(packing.totals), layout.effects
     (scores, excess), overlaps = np.empty((2, count, effects)), np.empty((count, effects, effects))
     gaussian_moments.residual_moments(
         packing.packed, scores, overlaps, excess, np.empty(packing.most_clusters)
     )
-    floor = np.sqrt(0.5 / np.maximum(overlaps.diagonal(0, 1, 2), 1e-100))
+    squares = np.maximum(overlaps.diagonal(0, 1, 2), 1e-100)
+    floor = np.sqrt(0.5 / squares)
     # The residuals' variance of 1 is the effects' and the noise's together.
     rows = packing.totals[:, standard.TOTAL_COUNT, None]
     system = overlaps - rows[:, :, None] * packing.independent[:, None, layout.coefficients :]
@@ -27,7 +28,7 @@ def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags]:
     theta = np.zeros((count, layout.size))
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
     theta[:, -1] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
-    return theta, excess > 0
+    return theta, excess > 0, rows**2 / squares
 
 
 def information(layout: ThetaLayout, packing: Packing, numbers: Ints, theta: Floats) -> Floats:

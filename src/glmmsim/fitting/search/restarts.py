@@ -11,6 +11,7 @@ from glmmsim.fitting.existence.unbounded import RUNAWAY_SD
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.likelihood import Approximation, Likelihood
 from glmmsim.fitting.search.natural_scale import latent_sd
+from glmmsim.fitting.search.start import Start
 from glmmsim.kernels.data import standardise as standard
 from glmmsim.kernels.data.packed import FIRST_LEVELS
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
@@ -19,8 +20,8 @@ from glmmsim.model.families import Support
 # With no more rows than this, the coefficients can hide the clusters' spread from any moment.
 _FEW_ROWS = 30
 # A maximum is in doubt while a diagonal entry of Λ lies within this many standard errors of 0,
-# unless every factor has so many clusters that the likelihood is near quadratic in ΛΛ′.
-_NEAR_SINGULAR, _MANY_CLUSTERS = 2.5, 200
+# unless every effect has so many effective clusters that the likelihood is concave in ΛΛ′.
+_NEAR_SINGULAR, _MANY_CLUSTERS = 2.5, 32
 # Rough searches: their tolerance in standard errors, and their most steps.
 _ROUGHLY = 0.03, 30
 # How many singular starts there are, by the number of Λ's columns that they leave alone.
@@ -30,6 +31,12 @@ _DIRECTIONS = 6, 4
 _APART, _MARGINS = 0.1, (0.02, 0.3)
 # A column of Λ that is 0 stays so. This much lets a search leave the boundary.
 _NUDGE = 0.03
+
+
+def may_have_several(layout: ThetaLayout, start: Start) -> Flags:
+    """The data sets with random slopes and few enough clusters for `across_the_boundary`."""
+    sloped = not all(factor.is_intercept for factor in layout.factors)
+    return np.any((start.clusters < _MANY_CLUSTERS) & sloped, axis=1)
 
 
 def across_the_boundary(
@@ -72,8 +79,7 @@ def _in_doubt(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
     places = layout.coefficients + np.flatnonzero(layout.on_diagonal)
     variances = maxima.covariance[:, places, places]
     near = (maxima.theta[:, places] ** 2 <= _NEAR_SINGULAR**2 * variances).any(axis=1)
-    few = (packing.packed.sets[numbers, FIRST_LEVELS:] < _MANY_CLUSTERS).any(axis=1)
-    return near & few & (maxima.outcome == CONVERGED) & ~packing.empty[numbers]
+    return near & (maxima.outcome == CONVERGED) & ~packing.empty[numbers]
 
 
 def _noise(layout: ThetaLayout, theta: Floats) -> Floats:

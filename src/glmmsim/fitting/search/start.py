@@ -25,6 +25,8 @@ class Start(NamedTuple):
 
     At an SD of 0 the likelihood heeds only the largest, and can have a lesser maximum there.
     """
+    clusters: Floats
+    """For each effect, the effective number: (ΣW)²/ΣW² of the clusters' information on it."""
 
 
 def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
@@ -36,7 +38,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     glm = np.full((len(packing.totals), size + bool(family.dispersion)), 0.7)
     glm[:, :size] = level_coefficients(likelihood)
     if not layout.factors:
-        return Start(glm, np.zeros((len(glm), 0), dtype=bool))
+        return Start(glm, np.zeros((len(glm), 0), dtype=bool), np.zeros((len(glm), 0)))
 
     rule = likelihood.rule(GLM, Approximation())
     packed = packing.packed._replace(entries=layout.entries[:0])
@@ -76,7 +78,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     elif family.dispersion == "shape":
         theta[:, -1] = glm[:, -1]
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
-    return Start(theta, excess > 0)
+    return Start(theta, excess > 0, information**2 / squares)
 
 
 def level_coefficients(likelihood: Likelihood) -> Floats:
