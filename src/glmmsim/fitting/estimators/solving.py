@@ -27,8 +27,8 @@ from glmmsim.fitting.search.natural_scale import (
 from glmmsim.fitting.search.restarts import (
     across_the_boundary,
     has_run_away,
-    may_have_several,
     second_start,
+    thinly_seen,
 )
 from glmmsim.fitting.search.start import starting_values
 from glmmsim.kernels.search import optimiser
@@ -116,7 +116,7 @@ class Solver:
         hopeful = np.flatnonzero((self._status == Status.CONVERGED) & ~packing.empty)
         start = starting_values(self.likelihood, hopeful)
         self.start, self._scattered = start.theta, start.scattered
-        self._several = may_have_several(layout, start)
+        self._thin = thinly_seen(layout, start)
         self.existence = Existence(self.likelihood, designs, self.start)
         self._status[hopeful] = self.existence.status(hopeful)
 
@@ -167,13 +167,14 @@ class Solver:
             scattered, sizes = self._scattered[numbers], self.designs.rows[self.designs.of(numbers)]
             doubted, again = second_start(likelihood, numbers, maxima.theta, scattered, sizes)
             self._improve(method, numbers, solution, doubted, again)
-        rows = np.flatnonzero(self._several[numbers])
+        rows = np.flatnonzero(self._thin[numbers].any(axis=1))
         while len(rows):
             # The benchmark's rough searches need only know that it has many nodes.
             nodes = MOST_NODES if method.integration is Integration.BENCHMARK else method.nodes
             own = _approximation(method, 1 if likelihood.structure.dimensions == 0 else nodes)
+            thin = self._thin[numbers[rows]]
             doubted, again = across_the_boundary(
-                likelihood, own, numbers[rows], take_maxima(maxima, rows), start[rows]
+                likelihood, own, numbers[rows], take_maxima(maxima, rows), start[rows], thin
             )
             rows = self._improve(method, numbers, solution, rows[doubted], again)
         return solution

@@ -33,26 +33,33 @@ _APART, _MARGINS = 0.1, (0.02, 0.3)
 _NUDGE = 0.03
 
 
-def may_have_several(layout: ThetaLayout, start: Start) -> Flags:
-    """The data sets with random slopes and few enough clusters for `across_the_boundary`."""
-    sloped = not all(factor.is_intercept for factor in layout.factors)
-    return np.any((start.clusters < _MANY_CLUSTERS) & sloped, axis=1)
+def thinly_seen(layout: ThetaLayout, start: Start) -> Flags:
+    """For each data set and factor, whether it has few clusters for a model with slopes."""
+    if all(factor.is_intercept for factor in layout.factors):
+        return np.zeros((len(start.theta), len(layout.factors)), dtype=bool)
+    return np.logical_or.reduceat(start.clusters < _MANY_CLUSTERS, layout.factor_starts[:-1], 1)
 
 
 def across_the_boundary(
-    likelihood: Likelihood, own: Approximation, numbers: Ints, maxima: Maxima, first: Floats
+    likelihood: Likelihood,
+    own: Approximation,
+    numbers: Ints,
+    maxima: Maxima,
+    first: Floats,
+    thin: Flags,
 ) -> tuple[Ints, Floats]:
     """Which of these maxima with random slopes may have a higher one, and where to look.
 
     The singular covariances form a curved surface, on which few clusters can leave several maxima.
     Rough searches start around it, and from the fit itself for comparison. `first` is the start
-    that led to the fit.
+    that led to the fit, and `thin` is from `thinly_seen`.
     """
-    layout, rows = likelihood.layout, np.flatnonzero(_in_doubt(likelihood, numbers, maxima))
-    if not len(rows):
+    layout, doubted = likelihood.layout, _in_doubt(likelihood, numbers, maxima, thin)
+    if not len(rows := np.flatnonzero(doubted.any(axis=1))):
         return rows, first[rows]
-    starts = _starts(layout, maxima.theta[rows], first[rows])
-    guesses = _information(likelihood, numbers[rows], maxima.information[rows], starts)
+    starts = _starts(layout, maxima.theta[rows], first[rows], doubted[rows])
+    known = maxima.information[rows]
+    guesses = _information(likelihood, numbers[rows], known, starts, doubted[rows])
     rough = replace(own, nodes=min(own.nodes, 7 if layout.effects < 3 else 3))
     everyone = np.tile(numbers[rows], len(starts))
     found = likelihood.explore(rough, _ROUGHLY, everyone, *map(np.concatenate, (starts, guesses)))
@@ -74,12 +81,14 @@ def has_run_away(layout: ThetaLayout, theta: Floats) -> Flags:
     return latent_sd(layout, theta) > RUNAWAY_SD * link_sd
 
 
-def _in_doubt(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
-    layout, packing = likelihood.layout, likelihood.packing
+def _in_doubt(likelihood: Likelihood, numbers: Ints, maxima: Maxima, thin: Flags) -> Flags:
+    """The entries of Λ that belong to a thinly seen factor, and a nearly singular one."""
+    layout = likelihood.layout
     places = layout.coefficients + np.flatnonzero(layout.on_diagonal)
-    variances = maxima.covariance[:, places, places]
-    near = (maxima.theta[:, places] ** 2 <= _NEAR_SINGULAR**2 * variances).any(axis=1)
-    return near & (maxima.outcome == CONVERGED) & ~packing.empty[numbers]
+    near = maxima.theta[:, places] ** 2 <= _NEAR_SINGULAR**2 * maxima.covariance[:, places, places]
+    factors = np.logical_or.reduceat(near, layout.factor_starts[:-1], axis=1) & thin
+    factors[(maxima.outcome != CONVERGED) | likelihood.packing.empty[numbers]] = False
+    return factors[:, np.searchsorted(layout.factor_starts, layout.entries[:, 0], "right") - 1]
 
 
 def _noise(layout: ThetaLayout, theta: Floats) -> Floats:
@@ -88,30 +97,32 @@ def _noise(layout: ThetaLayout, theta: Floats) -> Floats:
     return np.exp(theta[..., -1:]) if gaussian else np.ones((*theta.shape[:-1], 1))
 
 
-def _starts(layout: ThetaLayout, theta: Floats, first: Floats) -> Floats:
+def _starts(layout: ThetaLayout, theta: Floats, first: Floats, doubted: Flags) -> Floats:
     """The fit, then one rank less, one more, and singular covariances in evenly spread directions.
 
     Every other one of those is far out, with the other parameters as they began.
     """
     block, (rows, columns) = layout.covariances, layout.entries.T
-    entries, noise, size = theta[:, block], _noise(layout, theta), latent_sd(layout, theta)[:, None]
+    entries, noise = theta[:, block], _noise(layout, theta)
+    size = np.linalg.norm(entries * doubted, axis=1, keepdims=True)
     near, far = np.maximum(size, noise / 2), 3 * np.maximum(size, noise)
     outside = first.copy()
     outside[:, -1] -= 0.7 * (layout.model.family.support is Support.REAL)
 
-    weights = np.square(layout.root(theta)).sum(axis=1)
+    weights = np.square(entries * doubted) @ (columns[:, None] == np.arange(layout.effects))
     lightest = np.where(weights > 0, weights, np.inf).argmin(axis=1, keepdims=True)
-    diagonal = np.where(layout.on_diagonal, np.abs(entries), np.inf)
+    diagonal = np.where(layout.on_diagonal & doubted, np.abs(entries), np.inf)
     lift = np.copysign(near / 2, entries) * (diagonal == diagonal.min(axis=1, keepdims=True))
     pairs = [(theta, one) for one in (entries, entries * (columns != lightest), entries + lift)]
     depths = columns - np.array([columns[rows == row].min() for row in rows])
+    within = rows - layout.factor_starts[np.searchsorted(layout.factor_starts, rows, "right") - 1]
     for kept, count in enumerate(_DIRECTIONS[: max(depths.max(), 1)]):
-        for k, direction in enumerate(_directions(layout.effects - kept, count)):
-            root = direction[rows - kept] * (depths == kept) + _NUDGE * layout.on_diagonal
+        for k, direction in enumerate(_directions(within.max() + 1 - kept, count)):
+            root = direction[within - kept] * (depths == kept) + _NUDGE * layout.on_diagonal
             others, scale = (outside, far) if k % 2 and not kept else (theta, near)
             pairs.append((others, np.where(depths < kept, entries, scale * root)))
     starts = np.array([others for others, _ in pairs])
-    starts[:, :, block] = [own for _, own in pairs]
+    starts[:, :, block] = [np.where(doubted, own, entries) for _, own in pairs]
     return starts
 
 
@@ -124,13 +135,16 @@ def _directions(dimensions: int, count: int) -> Floats:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def _information(likelihood: Likelihood, numbers: Ints, known: Floats, starts: Floats) -> Floats:
-    """A guess for each start: the fit's own, but for Λ that of effects which are seen exactly."""
+def _information(
+    likelihood: Likelihood, numbers: Ints, known: Floats, starts: Floats, doubted: Flags
+) -> Floats:
+    """A guess for each start: the fit's own, but where in doubt that of effects seen exactly."""
     layout, block = likelihood.layout, likelihood.layout.covariances
     clusters = likelihood.packing.packed.sets[numbers, FIRST_LEVELS:].min(axis=1, keepdims=True)
-    variance = np.square(starts[:, :, block]).sum(axis=2, keepdims=True)
+    variance = np.square(starts[:, :, block] * doubted).sum(axis=2, keepdims=True)
+    exact = 3 * clusters / np.maximum(variance, _noise(layout, starts) ** 2 / 4)
     diagonal = np.tile(np.abs(known.diagonal(0, 1, 2)), (len(starts), 1, 1))
-    diagonal[:, :, block] = 3 * clusters / np.maximum(variance, _noise(layout, starts) ** 2 / 4)
+    diagonal[:, :, block] = np.where(doubted, exact, diagonal[:, :, block])
     guesses = diagonal[..., None] * np.eye(layout.size)
     guesses[..., : block.start, : block.start] = known[:, : block.start, : block.start]
     return guesses
