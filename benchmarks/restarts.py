@@ -1,6 +1,6 @@
 """Count the small fits with a random slope that a scattered restart beats.
 
-    python benchmarks/restarts.py [--fits 20000] [--method auto] [--restarts 5] [--seed 1]
+    python benchmarks/restarts.py [--fits 20000] [--method auto] [--restarts 3] [--families gamma]
 
 The fits are shared equally among the families. Each data set has 5 to 30 clusters of 2 to 10 rows,
 one of five kinds of covariate, SDs from 0 to 2 and any correlation.
@@ -75,13 +75,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--fits", type=int, default=20_000)
     parser.add_argument("--method", default="auto")
-    parser.add_argument("--restarts", type=int, default=5)
+    parser.add_argument("--restarts", type=int, default=3)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     arguments = parser.parse_args()
     print(f"{'family':<18}{'maxima':>8}{'singular':>10}{'beaten':>8}{'most':>8}")
     with threadpool_limits(1):
-        for number, family in enumerate(FAMILIES):
-            rng = np.random.default_rng([arguments.seed, number])
+        for family in arguments.families:
+            rng = np.random.default_rng([arguments.seed, FAMILIES.index(family)])
             solved = fit_many(family, arguments.fits // len(FAMILIES), arguments.method, rng)
             found, singular = gains(solved, arguments.restarts, rng), solved.estimates.boundary
             counts = f"{len(found):>8}{singular.sum():>10}{(found > BEATEN).sum():>8}"
