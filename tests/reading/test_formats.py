@@ -15,8 +15,8 @@ from reading.made_files import farms, observe, seen
 
 from glmmsim import GlmmsimError
 from glmmsim.reading import workbooks
+from glmmsim.reading.files import read_table
 from glmmsim.reading.options import FileOptions
-from glmmsim.reading.tables import read_table
 
 FARMS = farms()
 FEED = "score ~ weight + feed + (1 | farm)"

@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 import glmmsim
 from glmmsim import GlmmsimError
 from glmmsim.model.families import find_family
+from glmmsim.reading.files import read_table
 from glmmsim.reading.observed import prepare_data
 from glmmsim.reading.options import FileOptions
-from glmmsim.reading.tables import read_table
 
 FORMULA = "cured ~ dose + arm + (1 | site)"
 BINOMIAL = find_family("binomial")

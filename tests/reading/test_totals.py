@@ -4,7 +4,7 @@ import pytest
 from reading.made_files import farms, observe, seen
 
 from glmmsim import GlmmsimError
-from glmmsim.reading.tables import read_table
+from glmmsim.reading.files import read_table
 
 FARMS = farms()
 GROUPS = [rows for _, rows in FARMS.groupby("farm")]

@@ -186,9 +186,9 @@ def summarize(
     """
     from glmmsim.analysis.external.outside import records_from_table
     from glmmsim.analysis.external.outside_table import wanted_columns
+    from glmmsim.reading.files import table_from
     from glmmsim.reading.frames import notes_of
     from glmmsim.reading.options import OPTIONS
-    from glmmsim.reading.tables import table_from
 
     file_options = {name: options.pop(name) for name in OPTIONS if name in options}
     frame = table_from(table, wanted_columns(options.get("columns") or {}), file_options)

@@ -61,7 +61,7 @@ def fit_file(
 
     parsed = parse_formula(formula)
 
-    from glmmsim.reading.tables import read_table
+    from glmmsim.reading.files import read_table
     from glmmsim.reading.wanted import wanted_by
 
     table = read_table(data, options, wanted_by(parsed))

@@ -48,8 +48,8 @@ def summarize(
     """Summarise a table of estimates from other software."""
     from glmmsim.analysis.external.outside_table import wanted_columns
     from glmmsim.api.results import summarize as summarize_table
+    from glmmsim.reading.files import read_table
     from glmmsim.reading.frames import notes_of
-    from glmmsim.reading.tables import read_table
     from glmmsim.running.store.files import MANIFEST
 
     true_values, columns = _true_values(truth or []), _columns(column or [])

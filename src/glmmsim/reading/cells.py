@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from glmmsim.arrays import Flags, Floats
-from glmmsim.reading.layout import AMOUNT, MOST_CODES, NUMBER, THOUSANDS, marks_of
+from glmmsim.reading.sniffing import AMOUNT, MOST_CODES, NUMBER, THOUSANDS, marks_of
 
 Cells: TypeAlias = pa.ChunkedArray
 

@@ -11,8 +11,8 @@ from glmmsim.arrays import Flags, Ints
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula.values import as_factor, label_of
 from glmmsim.model.columns import Column, Factor
-from glmmsim.reading.layout import tidy
 from glmmsim.reading.options import Interface
+from glmmsim.reading.sniffing import tidy
 
 FILE_ROW = "row of the file"
 """The name of an index that holds a file's row numbers."""

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.reading.cells import Cells, Notation, holds_numbers, numbers_among
-from glmmsim.reading.layout import has_digit
+from glmmsim.reading.sniffing import has_digit
 
 SAMPLE = 2000
 # Sums and squares of larger numbers would overflow.

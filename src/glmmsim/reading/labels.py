@@ -11,8 +11,8 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.formula import quote_name
 from glmmsim.model.columns import Factor, RowError, row_error
 from glmmsim.reading.frames import Text, Times
-from glmmsim.reading.layout import AMOUNT, MOST_CODES, has_digit, marks_of
 from glmmsim.reading.options import Interface
+from glmmsim.reading.sniffing import AMOUNT, MOST_CODES, has_digit, marks_of
 
 # The open or grouped end of a coded count: 3+, >3, 3-5, 3 or more.
 _CLASS = re.compile(r"[0-9]+ ?(\+|[-–] ?[0-9]+|or (more|less|fewer))|([<>]=?|[≤≥]) ?[0-9]+")

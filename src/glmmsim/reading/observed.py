@@ -78,7 +78,7 @@ def prepare_data(formula: str, data: Any, family: Family, **file_options: Any) -
     """
     parsed = parse_formula(formula)
     if file_options or isinstance(data, str | os.PathLike):
-        from glmmsim.reading.tables import table_from
+        from glmmsim.reading.files import table_from
         from glmmsim.reading.wanted import wanted_by
 
         data = table_from(data, wanted_by(parsed), file_options)

@@ -8,7 +8,7 @@ from typing import Any
 
 from glmmsim.arguments import is_number
 from glmmsim.errors import GlmmsimError
-from glmmsim.reading.layout import marks_of
+from glmmsim.reading.sniffing import marks_of
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", ".")
 

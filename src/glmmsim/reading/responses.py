@@ -14,8 +14,8 @@ from glmmsim.model.columns import Column, Factor, row_error
 from glmmsim.model.families import Family, Support
 from glmmsim.reading.frames import Text
 from glmmsim.reading.labels import first_row, stray_word
-from glmmsim.reading.layout import marks_of
 from glmmsim.reading.options import Interface
+from glmmsim.reading.sniffing import marks_of
 
 # A non-event's words, and the event's.
 _OUTCOMES = (

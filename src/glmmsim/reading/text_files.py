@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 
 from glmmsim.arrays import Flags, Ints
 from glmmsim.errors import GlmmsimError
-from glmmsim.reading import layout
-from glmmsim.reading.grids import Grid, header_position, positions_to_load
+from glmmsim.reading import sniffing
+from glmmsim.reading.cell_grid import Grid, header_position, positions_to_load
 from glmmsim.reading.options import FileOptions
 from glmmsim.reading.wanted import Wanted
 
@@ -47,9 +47,9 @@ def read_text(path: Path, options: FileOptions, wanted: Wanted, notes: list[str]
 def _grid(path: Path, options: FileOptions, wanted: Wanted, notes: list[str]) -> Grid:
     content = _DECOMPRESSORS.get(path.suffix.lower(), bytes)(path.read_bytes())
     file = _opened(content, options, notes)
-    lines = list(islice(file, layout.SAMPLE_ROWS + (options.header_row or 0)))
-    separator = options.separator or layout.find_separator(lines)
-    sample = layout.split_rows(lines, separator)
+    lines = list(islice(file, sniffing.SAMPLE_ROWS + (options.header_row or 0)))
+    separator = options.separator or sniffing.find_separator(lines)
+    sample = sniffing.split_rows(lines, separator)
     at = header_position(sample, options, wanted)
     header, body = sample[at], [row for row in sample[at + 1 :] if any(map(str.strip, row))]
     if "\0" in "".join(header):
@@ -82,13 +82,13 @@ def _grid(path: Path, options: FileOptions, wanted: Wanted, notes: list[str]) ->
         overlong.append(~_blank(columns[len(header) :], kept)[kept])
     if rows[-1] < line_count + (not content.rstrip(b"\0").endswith((b"\n", b"\r"))):
         _check_quotes(chunks(), separator, len(header), body)
-    shown = layout.marks_shown(body, options.missing_words)
+    shown = sniffing.marks_shown(body, options.missing_words)
     return Grid(
         header,
         at + 1,
         np.concatenate(numbers),
         {position: pa.chunked_array(part) for position, part in parts.items()},
-        partial(layout.settle_mark, separator=separator, shown=shown),
+        partial(sniffing.settle_mark, separator=separator, shown=shown),
         overlong=np.concatenate(overlong),
     )
 
@@ -121,7 +121,7 @@ def _undecodable(options: FileOptions) -> GlmmsimError:
 
 
 def _check_quotes(
-    chunks: Iterable[tuple[Ints, list[np.ndarray]]], separator: str, width: int, body: layout.Rows
+    chunks: Iterable[tuple[Ints, list[np.ndarray]]], separator: str, width: int, body: sniffing.Rows
 ) -> None:
     """Refuse a cell of several lines if they are rows of the table, between two stray quotes."""
     values = {cell.strip() for row in body for cell in row} - {""}
@@ -138,7 +138,7 @@ def _check_quotes(
             if breaks <= 2 and place + cell.partition("\n")[0].count(separator) >= width:
                 continue
             pieces = [piece.strip() for piece in re.split(f"[\n{re.escape(separator)}]", cell)]
-            known = [piece in values or bool(layout.marks_of(piece)) for piece in pieces if piece]
+            known = [piece in values or bool(sniffing.marks_of(piece)) for piece in pieces if piece]
             is_wide = cell.count(separator) >= (width - 1) * max(breaks / 2, 1)
             if is_wide and 3 * sum(known) >= len(known) > 0:
                 lines = cell.count("\n")
@@ -149,7 +149,7 @@ def _check_quotes(
                 )
 
 
-def _has_unnamed_row_names(header: Sequence[str], body: layout.Rows) -> bool:
+def _has_unnamed_row_names(header: Sequence[str], body: sniffing.Rows) -> bool:
     """R's write.table starts each row with its name, and leaves the header one cell short."""
     return (
         all(len(row) == len(header) + 1 for row in body)

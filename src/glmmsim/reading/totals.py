@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.reading.grid_columns import SAMPLE, GridColumn, last_digits
-from glmmsim.reading.layout import has_digit
+from glmmsim.reading.sniffing import has_digit
 from glmmsim.reading.subtotals import find_subtotals
 
 _DOUBTFUL, _CERTAIN = 3.5, 5.5

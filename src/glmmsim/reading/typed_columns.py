@@ -13,8 +13,8 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.formula import quote_name
 from glmmsim.formula.values import label_of
 from glmmsim.reading.cells import numeric_codes
-from glmmsim.reading.layout import tidy
 from glmmsim.reading.options import FileOptions
+from glmmsim.reading.sniffing import tidy
 from glmmsim.reading.wanted import Wanted
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula import Formula
-from glmmsim.reading.layout import tidy
+from glmmsim.reading.sniffing import tidy
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula.values import label_of
-from glmmsim.reading import layout
-from glmmsim.reading.grids import Grid, header_position, positions_to_load
+from glmmsim.reading import sniffing
+from glmmsim.reading.cell_grid import Grid, header_position, positions_to_load
 from glmmsim.reading.options import FileOptions
 from glmmsim.reading.wanted import Wanted
 
@@ -135,7 +135,7 @@ def _with_merges(sheet: Sheet, merges: Iterable[Merge]) -> Sheet:
 
 
 def _grid(sheet: Sheet, options: FileOptions, wanted: Wanted) -> Grid:
-    top = [sheet.get(row, {}) for row in range(layout.SAMPLE_ROWS + (options.header_row or 0))]
+    top = [sheet.get(row, {}) for row in range(sniffing.SAMPLE_ROWS + (options.header_row or 0))]
     places = sorted({place for row in top for place in row})
     sample = [[_text(row.get(place, "")) for place in places] for row in top]
     at = header_position(sample, options, wanted)
@@ -152,7 +152,7 @@ def _grid(sheet: Sheet, options: FileOptions, wanted: Wanted) -> Grid:
         [cell if isinstance(cell := row.get(place, ""), str) else "" for place in places]
         for row in top[at + 1 :]
     ]
-    shown = layout.marks_shown(typed, options.missing_words)
+    shown = sniffing.marks_shown(typed, options.missing_words)
     mark = shown.pop() if len(shown) == 1 else None
     return Grid(header, at + 1, np.array(numbers, np.int64) + 1, columns, lambda _: mark, stored)
 

@@ -13,8 +13,8 @@ from glmmsim.formula.values import as_factor
 from glmmsim.model.columns import Column, Factor, RowError, row_error
 from glmmsim.reading.frames import Text, columns_of, interface_of, missing_in, names_in, row_name
 from glmmsim.reading.labels import check_spellings, stray_word
-from glmmsim.reading.layout import marks_of
 from glmmsim.reading.options import Interface
+from glmmsim.reading.sniffing import marks_of
 from glmmsim.reading.wanted import Wanted
 
 LABELS = {"scenario": "1", "method": "estimator", "parameter": "theta"}

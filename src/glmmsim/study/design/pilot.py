@@ -163,7 +163,7 @@ class PilotReader:
 
     def frame(self, data: KeyReader, formula: Formula | None, usage: Usage) -> Any:
         """The rows that `[data]` names."""
-        from glmmsim.reading.tables import read_table
+        from glmmsim.reading.files import read_table
         from glmmsim.reading.wanted import Wanted, labels_of
 
         given = {name: data.entries[name] for name in OPTIONS if name in data}

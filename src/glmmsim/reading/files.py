@@ -10,10 +10,10 @@ import pandas as pd
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula.values import as_factor
 from glmmsim.reading import typed_files
+from glmmsim.reading.cell_grid import Grid, table_in
 from glmmsim.reading.frames import INTERFACE, NOTES, columns_of, row_name
-from glmmsim.reading.grids import Grid, table_in
-from glmmsim.reading.layout import tidy
 from glmmsim.reading.options import FileOptions, Interface, file_options
+from glmmsim.reading.sniffing import tidy
 from glmmsim.reading.text_files import read_text
 from glmmsim.reading.typed_columns import frame_of
 from glmmsim.reading.wanted import Wanted

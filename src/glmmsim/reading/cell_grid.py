@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmmsim.arrays import Flags, Ints
 from glmmsim.errors import GlmmsimError
-from glmmsim.reading import layout
+from glmmsim.reading import sniffing
 from glmmsim.reading.cells import (
     Cells,
     Notation,
@@ -45,15 +45,15 @@ class Grid:
     """The rows that have more cells than the header."""
 
 
-def header_position(sample: layout.Rows, options: FileOptions, wanted: Wanted) -> int:
+def header_position(sample: sniffing.Rows, options: FileOptions, wanted: Wanted) -> int:
     if not any(cell.strip() for row in sample for cell in row):
         raise GlmmsimError("It is empty.")
     if options.header_row is not None:
         if options.header_row > len(sample):
             raise GlmmsimError(f"It has no row {options.header_row} to take the header from.")
         return options.header_row - 1
-    at = layout.find_header(sample, wanted.names, options.missing_words)
-    if all(layout.marks_of(cell.strip()) for cell in sample[at] if cell.strip()):
+    at = sniffing.find_header(sample, wanted.names, options.missing_words)
+    if all(sniffing.marks_of(cell.strip()) for cell in sample[at] if cell.strip()):
         option = options.interface.spell("header_row")
         raise GlmmsimError(f"It has no row of column names. Add one, or give {option}.")
     return at
