@@ -47,12 +47,16 @@ def information(layout: ThetaLayout, packing: Packing, numbers: Ints, theta: Flo
     return diagonal[:, :, None] * np.eye(layout.size)
 
 
-def constant(packing: Packing, restricted: bool) -> Floats:
-    """The likelihood's, with what standardising took from it and from REML's log|X′V⁻¹X|."""
-    log_unit = np.log(np.maximum(packing.unit, 1e-300))
-    change = -packing.totals[:, standard.TOTAL_COUNT] * (log_unit + 0.5 * np.log(2 * np.pi))
-    if restricted:
-        scales = packing.summary[:, : packing.packed.fixed, standard.SCALE]
-        logs = log_unit[:, None] - np.log(np.maximum(scales, 1e-300))
-        change += np.where(scales > 0, logs, 0.0).sum(axis=1)
-    return change
+def constant(packing: Packing) -> Floats:
+    """The likelihood's, with what standardising took from it."""
+    return -packing.totals[:, standard.TOTAL_COUNT] * (_log(packing.unit) + 0.5 * np.log(2 * np.pi))
+
+
+def restriction_constant(packing: Packing, numbers: Ints) -> Floats:
+    """What standardising took from REML's log|X′V⁻¹X|."""
+    scales = packing.summary[numbers, : packing.packed.fixed, standard.SCALE]
+    return np.where(scales > 0, _log(packing.unit[numbers, None]) - _log(scales), 0.0).sum(axis=1)
+
+
+def _log(scale: Floats) -> Floats:
+    return np.log(np.maximum(scale, 1e-300))

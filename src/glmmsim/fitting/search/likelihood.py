@@ -69,7 +69,9 @@ class Likelihood:
         self._constant_varies = not self._closed_form and bool(
             family.dispersion or layout.thresholds
         )
-        if not (self._closed_form or self._constant_varies):
+        if self._closed_form:
+            self._shift = gaussian.constant(packing)
+        elif not self._constant_varies:
             constants.steady_constants(packing.packed, _constant(family.name), self._shift)
         self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
         self.free[:, : layout.coefficients] = packing.independent[:, : layout.coefficients]
@@ -157,8 +159,8 @@ class Likelihood:
         else:
             maxima = search(numbers, start, free, information)
         maxima.value[:] += self._shift[numbers]
-        if self._closed_form:
-            maxima.value[:] += gaussian.constant(self.packing, approximation.restricted)[numbers]
+        if approximation.restricted:
+            maxima.value[:] += gaussian.restriction_constant(self.packing, numbers)
         return maxima
 
     def explore(

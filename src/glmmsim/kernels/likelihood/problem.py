@@ -85,7 +85,7 @@ class Problem(NamedTuple):
     fixed: int
     effects: int
     size: int  # of θ
-    magnitude: float
+    magnitude: View  # of `Packed`; an objective sets it where it depends on θ
     objective: int
     sweep: int
     constant: int
@@ -102,9 +102,8 @@ class Problem(NamedTuple):
 
 _FIELD_TYPES = {
     "rows": lanes_view,
-    "magnitude": types.float64,
     **dict.fromkeys(("blocks", "levels", "pattern", "entries", "factor_starts"), ints_view),
-    **dict.fromkeys(("tally", "grid", "penalty"), floats_view),
+    **dict.fromkeys(("tally", "magnitude", "grid", "penalty"), floats_view),
     **dict.fromkeys(("adaptive", "restricted"), types.boolean),
 }
 _PROBLEM = types.NamedTuple([_FIELD_TYPES.get(f, types.int64) for f in Problem._fields], Problem)
@@ -113,7 +112,7 @@ OBJECTIVE = types.float64(_PROBLEM, types.int64, floats_view, floats_view, float
 """objective(problem, request, θ, gradient, hessian, work space) returns the log likelihood.
 
 It fills all of the gradient. Asked for the HESSIAN, it also fills the leading block that it knows
-exactly; the rest arrives as zeros. After the gradient comes `magnitude`, which it may raise.
+exactly; the rest arrives as zeros.
 """
 call_objective = caller(OBJECTIVE)
 
@@ -139,7 +138,7 @@ def open_problem(packed: Packed, rule: Rule, number: int, size: int) -> Problem:
         packed.fixed,
         factor_starts[factors],
         size,
-        view_of(packed.magnitudes)[number],
+        part(view_of(packed.magnitudes), 0, number),
         rule.objective,
         rule.sweep,
         rule.constant,

@@ -111,9 +111,8 @@ def _evaluate(problem: Problem, request: int, theta: View, gradient: View, work:
     size, hessian = problem.size, work.hessian
     clear(hessian, size * size)
     arguments = problem, request, theta, gradient, hessian, work.space
-    gradient[size] = problem.magnitude
     value = call_objective(problem.objective, arguments)
-    work.rounding[0] = _ROUNDING * max(abs(value), gradient[size])
+    work.rounding[0] = _ROUNDING * max(abs(value), problem.magnitude[0])
     if problem.constant:
         tally = problem.tally, problem.tallies, theta, size, gradient, hessian
         value += call_constant(problem.constant, tally)
@@ -294,7 +293,7 @@ def maximise(
     for request in range(MEASURE, RESET + 1):
         factor, rest = take_floats(space, size, size)
         hessian, rest = take_floats(rest, size, size)
-        vectors, rest = take_floats(rest, 6, size + 1)
+        vectors, rest = take_floats(rest, 6, size)
         for i in range(len(numbers)):
             problem = open_problem(packed, rule, view_of(numbers)[i], size)
             theta = part(view_of(maxima.theta), i, 0)

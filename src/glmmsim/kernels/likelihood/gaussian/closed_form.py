@@ -110,7 +110,7 @@ def _weigh(problem: Problem, theta: View, own: Residuals, gradient: View, hessia
         add_scaled(part(weights, c, 0), scale, theta, fixed)
         weights[c, fixed] = scale
     gradient[problem.size - 1] = square - count
-    gradient[problem.size] = count * precision  # W′W/σ², which cancels down to γ′Gγ/σ².
+    problem.magnitude[0] = count * precision  # W′W/σ², which cancels down to γ′Gγ/σ².
     return value - count * phi - 0.5 * square if square > 0.0 else math.nan
 
 
