@@ -54,11 +54,11 @@ class Objective:
     def derivatives(self, theta):
         rule = self.likelihood.rule(self.likelihood.structure, self.approximation)
         packed, size = self.likelihood.packing.packed, len(theta)
-        arrays = theta, np.zeros(size + 1), np.zeros((size, size))
+        arrays = theta, np.zeros(size), np.zeros((size, size))
         space = aligned(int(ask(packed, rule, MEASURE, *arrays, NO_MEMORY)))
         ask(packed, rule, RESET, *arrays, space)
         ask(packed, rule, HESSIAN, *arrays, space)
-        return arrays[1][:size], arrays[2]
+        return arrays[1:]
 
     def check(self, step=1e-5):
         assert self.maxima.value[0] == pytest.approx(self.defined(self.theta), rel=1e-11)

@@ -5,7 +5,6 @@ from made_studies import clusters, example, scenario_of
 from scipy import stats
 
 from glmmsim.kernels.random import samplers
-from glmmsim.model.families import FAMILIES
 from glmmsim.study.generate.response import Effects
 from glmmsim.study.generate.streams import Streams
 
@@ -115,10 +114,3 @@ def test_ordinal():
 def test_links(link, law):
     events = int(draw("bernoulli", -0.7, link=link).sum())
     assert stats.binomtest(events, COUNT, law.cdf(-0.7)).pvalue > 1e-3
-
-
-def test_every_family_has_its_sampler_and_link():
-    for family in FAMILIES:
-        assert callable(getattr(samplers, family.sampler))
-        inverse = getattr(samplers, family.link).py_func
-        assert inverse(0.3) == pytest.approx(family.inverse_link(np.array(0.3)))

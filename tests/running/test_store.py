@@ -181,8 +181,8 @@ def test_a_truth_converted_with_other_last_bits_resumes(tmp_path, monkeypatch, c
     keys = {"truth": {"marginal_baseline_risk": 0.3, "x": 0.8, "icc_observed(cluster)": 0.1}}
     keys |= {"estimands": {"ratio": "exp(Intercept)"}, "methods": ["laplace"]}
     first = stored(tmp_path, **keys).info.scenarios[0].methods[0].truth
-    root = conversions._root
-    monkeypatch.setattr(conversions, "_root", lambda *given: root(*given) * (1 + 1e-15))
+    root = conversions.root
+    monkeypatch.setattr(conversions, "root", lambda *given: root(*given) * (1 + 1e-15))
     assert study(**keys).plan.scenarios[0].info.methods[0].truth != first
     computed.clear()
     stored(tmp_path, **keys, replicates=50)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from glmmsim.model.family_names import FAMILY_NAMES
+
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")]
 Replicates = Annotated[
     int | None, typer.Option(metavar="R", help="Replaces the study's number of replicates.")
@@ -23,9 +25,7 @@ DataFile = Annotated[
 FormulaText = Annotated[
     str, typer.Argument(metavar="FORMULA", help="As in lme4: 'y ~ x + (1 | cluster)'.")
 ]
-FamilyName = Annotated[
-    str, typer.Option(help="binomial, poisson, negative_binomial, gaussian, gamma or ordinal.")
-]
+FamilyName = Annotated[str, typer.Option(help=f"One of {', '.join(FAMILY_NAMES)}.")]
 LinkName = Annotated[str | None, typer.Option(help="For binomial: logit, probit or cloglog.")]
 MethodName = Annotated[str, typer.Option(help="auto, laplace, gh:K, agq:K, benchmark or reml.")]
 InferenceName = Annotated[

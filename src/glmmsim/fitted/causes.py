@@ -118,6 +118,8 @@ def _separated(solved: Solved, observed: Observed) -> str:
     remedy = " Inference 'lrt' still tests them, and 'profile' gives one-sided intervals."
     if not batch.response.any():
         reason, remedy = "The response has no events", ""
+    elif (batch.response == model.family.lowest).all():
+        reason, remedy = f"Every count is {model.family.lowest}", ""
     elif model.family.support is Support.EVENTS and (batch.response == batch.trials).all():
         reason, remedy = "Every trial is an event", ""
     elif cells := list(_pure_cells(observed, lost, rows)):
@@ -143,6 +145,7 @@ def _pure_cells(observed: Observed, names: list[str], separated: Flags) -> Itera
         for code in np.flatnonzero(pure):
             outcome = round(totals[code] / sizes[code])
             what = "only events" if outcome else "no events"
+            what = f"only counts of {outcome}" if model.family.lowest else what
             what = f"only the category {model.categories[outcome]}" if model.categories else what
             size = f"{sizes[code]:,} rows" if sizes[code] > 1 else "row"
             yield f"the {size} with {cells[code]} {'have' if sizes[code] > 1 else 'has'} {what}"

@@ -167,12 +167,12 @@ class _Density:
 
     def __init__(self, fit: SingleFit) -> None:
         family, batch = fit.model.family, fit.observed.batch
-        self._sweep, self._phi = sweep_address(family.density), 0.0
+        self._sweep, self._phi = sweep_address(family), 0.0
         if family.dispersion:
             unit = fit.solved.packing.unit[0]
             self._phi = float(fit.solved.maxima.theta[0, -1] + math.log(unit))
         fixed = fixed_predictors(fit, batch.offset, batch.fixed)
-        parts = [(batch.response, batch.trials, fixed[0])]
+        parts = [(batch.response - family.lowest, batch.trials, fixed[0])]
         if fit.model.thresholds:
             # A category is an event at the threshold below it, and none at the one above.
             fixed = np.pad(fixed, ((1, 1), (0, 0)), constant_values=np.inf)

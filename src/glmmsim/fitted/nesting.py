@@ -14,7 +14,7 @@ _NEGLIGIBLE = 1e-8
 def why_not_nested(small: SingleFit, large: SingleFit) -> str:
     """Empty if `large` can reproduce every distribution of `small`. They have the same rows."""
     ours, theirs = small.model.family, large.model.family
-    if ours != theirs and (ours.name, theirs.name) != ("poisson", "negative_binomial"):
+    if ours != theirs and (ours.name not in theirs.reduces_to or ours.link != theirs.link):
         return "their families or links differ"
     inner, outer = small.observed.batch, large.observed.batch
     # An ordinal model's thresholds span the constant.

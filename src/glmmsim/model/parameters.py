@@ -1,5 +1,7 @@
 """A model without its data: the family, the terms, and the names of their parameters."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -52,6 +54,10 @@ class Model:
     categories: tuple[str, ...] = ()
     """An ordinal response's categories, in order."""
 
+    def dispersion_in(self, values: Mapping[str, float]) -> float:
+        """NaN for a family that has none."""
+        return values[self.family.dispersion.name] if self.family.dispersion else math.nan
+
     @cached_property
     def kinds(self) -> dict[str, Kind]:
         """Every parameter, in the order of all results."""
@@ -60,7 +66,7 @@ class Model:
             kinds |= dict.fromkeys(term.sd_names, Kind.SD)
             kinds |= dict.fromkeys(term.correlation_names, Kind.CORRELATION)
         if self.family.dispersion:
-            kinds[self.family.dispersion] = Kind.DISPERSION
+            kinds[self.family.dispersion.name] = Kind.DISPERSION
         return kinds | dict.fromkeys(self.thresholds, Kind.THRESHOLD)
 
     @cached_property

@@ -139,6 +139,8 @@ def checked_response(batch: Batch, formula: Formula, family: Family) -> tuple[Fl
     elif family.support is Support.COUNTS:
         advice = "For a rate, give the count and add offset(log(exposure))."
         response = counts(response, name, advice)
+        cause = f"A {family.name} outcome is at least {family.lowest}, but {name!r} is"
+        refuse(response < family.lowest, response, cause)
     elif formula.trials and formula.failures:
         response = counts(response, name, "cbind() takes numbers of events, not proportions.")
         if (excess := response > trials + _ROUNDING).any():

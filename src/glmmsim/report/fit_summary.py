@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from textwrap import fill
 
 import numpy as np
@@ -156,13 +157,12 @@ def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
     variances = [estimates[name] for name, kind in model.kinds.items() if kind in _VARIANCES]
     if not sds or np.isnan(variances).any():
         return []
-    icc, scale = population.icc, " on the latent scale"
+    icc: Callable[[str], float] = population.icc
+    scale = " on the latent scale"
     if model.family.support is Support.REAL:
         scale = ""
     elif model.family.support is Support.COUNTS:
-        # The intercept that gives the data's mean count: the fitted one may lie far from the data.
-        typical = math.log(observed.batch.response.mean()) - sum(sd**2 for sd in sds.values()) / 2
-        icc = replace(population, truth=estimates | {INTERCEPT: typical}).icc_observed
+        icc = partial(_icc_at_mean, population, observed.batch.response.mean())
         scale = " of the counts, at their mean"
     if any(term.effects != (INTERCEPT,) for term in model.terms):
         scale += ", where the covariates with random slopes are 0"
@@ -172,14 +172,22 @@ def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
         return [f"No ICC: {reason}."]
 
 
+def _icc_at_mean(population: Population, mean: float, group: str) -> float:
+    """With the intercept that gives this mean count: the fitted one may lie far from the data."""
+    sds = list(population.intercept_sds.values())
+    if population.model.family.own_mean:
+        typical = population.predictor_for(mean, sds)
+    else:
+        typical = math.log(mean) - sum(sd**2 for sd in sds) / 2
+    return replace(population, truth={**population.truth, INTERCEPT: typical}).icc_observed(group)
+
+
 def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
     model = observed.coding.model
     remarks = [_INFERENCE.get(inference.kind, "")]
     if model.terms and model.family.link not in ("identity", "log"):
         remarks.append("Effects are cluster-specific: they hold the random effects constant.")
-    if model.categories:
-        remarks.append("A positive coefficient favours the higher categories.")
-    lines = _wrapped(" ".join(remarks))
+    lines = _wrapped(" ".join([*remarks, model.family.remark]).strip())
     if fits.boundary[0]:
         edges = [
             f"{name} is {'infinite' if np.isinf(value) else int(value)}"

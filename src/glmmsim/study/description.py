@@ -157,7 +157,8 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
             for name, mean in _contrasts(outcome, population, sample):
                 with np.errstate(all="ignore"):
                     ratio = np.exp(np.diff(family.apply_link(np.array([baseline, mean]))))[0]
-                marginal = f", a marginal {family.ratio} of {ratio:.3g}" if family.ratio else ""
+                called = "ratio of means" if family.own_mean else family.ratio
+                marginal = f", a marginal {called} of {ratio:.3g}" if called else ""
                 yield f"Setting {name} to 1 makes that {show(mean)}{marginal}."
     except Unavailable as reason:
         yield f"Not given, since {reason}."

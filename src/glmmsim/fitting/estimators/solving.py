@@ -33,6 +33,7 @@ from glmmsim.fitting.search.restarts import (
 from glmmsim.fitting.search.start import starting_values
 from glmmsim.kernels.search import optimiser
 from glmmsim.kernels.search.optimiser import Maxima
+from glmmsim.model.families import Support
 
 _STATUS_OF_OUTCOME = np.zeros(3, dtype=np.int64)
 _STATUS_OF_OUTCOME[optimiser.ITERATION_LIMIT] = Status.ITERATION_LIMIT
@@ -212,7 +213,7 @@ class Solver:
         status[(maxima.outcome == optimiser.CONVERGED) & ~solution.verified] = Status.UNVERIFIED
         flat = is_flat(self.likelihood, numbers, maxima)
         # A fixed grid cannot follow a Gamma's noise as it vanishes.
-        gamma = self.likelihood.layout.model.family.dispersion == "shape"
+        gamma = self.likelihood.layout.model.family.support is Support.POSITIVE
         doubtful = flat | (gamma and method.integration is Integration.GH)
         if doubtful.any():
             # If the probe finds a maximum, then only this method's own objective is flat. REML's is

@@ -181,15 +181,15 @@ def may_fit_exactly(likelihood: Likelihood, numbers: Ints) -> Flags:
 def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
     """Whether a search ended on a ridge, or with the effects fitting every row exactly."""
     layout, converged = likelihood.layout, maxima.outcome == CONVERGED
-    support, block = layout.model.family.support, layout.covariances
+    dispersion, block = layout.model.family.dispersion, layout.covariances
     # Each standardised effect's SD, whose SE does not depend on where a covariate has its 0.
     rows = maxima.theta[:, None, block] * (
         layout.entries[:, 0] == np.arange(layout.effects)[:, None]
     )
     spread = (rows @ maxima.covariance[:, block, block] * rows).sum(axis=2)
     flat = converged & (np.abs(spread) > _FLAT**2 * (rows * rows).sum(axis=2)).any(axis=1)
-    if support in (Support.REAL, Support.POSITIVE):
-        log_noise = maxima.theta[:, -1] * (1.0 if support is Support.REAL else -0.5)
+    if dispersion and not dispersion.can_vanish:
+        log_noise = maxima.theta[:, -1] * dispersion.power / 2
         vague = maxima.covariance[:, -1, -1] > _VAGUE**2
         rounds = may_fit_exactly(likelihood, numbers)
         least = np.where(converged, np.where(rounds, _ROUNDED, _VANISHED), _VANISHING)

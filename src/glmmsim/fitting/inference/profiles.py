@@ -12,7 +12,7 @@ from glmmsim.errors import quoted
 from glmmsim.fitting.estimators.solving import Solved
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.search.maxima import put_maxima, take_maxima
-from glmmsim.fitting.search.natural_scale import coefficient_map, dispersion_of, effect_map
+from glmmsim.fitting.search.natural_scale import coefficient_map, effect_map
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
 from glmmsim.kernels.search.penalised import LINEAR, QUADRATIC, RATIO
 
@@ -181,12 +181,12 @@ def _quantity(solved: Solved, place: int) -> _Quantity:
     if position < 0:
         return _Quantity(LINEAR, _coefficient_forms(solved, [place])[0])
     forms = np.zeros((count, 3, size, size))
-    if position == len(layout.entries):
+    if (dispersion := layout.model.family.dispersion) and position == len(layout.entries):
         forms[:, 0, -1, -1] = 1.0
-        if layout.model.family.dispersion == "size":
+        if dispersion.can_vanish:
             return _Quantity(QUADRATIC, forms)
-        is_shape = layout.model.family.dispersion == "shape"
-        reach = (np.inf, 2 * _NO_SCATTER) if is_shape else (_NO_SCATTER, np.inf)
+        silent = 2 * _NO_SCATTER / abs(dispersion.power)
+        reach = (np.inf, silent) if dispersion.power < 0 else (silent, np.inf)
         return _Quantity(LINEAR, forms[:, :1, -1], reach)
     mixing = effect_map(likelihood, solved.numbers)[:, :, layout.entries[:, 0]]
     same_column = layout.entries[:, 1, None] == layout.entries[:, 1]
@@ -220,11 +220,9 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
         limits[side, rows] = _follow(solved, quantity, rows, side, critical)
     if place < layout.coefficients:
         limits += _coefficient_forms(solved, [place])[1][:, 0]
-    elif place == layout.covariances.stop:
-        assert layout.model.family.dispersion
-        unit = likelihood.packing.unit[solved.numbers]
-        limits = dispersion_of(layout.model.family.dispersion, limits, unit)[0]
-        limits = limits[::-1] if quantity.kind == QUADRATIC else limits
+    elif (dispersion := layout.model.family.dispersion) and place == layout.covariances.stop:
+        limits = dispersion.natural(limits, likelihood.packing.unit[solved.numbers])[0]
+        limits = limits[::-1] if dispersion.can_vanish and dispersion.power < 0 else limits
     return limits[0], limits[1]
 
 

@@ -167,8 +167,10 @@ def _stack(
     effects = [batch.effects[row] for row in layout.effect_rows]
     design = np.array([batch.offset, *batch.fixed, *effects, *groups], dtype=float)
     weights = np.empty(0) if batch.weights is None else batch.weights
+    lowest = layout.model.family.lowest
+    response = batch.response - lowest if lowest else batch.response
     return collapse.Stack(
-        batch.starts, batch.response, batch.trials, weights, design, codes, structure.clustered
+        batch.starts, response, batch.trials, weights, design, codes, structure.clustered
     )
 
 

@@ -109,7 +109,7 @@ def lay_out(model: Model, reverse: bool = False) -> ThetaLayout:
         *model.fixed,
         *sd_names,
         *pairs,
-        model.family.dispersion,
+        model.family.dispersion and model.family.dispersion.name,
     ]
     return ThetaLayout(
         model,

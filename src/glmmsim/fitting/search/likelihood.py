@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from glmmsim.fitting.search.hermite import hermite_grid
 from glmmsim.fitting.search.interruptible import maximise
 from glmmsim.fitting.search.pivoting import climb_with_pivoting
 from glmmsim.fitting.search.ridges import Ridges
-from glmmsim.kernels.families import constants, densities, sweep
+from glmmsim.kernels.families import constants, sweep
 from glmmsim.kernels.likelihood.problem import OBJECTIVE, Rule
 from glmmsim.kernels.linalg import sparse_cholesky
 from glmmsim.kernels.runtime.compiling import callback
@@ -26,7 +27,7 @@ from glmmsim.kernels.runtime.work_space import aligned
 from glmmsim.kernels.search import optimiser
 from glmmsim.kernels.search.optimiser import Maxima
 from glmmsim.kernels.search.penalised import LINEAR
-from glmmsim.model.families import Support
+from glmmsim.model.families import Family, Support
 from glmmsim.threads import one_thread
 
 _NO_PENALTIES = np.empty((0, 0, 0))
@@ -47,13 +48,18 @@ def _objective(kernel: str) -> int:
 
 
 @cache
-def sweep_address(density: str) -> int:
-    return int(callback(sweep.sweep, sweep.SWEEP, density=getattr(densities, density)).address)
+def sweep_address(family: Family) -> int:
+    density = getattr(_kernels_of(family.name), f"{family.link}_density")
+    return int(callback(sweep.sweep, sweep.SWEEP, density=density).address)
 
 
 @cache
 def _constant(family: str) -> int:
-    return int(callback(getattr(constants, family), constants.CONSTANT).address)
+    return int(callback(_kernels_of(family).constant, constants.CONSTANT).address)
+
+
+def _kernels_of(family: str) -> ModuleType:
+    return import_module(f"glmmsim.kernels.families.{family}")
 
 
 class Likelihood:
@@ -90,7 +96,7 @@ class Likelihood:
         )
         return Rule(
             _objective(structure.kernel),
-            0 if self._closed_form else sweep_address(family.density),
+            0 if self._closed_form else sweep_address(family),
             _constant(family.name) if self._constant_varies else 0,
             potrf,
             potri,

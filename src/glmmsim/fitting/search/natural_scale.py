@@ -28,7 +28,7 @@ class Estimates:
 
 
 def snap_to_boundary(layout: ThetaLayout, maxima: Maxima, tolerance: float) -> None:
-    """Set to exactly 0 each column of Λ, and NB2's φ, whose maximum is there."""
+    """Set to exactly 0 each column of Λ, and a φ that can vanish, whose maximum is there."""
     theta, first = maxima.theta, layout.coefficients
     near = np.abs(theta[:, first:]) < _ZERO_OUTRIGHT
     if not near.any():
@@ -40,7 +40,7 @@ def snap_to_boundary(layout: ThetaLayout, maxima: Maxima, tolerance: float) -> N
     zero = np.zeros(theta.shape, dtype=bool)
     apart = columns[:, None] != columns
     zero[:, layout.covariances] = (near[:, None, : len(columns)] | apart).all(axis=2)
-    if layout.model.family.dispersion == "size":
+    if (dispersion := layout.model.family.dispersion) and dispersion.can_vanish:
         zero[:, -1] = near[:, -1]
     rows = zero.any(axis=1) & (maxima.outcome == CONVERGED)
     theta[zero & rows[:, None]] = 0.0
@@ -68,14 +68,6 @@ def effect_map(likelihood: Likelihood, numbers: Ints) -> Floats:
     return (
         packing.basis[numbers, size:, size:].transpose(0, 2, 1) * packing.unit[numbers, None, None]
     )
-
-
-def dispersion_of(name: str, phi: Floats, unit: Floats) -> tuple[Floats, Floats]:
-    """The dispersion parameter, and its derivative in φ."""
-    if name == "size":
-        return 1 / phi**2, -2 / phi**3
-    value = unit * np.exp(phi)
-    return value, value
 
 
 @np.errstate(all="ignore")
@@ -113,10 +105,10 @@ def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estim
             - cor * (by_log_sd[:, i] + by_log_sd[:, j])
         )
     boundary = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
-    if name := layout.model.family.dispersion:
+    if dispersion := layout.model.family.dispersion:
         unit = likelihood.packing.unit[numbers]
-        values[:, -1], jacobian[:, -1, -1] = dispersion_of(name, theta[:, -1], unit)
-        edge[:, -1] = np.isinf(values[:, -1])
+        values[:, -1], jacobian[:, -1, -1] = dispersion.natural(theta[:, -1], unit)
+        edge[:, -1] = np.isinf(values[:, -1]) | (dispersion.can_vanish & (theta[:, -1] == 0))
         boundary |= edge[:, -1]
     jacobian[edge] = np.nan
     jacobian = np.ascontiguousarray(jacobian[:, layout.order])

@@ -165,7 +165,7 @@ def second_start(
         start[:, -1] -= 1.5
     else:
         start[:, layout.covariances] += raised * 2.0
-    if family.dispersion in ("size", "shape"):
+    if family.dispersion and family.support is not Support.REAL:
         absorbed = singular & (theta[:, -1] != 0)
         start[absorbed] = _from_dispersion(likelihood, numbers[absorbed], theta[absorbed])
         hiding |= absorbed
@@ -173,19 +173,21 @@ def second_start(
 
 
 def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Floats:
-    """A start that gives the effects the spread that `theta` gave to an NB2 or Gamma dispersion.
+    """A start that gives the effects the spread that `theta` gave to the dispersion.
 
     The two can stand in for each other, and with few clusters each may have its own maximum.
     """
     layout, start = likelihood.layout, theta.copy()
-    by_size = layout.model.family.dispersion == "size"
-    inverse_shape = theta[:, -1:] ** 2 if by_size else np.exp(-theta[:, -1:])
+    dispersion = layout.model.family.dispersion
+    assert dispersion
+    inverse_shape = dispersion.noise(theta[:, -1:])
     # About the SD of the log of a gamma variable.
     sd = np.minimum(np.sqrt(inverse_shape * (1 + inverse_shape)), 6.0)
     level = likelihood.packing.summary[numbers, : layout.coefficients, standard.MEAN]
     start[:, : layout.coefficients] -= np.minimum(sd / 2, 1.0) * sd * level
     start[:, layout.covariances] = sd * layout.on_diagonal / np.sqrt(layout.effects)
-    start[:, -1] = (
-        0.2 * np.minimum(sd[:, 0], 1.0) if by_size else np.maximum(theta[:, -1], 0.0) + 2.0
-    )
+    if dispersion.can_vanish:
+        start[:, -1] = 0.2 * np.minimum(sd[:, 0], 1.0)
+    else:
+        start[:, -1] = (np.minimum(dispersion.power * theta[:, -1], 0.0) - 2.0) / dispersion.power
     return start

@@ -46,11 +46,11 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     glm[numbers] = likelihood.climb(packed, rule, size, _ROUGHLY, numbers, glm[numbers], free).theta
     # The GLM's dispersion has taken in the effects too. With less of it, the moments err towards
     # large SDs, from which a search is not caught by a lesser maximum at 0.
-    dispersion = glm[:, size:].copy()
-    if family.dispersion == "size":
+    dispersion, phi = family.dispersion, glm[:, size:].copy()
+    if dispersion and dispersion.can_vanish:
         glm[:, -1] = np.minimum(0.5 * np.abs(glm[:, -1]), 0.3)
-    elif family.dispersion == "shape":
-        glm[:, -1] += 0.7
+    elif dispersion:
+        glm[:, -1] -= 0.7 / dispersion.power
     found = np.zeros((len(glm), layout.effects, start_moments.MOMENTS))
     with_work_space(
         start_moments.cluster_moments, packed, rule, likelihood.structure.clustered, glm, found
@@ -72,10 +72,10 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
         variance = np.minimum(np.log1p(variance), _LARGEST_VARIANCE)
         level = packing.summary[:, :size, standard.MEAN]
         theta[:, :size] -= 0.5 * variance.sum(axis=1, keepdims=True) * level
-    if family.dispersion == "size":
+    if dispersion and dispersion.can_vanish:
         least = np.sqrt(variance.min(axis=1)) / 2
-        theta[:, -1] = np.minimum(np.maximum(0.7 * np.abs(dispersion[:, 0]), least), 1.0)
-    elif family.dispersion == "shape":
+        theta[:, -1] = np.minimum(np.maximum(0.7 * np.abs(phi[:, 0]), least), 1.0)
+    elif dispersion:
         theta[:, -1] = glm[:, -1]
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
     return Start(theta, excess > 0, information**2 / squares)

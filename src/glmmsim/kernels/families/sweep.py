@@ -3,7 +3,7 @@
 from numba import types
 
 from glmmsim.kernels.data.packed import COUNT, RESPONSE
-from glmmsim.kernels.families.densities import CAP
+from glmmsim.kernels.families.density import CAP
 from glmmsim.kernels.runtime.compiling import caller
 from glmmsim.kernels.runtime.elementary import log
 from glmmsim.kernels.runtime.lanes import at_least, at_most, every, splat

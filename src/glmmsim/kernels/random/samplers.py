@@ -1,13 +1,14 @@
 """One sampler for each family, and the loop that draws from it.
 
-A sampler turns one word of random bits into one value, given the mean, the number of trials and
-the family's other parameters. It returns NaN or infinity where the mean is not finite. Nothing
-here is shared with the fitter, so that a fault in one cannot hide the same fault in the other.
+A sampler turns one word of random bits into one value, given μ (the inverse link of η), the number
+of trials and the family's other parameters. It returns NaN or infinity where μ is not finite.
+Nothing here is shared with the fitter, so that a fault in one cannot hide the same in the other.
 """
 
 import math
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -198,4 +199,6 @@ def _draw(
 @cache
 def drawing(sampler: str, link: str) -> Callable[..., None]:
     """The compiled loop for one sampler and link. A link's function here is its inverse."""
-    return entry(_draw, SAMPLER=globals()[sampler], INVERSE_LINK=globals()[link])
+    module, _, name = sampler.rpartition(".")
+    function = getattr(import_module(f"{__package__}.{module or 'samplers'}"), name)
+    return entry(_draw, SAMPLER=function, INVERSE_LINK=globals()[link])

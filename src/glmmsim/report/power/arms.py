@@ -12,7 +12,6 @@ from glmmsim.report.power import wording
 from glmmsim.report.render.table import Column, Table, tabulate
 from glmmsim.study.truth.arms import Arm
 from glmmsim.study.truth.conversions import ICC_UNITS
-from glmmsim.study.truth.population import noun_of
 from glmmsim.workflows.power.answer import PowerResult
 from glmmsim.workflows.power.estimates import Estimate
 
@@ -117,7 +116,7 @@ def _by_category(one: Estimate, arm: Arm) -> dict[str, float]:
 def _noun(one: Estimate) -> str:
     if _support(one) is Support.CATEGORIES:
         return "shares of the categories"
-    return noun_of(one.trial.scenario.generator.outcome.model.family)
+    return one.trial.scenario.generator.outcome.model.family.noun
 
 
 def _mean(one: Estimate, arm: Arm) -> str:

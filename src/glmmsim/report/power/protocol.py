@@ -101,7 +101,7 @@ def _variable(variable: DesignVariable) -> str:
 
 
 def _family(name: str) -> str:
-    return name.capitalize() if name in ("gaussian", "poisson") else name.replace("_", " ")
+    return " ".join(w.capitalize() if w in ("gaussian", "poisson") else w for w in name.split("_"))
 
 
 def _assumptions(scenario: Scenario) -> str:

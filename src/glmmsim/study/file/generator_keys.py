@@ -69,6 +69,9 @@ def read_generator(
     if zeros and family and family.support not in (Support.EVENTS, Support.COUNTS):
         table.fault("extra_zeros", f"Only counts and events have them, not {family.support.value}.")
         zeros = 0.0
+    elif zeros and family and family.lowest:
+        table.fault("extra_zeros", f"A {family.name} outcome is at least {family.lowest}.")
+        zeros = 0.0
     units = _read_units(study, formula, pilots)
     if units is None:
         return None

@@ -15,7 +15,7 @@ from glmmsim.study.generate.response import Effects
 _MOST_COVARIATES = 3
 _NAMES = {
     Support.EVENTS: ("events", "share of all-0 or all-1 clusters"),
-    Support.COUNTS: ("events", "share of all-0 clusters"),
+    Support.COUNTS: ("events", "share of all-{lowest} clusters"),
     Support.CATEGORIES: ("mean category", "share of clusters all in one end category"),
 }
 
@@ -39,7 +39,7 @@ def features_of(
 
 def _response_features(coding: Coding, batch: Batch) -> dict[str, Floats]:
     model, starts = coding.model, batch.starts
-    support = model.family.support
+    support, lowest = model.family.support, model.family.lowest
     if support not in _NAMES:
         return {"mean response": _sums(batch.response, starts) / np.diff(starts)}
     total_name, share_name = _NAMES[support]
@@ -51,12 +51,16 @@ def _response_features(coding: Coding, batch: Batch) -> dict[str, Floats]:
             highest = np.array([top.get(support, len(model.categories) - 1.0)])
         totals, shares = np.empty((2, len(batch)))
         seen = np.zeros(batch.groups[0].max() + 1, dtype=np.int64)
-        tally(starts, batch.response, highest, batch.groups[0], seen, totals, shares)
+        above = batch.response - lowest if lowest else batch.response
+        tally(starts, above, highest, batch.groups[0], seen, totals, shares)
+        totals += lowest * np.diff(starts)
     else:
         totals, shares = _sums(batch.response, starts), np.full(len(batch), np.nan)
     if support is Support.CATEGORIES:
         totals = 1 + totals / np.diff(starts)
-    return {total_name: totals} | ({share_name: shares} if model.terms else {})
+    return {total_name: totals} | (
+        {share_name.format(lowest=lowest): shares} if model.terms else {}
+    )
 
 
 def _balance(coding: Coding, batch: Batch, varying: set[str]) -> dict[str, Floats]:

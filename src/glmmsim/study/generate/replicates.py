@@ -102,7 +102,7 @@ class Replicates:
 def _response_of(coding: Coding) -> tuple[object, ...]:
     formula = coding.formula
     trials = formula.trials and formula.trials.text
-    return formula.response.text, trials, coding.model.family.support
+    return formula.response.text, trials, coding.model.family.support, coding.model.family.lowest
 
 
 def _as_whole(counts: Column) -> Column:

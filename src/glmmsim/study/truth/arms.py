@@ -51,7 +51,7 @@ def _arms(generator: Generator, sample: Replicates, variables: Sequence[Variable
     design, rows = sample.complete_design, sample.complete_rows
     population = Population(outcome.model, outcome.truth, outcome.effects, outcome.extra_zeros)
     eta = outcome.fixed_part(design)
-    if outcome.model.family.support is Support.COUNTS:
+    if outcome.model.family.noun == "rate":
         eta -= design.offset
     eta, trials = repeated(eta, rows), repeated(design.trials, rows)
     owners = np.array([term.group for term in outcome.model.terms for _ in term.effects])

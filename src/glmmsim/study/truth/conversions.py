@@ -1,20 +1,15 @@
 """True values in the units that trialists think in, such as an ICC, as parameters."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.model.families import FAMILIES, Family, Support
 from glmmsim.model.parameters import INTERCEPT, Kind, Model
-from glmmsim.study.truth.population import Population, Unavailable
+from glmmsim.study.truth.population import Population, Unavailable, root
 
-_BASELINES = {
-    Support.EVENTS: "baseline_risk",
-    Support.COUNTS: "baseline_rate",
-    Support.POSITIVE: "baseline_mean",
-}
+_BASELINES = {f"baseline_{family.noun}" for family in FAMILIES}
 _RATIOS = {family.ratio.replace(" ", "_") for family in FAMILIES if family.ratio}
 _MARGINAL = "marginal_"
 ICC_UNITS = ("icc", "icc_latent", "icc_observed")
@@ -24,7 +19,7 @@ _LARGEST = 1e100
 def parameter_of(name: str) -> str:
     """The parameter that a key of `[truth]` sets: `sd(Intercept|g)` for `icc_latent(g)`."""
     unit, _, inside = name.removeprefix(_MARGINAL).partition("(")
-    if name.removeprefix(_MARGINAL) in _BASELINES.values():
+    if name.removeprefix(_MARGINAL) in _BASELINES:
         return INTERCEPT
     if unit in ICC_UNITS and inside.endswith(")"):
         return f"sd({INTERCEPT}|{inside}"
@@ -34,10 +29,12 @@ def parameter_of(name: str) -> str:
 def spellings_of(model: Model) -> dict[str, str]:
     """Every key that `[truth]` may have, and the parameter that it sets."""
     family, keys = model.family, []
-    has_baseline = family.support in _BASELINES
+    has_baseline = family.support not in (Support.REAL, Support.CATEGORIES)
     prefixes = ("", _MARGINAL) if has_baseline else ("",)
     if has_baseline and INTERCEPT in model.fixed:
-        keys += [prefix + _BASELINES[family.support] for prefix in prefixes]
+        keys += [f"{prefix}baseline_{family.noun}" for prefix in prefixes]
+    # With a mean of its own, a family's ratio is not one of means, and has no marginal twin.
+    prefixes = ("",) if family.own_mean else prefixes
     for name in model.fixed:
         if family.ratio and name != INTERCEPT:
             keys += [f"{prefix}{_ratio_of(family)}({name})" for prefix in prefixes]
@@ -70,13 +67,14 @@ class Converter:
 
     def convert(self) -> dict[str, float]:
         for key, value in self.other.items():
-            if key in _BASELINES.values():
+            if key in _BASELINES:
                 self.values[INTERCEPT] = self._link(value)
             elif key.partition("(")[0] in _RATIOS:
                 self.values[parameter_of(key)] = math.log(value)
         if max(map(abs, self.values.values()), default=0) > _LARGEST:
             raise GlmmsimError(f"A value lies beyond ±{_LARGEST:g}.")
         try:
+            self._solve_typical_mean()
             self._solve_observed_iccs()
             self._follow_sds()
             self._solve_marginal_ratios()
@@ -91,6 +89,12 @@ class Converter:
     def _link(self, mean: float) -> float:
         with np.errstate(all="ignore"):
             return float(self.model.family.apply_link(np.array(mean)))
+
+    def _solve_typical_mean(self) -> None:
+        """A baseline is the outcome's mean, which in some families is not the inverse link."""
+        for key in self._keys("baseline_") if self.model.family.own_mean else ():
+            self.working_on = key
+            self.values[INTERCEPT] = self.population.predictor_for(self.other[key], [])
 
     def _follow_sds(self) -> None:
         """Set what follows from the other SDs: those given as a latent ICC, then the intercept."""
@@ -110,8 +114,7 @@ class Converter:
             self.values[INTERCEPT] = self._predictor_for(self.other[key])
 
     def _predictor_for(self, mean: float) -> float:
-        sds = list(self.population.intercept_sds.values())
-        return _root(lambda eta: self.population.mean(eta, sds) - mean, -300, 300)
+        return self.population.predictor_for(mean, list(self.population.intercept_sds.values()))
 
     def _solve_observed_iccs(self) -> None:
         """One SD at a time, until none moves."""
@@ -139,7 +142,7 @@ class Converter:
                 raise
         if short > 0:
             raise Unavailable(f"no SD gives an ICC much above {self.other[key] - short:.3g} here")
-        sd = self.values[parameter_of(key)] = _root(excess, 0, high)
+        sd = self.values[parameter_of(key)] = root(excess, 0, high)
         return sd
 
     def _solve_marginal_ratios(self) -> None:
@@ -152,11 +155,3 @@ class Converter:
             shifted = np.array(min(self._link(baseline) + math.log(self.other[key]), 700))
             mean = float(self.model.family.inverse_link(shifted))
             self.values[name] = self._predictor_for(mean) - population.baseline
-
-
-def _root(rising: Callable[[float], float], low: float, high: float) -> float:
-    from scipy.optimize import brentq
-
-    if not rising(low) <= 0 <= rising(high):
-        raise Unavailable("no parameter gives this value")
-    return float(brentq(rising, low, high, xtol=1e-14, maxiter=500))

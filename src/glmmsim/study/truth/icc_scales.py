@@ -6,7 +6,7 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 from glmmsim.study.truth.conversions import Converter
-from glmmsim.study.truth.population import Population, Unavailable, noun_of
+from glmmsim.study.truth.population import Population, Unavailable
 
 _SCALES = {
     "icc_observed": "the correlation of two outcomes, as in design effects and most trial reports",
@@ -47,7 +47,7 @@ def _implied(converter: Converter, groups: list[str], unit: str) -> str:
         else:
             parts += _figure("a latent ICC of {:.3g}", population.icc, group)
     if (family := population.model.family).support is not Support.CATEGORIES:
-        parts += _figure(f"a marginal baseline {noun_of(family)} of {{:.3g}}", _mean, population)
+        parts += _figure(f"a marginal baseline {family.noun} of {{:.3g}}", _mean, population)
     return f"Here that gives {', '.join(parts)}."
 
 

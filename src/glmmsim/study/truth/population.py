@@ -4,13 +4,13 @@
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from glmmsim.arrays import Floats
-from glmmsim.model.families import Family, Support
+from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Model
 from glmmsim.study.generate.effect_distributions import SHAPES
 
@@ -22,9 +22,12 @@ class Unavailable(Exception):
     """A quantity that does not exist for this model, or is not worked out. The text says why."""
 
 
-def noun_of(family: Family) -> str:
-    """What the outcome's mean is called."""
-    return {Support.EVENTS: "risk", Support.COUNTS: "rate"}.get(family.support, "mean")
+def root(rising: Callable[[float], float], low: float, high: float) -> float:
+    from scipy.optimize import brentq
+
+    if not rising(low) <= 0 <= rising(high):
+        raise Unavailable("no parameter gives this value")
+    return float(brentq(rising, low, high, xtol=1e-14, maxiter=500))
 
 
 def like_rows(
@@ -68,12 +71,8 @@ class Population:
         family = self.model.family
         if family.latent_variance:
             return family.latent_variance
-        if family.support is Support.REAL:
-            return self._dispersion**2
-        if family.support is Support.POSITIVE:
-            from scipy.special import polygamma
-
-            return float(polygamma(1, self._dispersion))
+        if family.variance_on_link:
+            return family.variance_on_link(self._dispersion)
         raise Unavailable("a count has no latent scale")
 
     def icc(self, group: str) -> float:
@@ -83,28 +82,30 @@ class Population:
 
     def icc_observed(self, group: str) -> float:
         """Var E(y | the group's effect) / Var y at baseline; for a binomial, in one trial."""
-        support = self.model.family.support
-        if support is Support.REAL:
+        if self.model.family.support is Support.REAL:
             return self.icc(group)
-        if support is Support.CATEGORIES:
-            raise Unavailable("ordered categories have no scale of their own")
         others = self.intercept_sds
         between, total = self.variances(self.baseline, others.pop(group), list(others.values()))
         return between / total
 
     def variances(self, eta: float, own: float, others: Sequence[float]) -> tuple[float, float]:
         """Var E(y | the effect whose SD is `own`) and Var y, at this fixed part of η."""
-        if self.model.family.support is Support.REAL:
+        family = self.model.family
+        if family.variance is None:
+            raise Unavailable("ordered categories have no scale of their own")
+        if family.support is Support.REAL:
             return own**2, math.hypot(own, *others) ** 2 + self.latent_variance()
         self._check_shape([own, *others], moment=2)
         nodes, own_weights = self._rule([own])
         rest, weights = self._rule(others)
         with np.errstate(all="ignore"):
-            means = self.model.family.inverse_link(eta + nodes[:, None] + rest)
+            grid = eta + nodes[:, None] + rest
+            means = family.mean(grid, self._dispersion)
+            squares = means**2 + family.variance(family.inverse_link(grid), self._dispersion)
             kept = 1 - self.extra_zeros
             by_group = kept * means @ weights
             mean = own_weights @ by_group
-            total = kept * own_weights @ self._second_moment(means) @ weights - mean**2
+            total = kept * own_weights @ squares @ weights - mean**2
             between = own_weights @ (by_group - mean) ** 2
             if not math.isfinite(between / total):
                 raise Unavailable("the outcome's variance is too near 0 or too large to compute")
@@ -117,8 +118,14 @@ class Population:
         self._check_shape(sds, moment=1)
         nodes, weights = self._rule(sds)
         with np.errstate(all="ignore"):
-            means = self.model.family.inverse_link(eta + nodes)
+            means = self.model.family.mean(eta + nodes, self._dispersion)
         return (1 - self.extra_zeros) * float(means @ weights)
+
+    def predictor_for(self, mean: float, sds: Sequence[float]) -> float:
+        """The η that gives this mean."""
+        if (lowest := self.model.family.lowest) and mean <= lowest:
+            raise Unavailable(f"no count is below {lowest}, so the mean lies above it")
+        return root(lambda eta: self.mean(eta, sds) - mean, -300, 300)
 
     def shares(self, eta: float, sds: Sequence[float]) -> Floats:
         """Of an ordinal outcome's categories."""
@@ -127,14 +134,7 @@ class Population:
 
     @property
     def _dispersion(self) -> float:
-        return self.truth.get(self.model.family.dispersion or "", math.inf)
-
-    def _second_moment(self, means: Floats) -> Floats:
-        support = self.model.family.support
-        if support is Support.EVENTS:
-            return means
-        spread = means**2 * (1 + 1 / self._dispersion)
-        return spread + means if support is Support.COUNTS else spread
+        return self.model.dispersion_in(self.truth)
 
     def _check_shape(self, sds: Sequence[float], moment: int) -> None:
         if self.effects != "normal" and np.count_nonzero(sds) > 1:

@@ -11,7 +11,13 @@ from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind, Model
 from glmmsim.study.file.key_reader import KeyReader
 from glmmsim.study.generate.response import covariance_factor
-from glmmsim.study.truth.conversions import ICC_UNITS, Converter, harmless_values, spellings_of
+from glmmsim.study.truth.conversions import (
+    ICC_UNITS,
+    Converter,
+    harmless_values,
+    parameter_of,
+    spellings_of,
+)
 from glmmsim.study.truth.icc_scales import choice_of_scale
 
 _MOST_LISTED = 60
@@ -100,6 +106,10 @@ def _unknown(key: str, meant: str | None, model: Model) -> str:
     hint = f" Did you mean {meant!r}?" if meant else ""
     if key.lower().startswith(("var(", "cov(")):
         hint += " Give SDs and correlations, not variances and covariances."
+    sets = parameter_of(key)
+    others = [name for name, own in spellings_of(model).items() if own == sets != name]
+    if others and not meant:
+        hint += f" In this family, {sets!r} can also be given as {quoted(others, _MOST_LISTED)}."
     elsewhere = "" if meant else " A value for an analysis alone goes in that method's `truth`."
     return f"The generator has no such parameter.{hint} {_parameters_of(model)}{elsewhere}"
 

@@ -101,7 +101,8 @@ class Refits:
 
     def _measured(self, fits: Fits) -> tuple[Floats, Floats]:
         values, se = fits.estimate.copy(), fits.se.copy()
-        if self.model.family.dispersion == "size":
+        # A parameter whose boundary is at infinity moves on the scale of its inverse.
+        if (own := self.model.family.dispersion) and own.can_vanish and own.power < 0:
             values[:, -1], se[:, -1] = -1 / values[:, -1], se[:, -1] / values[:, -1] ** 2
         return values, se
 

@@ -1,0 +1,14 @@
+"""Events out of trials."""
+
+from glmmsim.arrays import Floats
+from glmmsim.model.families.record import Family, Support
+
+
+def _variance(mu: Floats, _: float) -> Floats:
+    return mu * (1 - mu)
+
+
+RECORDS = [
+    Family("binomial", link, Support.EVENTS, "binomial", _variance, ratio=ratio)
+    for link, ratio in (("logit", "odds ratio"), ("probit", None), ("cloglog", "hazard ratio"))
+]

@@ -1,0 +1,11 @@
+"""Counts whose variance is their mean."""
+
+from glmmsim.arrays import Floats
+from glmmsim.model.families.record import Family, Support
+
+
+def _variance(mu: Floats, _: float) -> Floats:
+    return mu
+
+
+RECORDS = [Family("poisson", "log", Support.COUNTS, "poisson", _variance, ratio="rate ratio")]

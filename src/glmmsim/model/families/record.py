@@ -1,0 +1,94 @@
+"""All that the rest of glmmsim may ask of a family."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from glmmsim.arrays import Floats
+from glmmsim.model.families.links import LINKS
+
+Moment = Callable[[Floats, float], Floats]
+"""Of one row or trial, from μ (the inverse link of its predictor) and the dispersion parameter."""
+
+
+class Support(Enum):
+    """The values that a response can take."""
+
+    EVENTS = "events out of trials"
+    COUNTS = "counts"
+    POSITIVE = "positive numbers"
+    REAL = "numbers"
+    CATEGORIES = "ordered categories"
+
+
+@dataclass(frozen=True)
+class Dispersion:
+    """A parameter of the rows' own noise. The search works on φ, the last entry of θ."""
+
+    name: str
+    power: float
+    """The variance that it adds is proportional to this power of it."""
+    can_vanish: bool = False
+    """Whether a model is left without that variance. If so, φ is the variance's root, so that a
+    search can reach that boundary. If not, φ is the parameter's logarithm."""
+
+    def natural(self, phi: Floats, unit: Floats) -> tuple[Floats, Floats]:
+        """The parameter, and its derivative in φ. The response was divided by `unit`."""
+        if self.can_vanish:
+            value = (phi**2) ** (1 / self.power)
+            return value, 2 / self.power * value / phi
+        value = unit * np.exp(phi)
+        return value, value
+
+    def noise(self, phi: Floats) -> Floats:
+        """The variance that it adds, for a mean of 1."""
+        return phi**2 if self.can_vanish else np.exp(self.power * phi)
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    link: str
+    """A key of `LINKS`."""
+    support: Support
+    sampler: str
+    """A function of `kernels.random.samplers`, or `module.function` beside that."""
+    variance: Moment | None
+    """None where the response is no number."""
+    own_mean: Moment | None = None
+    """E y, where that is not μ."""
+    lowest: int = 0
+    """The least count. Kernels count from it, so that 0 is the outcome of η = −∞ in any family."""
+    dispersion: Dispersion | None = None
+    variance_on_link: Callable[[float], float] | None = None
+    """Of the link of y, from the dispersion parameter, where it is the same for every μ."""
+    ratio: str | None = None
+    """What the exponential of a coefficient is called."""
+    reduces_to: tuple[str, ...] = ()
+    """The families that are special cases of this one."""
+    remark: str = ""
+    """What a reader of its coefficients must know."""
+
+    def apply_link(self, mu: Floats) -> Floats:
+        return LINKS[self.link].apply(mu)
+
+    def inverse_link(self, eta: Floats) -> Floats:
+        return LINKS[self.link].inverse(eta)
+
+    def mean(self, eta: Floats, dispersion: float) -> Floats:
+        mu = self.inverse_link(eta)
+        return self.own_mean(mu, dispersion) if self.own_mean else mu
+
+    @property
+    def latent_variance(self) -> float | None:
+        """The residual variance on the latent scale, where the link fixes one."""
+        return LINKS[self.link].latent_variance
+
+    @property
+    def noun(self) -> str:
+        """What the mean is called. Only a rate is proportional to the exposure."""
+        if self.support is Support.EVENTS:
+            return "risk"
+        return "rate" if self.support is Support.COUNTS and not self.own_mean else "mean"
