@@ -4,6 +4,7 @@ FAMILY_NAMES = (
     "binomial",
     "poisson",
     "negative_binomial",
+    "truncated_poisson",
     "gaussian",
     "gamma",
     "ordinal",
