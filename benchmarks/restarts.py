@@ -18,11 +18,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from oracle_cases import FAMILIES, LINKS, respond
 
 from glmmsim.fitting.engine import Fitter
-from glmmsim.fitting.methods import FittingRule, parse_method
+from glmmsim.fitting.methods import FittingRule, Integration, parse_method
 from glmmsim.model.coding import code_model
 from glmmsim.model.families import find_family
 
-BEATEN = 1e-3
+BEATEN, SCOUT = 1e-3, "agq:15"
 
 
 def draw(rng, family):
@@ -59,15 +59,26 @@ def fit_many(family, count, method, rng):
 
 
 def gains(solved, restarts, rng):
-    """For each fit, how much higher the best restart's maximum is."""
-    solver, block = solved.solver, solved.layout.covariances
-    best = solved.maxima.value
+    """For each fit, how much higher the best restart's maximum is.
+
+    A ladder from a wild start can take minutes. So the benchmark restarts on one of its rungs, and
+    climbs the ladder from every end that is not plainly lower there than the fit, or the same.
+    """
+    solver, block, numbers = solved.solver, solved.layout.covariances, solved.numbers
+    scout = parse_method(SCOUT) if solved.method.integration is Integration.BENCHMARK else None
+    level = scout and solver.solve(scout, numbers, solved.maxima.theta).llf
+    best = solved.maxima.value.copy()
     for _ in range(restarts):
-        start = solver.start[solved.numbers]
+        start, rows = solver.start[numbers], np.arange(len(numbers))
         shape = start[:, block].shape
         start[:, block] = rng.normal(size=shape) * np.exp(rng.uniform(-2, 1.3, (shape[0], 1)))
         start[:, block.stop :] += rng.normal(0, 0.7, start[:, block.stop :].shape)
-        best = np.fmax(best, solver.solve(solved.method, solved.numbers, start).llf)
+        if scout:
+            ends = solver.search(scout, numbers, start).maxima
+            start, gain = ends.theta, ends.value - level
+            rows = rows[~(gain < -0.5) & ~(np.abs(gain) < 1e-6)]
+        found = solver.solve(solved.method, numbers[rows], start[rows]).llf if len(rows) else []
+        best[rows] = np.fmax(best[rows], found)
     return best - solved.maxima.value
 
 

@@ -174,10 +174,11 @@ class Solver:
             nodes = MOST_NODES if method.integration is Integration.BENCHMARK else method.nodes
             own = _approximation(method, 1 if likelihood.structure.dimensions == 0 else nodes)
             thin = self._thin[numbers[rows]]
-            doubted, again = across_the_boundary(
+            places = across_the_boundary(
                 likelihood, own, numbers[rows], take_maxima(maxima, rows), start[rows], thin
             )
-            rows = self._improve(method, numbers, solution, rows[doubted], again)
+            moved = [self._improve(method, numbers, solution, rows[at], to) for at, to in places]
+            rows = np.unique(np.concatenate([rows[:0], *moved]))
         return solution
 
     def _improve(

@@ -1,6 +1,7 @@
 """Where a search may have ended at a lesser maximum, and the start that could lead higher."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -47,8 +48,8 @@ def across_the_boundary(
     maxima: Maxima,
     first: Floats,
     thin: Flags,
-) -> tuple[Ints, Floats]:
-    """Which of these maxima with random slopes may have a higher one, and where to look.
+) -> Iterator[tuple[Ints, Floats]]:
+    """Which of these maxima with random slopes may have a higher one, and where to look, in turn.
 
     The singular covariances form a curved surface, on which few clusters can leave several maxima.
     Rough searches start around it, and from the fit itself for comparison. `first` is the start
@@ -56,7 +57,7 @@ def across_the_boundary(
     """
     layout, doubted = likelihood.layout, _in_doubt(likelihood, numbers, maxima, thin)
     if not len(rows := np.flatnonzero(doubted.any(axis=1))):
-        return rows, first[rows]
+        return
     starts = _starts(layout, maxima.theta[rows], first[rows], doubted[rows])
     known = maxima.information[rows]
     guesses = _information(likelihood, numbers[rows], known, starts, doubted[rows])
@@ -67,12 +68,18 @@ def across_the_boundary(
     root, shape = layout.root(found.theta), (len(starts), len(rows), -1)
     spread, gains = (root @ root.transpose(0, 2, 1)).reshape(shape), found.value.reshape(shape[:2])
     gains = gains - gains[0]
-    distance, size = (np.linalg.norm(one, axis=-1) for one in (spread - spread[0], spread[0]))
-    apart = distance > _APART * (size + _NUDGE**2)
-    worth = gains > np.where(apart, -_MARGINS[rough != own], _ROUGHLY[0] ** 2)
+    worth = gains > np.where(_apart(spread, spread[0]), -_MARGINS[rough != own], _ROUGHLY[0] ** 2)
     worth &= ~has_run_away(layout, found.theta).reshape(shape[:2])
-    best = np.where(worth, gains, -np.inf).argmax(axis=0), np.arange(len(rows))
-    return rows[worth[best]], found.theta.reshape(shape)[best][worth[best]]
+    while worth.any():
+        best = np.where(worth, gains, -np.inf).argmax(axis=0), np.arange(len(rows))
+        yield rows[worth[best]], found.theta.reshape(shape)[best][worth[best]]
+        # Fewer nodes can rank two places wrongly, so each gets its own full search.
+        worth &= _apart(spread, spread[best]) & (rough != own)
+
+
+def _apart(covariances: Floats, other: Floats) -> Flags:
+    distance, size = (np.linalg.norm(one, axis=-1) for one in (covariances - other, other))
+    return distance > _APART * (size + _NUDGE**2)
 
 
 def has_run_away(layout: ThetaLayout, theta: Floats) -> Flags:
