@@ -1,9 +1,12 @@
 """Data on which a plain search stalls, overflows or stops at a lesser maximum."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import oracle
 import pytest
-from oracle_cases import make
+from oracle_cases import Case, make
 from scipy import optimize, special, stats
 
 import glmmsim
@@ -106,3 +109,16 @@ def test_a_singular_maximum_does_not_hide_a_higher_one(family, seed):
         tol=1e-8,
     )
     assert fit.llf == pytest.approx(-best.fun, abs=1e-3)
+
+
+def test_a_maximum_that_few_nodes_rank_second_is_still_found():
+    draw = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "restarts.py"))["draw"]
+    rng = np.random.default_rng([1, 0])
+    columns = [draw(rng, "logit") for _ in range(720)][-1]
+    case = Case("logit", "slope", columns | {"o": 0.0 * columns["x"]}, ("x", "arm"))
+    fit = case.fit("auto")
+    solver = fit.solved.solver
+    first = solver.likelihood.maximise(Approximation(45), fit.rule, np.array([0]), solver.start)
+    higher = oracle.log_likelihood(case.data, fit.params.to_numpy(), "agq:45")
+    assert first.value[0] < higher - 0.05
+    assert fit.llf == pytest.approx(higher, abs=1e-3)
