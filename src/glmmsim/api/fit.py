@@ -14,7 +14,7 @@ from glmmsim.arrays import Floats
 from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.inference.profiles import why_missing
 from glmmsim.fitting.inference.significance import default_inference, infer
-from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, Integration, parse_method
+from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, parse_method
 from glmmsim.model.families import find_family
 from glmmsim.notices import doing
 from glmmsim.reading.observed import prepare_data
@@ -130,7 +130,7 @@ class Fit(SingleFit):
         if self.has_estimates and not is_own:
             # The intervals of `lrt` are those of `t`.
             wanted = Inference("t" if kind == "lrt" else kind, confidence, self.inference.df)
-            if kind == "profile" and self.solved.method.integration is Integration.REML:
+            if kind == "profile" and self.solved.method.estimator.restricted:
                 fits = self.fitter.fit(self.asked, wanted).fits
             else:
                 fits = infer(self.solved, wanted)
@@ -236,7 +236,7 @@ class Fit(SingleFit):
         return limits
 
     def _criterion(self, penalty: float) -> float:
-        if self.solved.method.integration is Integration.REML:
+        if self.solved.method.estimator.restricted:
             return math.nan
         return penalty * self.rank - 2 * self.llf
 

@@ -10,7 +10,6 @@ from glmmsim.arrays import Flags
 from glmmsim.fitting.estimators.solving import Solved
 from glmmsim.fitting.existence.estimable import separated_rows
 from glmmsim.fitting.fits import STATUS_MEANINGS, Status
-from glmmsim.fitting.methods import Integration
 from glmmsim.formula import evaluate
 from glmmsim.formula.terms import Term
 from glmmsim.formula.values import Factor, as_factor
@@ -223,11 +222,7 @@ def _unbounded_variance(solved: Solved) -> str:
 
 
 def _numerical_error(solved: Solved) -> str:
-    advice = (
-        "a simpler model"
-        if solved.method.integration is Integration.BENCHMARK
-        else "more nodes, or 'auto'"
-    )
+    advice = "a simpler model" if solved.method.estimator.climbs else "more nodes, or 'auto'"
     return (
         f"The likelihood as '{solved.method}' approximates it is flat here, or could not be raised "
         f"any further. Try {advice}."

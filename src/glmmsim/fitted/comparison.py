@@ -32,7 +32,7 @@ def on_one_scale(fits: Sequence[SingleFit]) -> list[SingleFit]:
     for pair in pairwise(fits):
         _check_same_rows(*pair)
     method = _shared_method(fits)
-    if method.integration is Integration.REML:
+    if method.estimator.restricted:
         for pair in pairwise(fits):
             _check_same_fixed_effects(*pair)
     shared = []

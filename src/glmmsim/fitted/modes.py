@@ -12,7 +12,6 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.fitted.elimination import eliminate
 from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.existence.estimable import row_forms, values_of
-from glmmsim.fitting.methods import Integration
 from glmmsim.fitting.search.likelihood import sweep_address
 from glmmsim.fitting.search.natural_scale import effect_map
 from glmmsim.kernels.data.packed import COUNT, FIRST_FIXED, OFFSET, RESPONSE
@@ -67,7 +66,7 @@ def groupings_of(fit: SingleFit) -> list[Grouping]:
     layout = likelihood.layout
     mixing = effect_map(likelihood, fit.solved.numbers)
     root = (mixing @ layout.root(fit.solved.maxima.theta))[0]
-    restricted = fit.solved.method.integration is Integration.REML
+    restricted = fit.solved.method.estimator.restricted
     ridges, groupings = likelihood.ridges.get(restricted), []
     drift = ridges.drift(0) if ridges else np.zeros(root.shape)
     for number, factor in enumerate(layout.factors):

@@ -8,7 +8,6 @@ from glmmsim.arguments import check_choice, check_fraction, check_whole, is_numb
 from glmmsim.errors import GlmmsimError, suggestion
 
 MOST_NODES = 20_000
-INFERENCES = ("wald", "t", "lrt", "profile")
 
 
 class Integration(IntEnum):
@@ -23,36 +22,62 @@ class Integration(IntEnum):
 
 
 @dataclass(frozen=True)
+class Estimator:
+    """What sets one of our own methods apart. Its `Integration` is its name and stored code."""
+
+    description: str
+    fewest_nodes: int = 0
+    """0 if its name takes no number of nodes."""
+    adaptive: bool = True
+    restricted: bool = False
+    climbs: bool = False
+    """Whether it adds nodes until they change nothing."""
+
+
+ESTIMATORS = {
+    Integration.LAPLACE: Estimator("the Laplace approximation"),
+    # One fixed node lies at 0, where the likelihood does not depend on the SD.
+    Integration.GH: Estimator("fixed Gauss-Hermite quadrature", fewest_nodes=2, adaptive=False),
+    Integration.AGQ: Estimator("adaptive quadrature", fewest_nodes=1),
+    Integration.BENCHMARK: Estimator("adaptive quadrature", climbs=True),
+    Integration.AUTO: Estimator("the best method that the model allows", climbs=True),
+    Integration.REML: Estimator("restricted maximum likelihood", restricted=True),
+}
+_NAMED = {integration.name.lower(): integration for integration in ESTIMATORS}
+
+
+@dataclass(frozen=True)
 class Method:
     integration: Integration
     nodes: int = 1
     tolerated: float = 0.0
     """The accuracy, in standard errors, that will do where the benchmark's own is out of reach."""
 
+    @property
+    def estimator(self) -> Estimator:
+        return ESTIMATORS[self.integration]
+
     def __str__(self) -> str:
         name = self.integration.name.lower()
-        has_nodes = self.integration in (Integration.GH, Integration.AGQ)
+        has_nodes = self.integration in ESTIMATORS and self.estimator.fewest_nodes
         return f"{name}:{self.nodes}" if has_nodes else name
 
 
 def parse_method(text: str) -> Method:
     name = str(text).strip().lower()
-    if name in ("auto", "laplace", "benchmark", "reml"):
-        return Method(Integration[name.upper()])
-    quadrature = re.fullmatch(r"(gh|agq) *: *([0-9]{1,9})", name)
     if name.startswith("lme4"):
         raise GlmmsimError(
             f"Method {text!r} is not one of glmmsim's own. A study can run R's lme4, as 'lme4:1'."
         )
-    if not quadrature:
-        hint = suggestion(name, ("laplace", "gh:K", "agq:K", "benchmark", "auto", "reml"))
+    parts = re.fullmatch(r"([a-z0-9_]+)(?: *: *([0-9]{1,9}))?", name)
+    fewest = {own: ESTIMATORS[integration].fewest_nodes for own, integration in _NAMED.items()}
+    if not parts or parts[1] not in _NAMED or bool(parts[2]) != bool(fewest[parts[1]]):
+        hint = suggestion(name, (own + ":K" * bool(nodes) for own, nodes in fewest.items()))
         count = " K is a number of nodes, as in 'agq:5'." if ":K" in hint else ""
         raise GlmmsimError(f"Unknown method {text!r}. {hint}{count}")
-    method = Method(Integration[quadrature[1].upper()], int(quadrature[2]))
-    # One fixed node lies at 0, where the likelihood does not depend on the SD.
-    fewest = 2 if method.integration is Integration.GH else 1
-    if not fewest <= method.nodes <= MOST_NODES:
-        raise GlmmsimError(f"Method {text!r} needs from {fewest} to {MOST_NODES:,} nodes.")
+    method, least = Method(_NAMED[parts[1]], int(parts[2] or 1)), fewest[parts[1]]
+    if not least <= method.nodes <= MOST_NODES:
+        raise GlmmsimError(f"Method {text!r} needs from {least} to {MOST_NODES:,} nodes.")
     return method
 
 
@@ -74,6 +99,33 @@ class FittingRule:
 
 
 @dataclass(frozen=True)
+class InferenceRule:
+    description: str
+    has_df: bool = False
+    """Whether it refers to t or F, and not to their limits."""
+    refits: bool = False
+    """Whether its tests compare likelihoods, and do not rest on standard errors."""
+    profiles: bool = False
+    """Whether its intervals do so too."""
+
+
+INFERENCES = {
+    "wald": InferenceRule("Wald intervals and z tests"),
+    "t": InferenceRule("Intervals and tests from the t distribution", has_df=True),
+    "lrt": InferenceRule(
+        "Intervals from the t distribution; likelihood-ratio tests referred to F",
+        has_df=True,
+        refits=True,
+    ),
+    "profile": InferenceRule(
+        "Profile-likelihood intervals; likelihood-ratio tests referred to chi-squared",
+        refits=True,
+        profiles=True,
+    ),
+}
+
+
+@dataclass(frozen=True)
 class Inference:
     kind: str = "wald"
     """One of `INFERENCES`."""
@@ -86,3 +138,7 @@ class Inference:
         check_fraction("A confidence level", self.confidence)
         if self.df is not None and not (is_number(self.df) and self.df > 0):
             raise GlmmsimError(f"Degrees of freedom are a number above 0, not {self.df!r}.")
+
+    @property
+    def rule(self) -> InferenceRule:
+        return INFERENCES[self.kind]

@@ -20,12 +20,6 @@ from glmmsim.study.truth.population import Population, Unavailable
 _WIDTH = 96
 _FEW_CLUSTERS = 30
 _VARIANCES = Kind.SD, Kind.DISPERSION
-_INFERENCE = {
-    "wald": "Wald intervals and z tests.",
-    "t": "Intervals and tests from the t distribution.",
-    "lrt": "Intervals from the t distribution; likelihood-ratio tests referred to F.",
-    "profile": "Profile-likelihood intervals; likelihood-ratio tests referred to chi-squared.",
-}
 
 
 def summary_text(
@@ -82,19 +76,15 @@ def _method(model: Model, fits: Fits, asked: Method) -> str:
     used = Method(Integration(fits.integration[0]), int(fits.nodes[0]))
     if used.integration is Integration.AUTO:
         return str(asked)
-    if used.integration is Integration.REML:
-        meaning = "restricted maximum likelihood"
+    estimator = used.estimator
+    if estimator.restricted:
+        meaning = estimator.description
     elif not model.terms or model.family.support is Support.REAL:
         meaning = "maximum likelihood, with no integral to approximate"
-    elif used.integration is Integration.BENCHMARK:
-        meaning = "maximum likelihood by adaptive quadrature"
-        if np.isfinite(fits.llf[0]):
-            meaning += f", settled at {used.nodes} nodes"
     else:
-        meaning = "maximum likelihood by " + {
-            Integration.GH: "fixed Gauss-Hermite quadrature",
-            Integration.AGQ: "adaptive quadrature",
-        }.get(used.integration, "the Laplace approximation")
+        meaning = f"maximum likelihood by {estimator.description}"
+        if estimator.climbs and np.isfinite(fits.llf[0]):
+            meaning += f", settled at {used.nodes} nodes"
     return f"{used}{', chosen by auto' if asked.integration is Integration.AUTO else ''}: {meaning}"
 
 
@@ -130,7 +120,7 @@ def _coefficients(model: Model, fits: Fits, inference: Inference) -> list[str]:
     columns |= _limits(fits, at, inference)
     if np.isfinite(fits.df[0, at]).any():
         columns["df"] = np.where(np.isnan(fits.p_value[0, at]), np.nan, fits.df[0, at])
-    if inference.kind in ("wald", "t"):
+    if not inference.rule.refits:
         with np.errstate(all="ignore"):
             columns["t" if "df" in columns else "z"] = columns["Estimate"] / columns["SE"]
     return _table("Fixed effects", names, columns | {"p": fits.p_value[0, at]})
@@ -184,7 +174,7 @@ def _icc_at_mean(population: Population, mean: float, group: str) -> float:
 
 def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
     model = observed.coding.model
-    remarks = [_INFERENCE.get(inference.kind, "")]
+    remarks = [f"{inference.rule.description}."]
     if model.terms and model.family.link not in ("identity", "log"):
         remarks.append("Effects are cluster-specific: they hold the random effects constant.")
     lines = _wrapped(" ".join([*remarks, model.family.remark]).strip())
@@ -213,7 +203,7 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
             f"No degrees of freedom are left to test {which}: there are no more clusters, or rows, "
             "than coefficients at that level."
         )
-    if inference.kind == "profile":
+    if inference.rule.profiles:
         lines += _wrapped(why_missing(fits, model.parameters))
     fewest = min(observed.cluster_counts, default=_FEW_CLUSTERS)
     if fewest < _FEW_CLUSTERS and inference.kind == "wald":

@@ -7,7 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
-from glmmsim.fitting.methods import FittingRule, Integration, Method
+from glmmsim.fitting.methods import FittingRule, Method
 from glmmsim.records import ScenarioRecords
 from glmmsim.running.loop import loaded, run_chunk
 from glmmsim.study.analyses.analysis import Analysis
@@ -49,10 +49,10 @@ class Task:
         for analysis in self.analyses:
             method, terms = analysis.method, analysis.coding.model.terms
             scalar = sum(len(term.effects) for term in terms) <= 1
-            refits = analysis.info.inference.kind not in ("wald", "t")
+            refits = analysis.info.inference.rule.refits
             if not isinstance(method, Method) or not scalar or refits:
                 return 1
-            climbs = method.integration in (Integration.AUTO, Integration.BENCHMARK)
+            climbs = method.estimator.climbs
             nodes += _BENCHMARK_NODES if climbs else method.nodes
         row_nodes = max(1, self.scenario.rows) * max(nodes, _BENCHMARK_NODES)
         return max(1, _SAFE_ROW_NODES // row_nodes)

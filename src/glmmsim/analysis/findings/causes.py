@@ -72,7 +72,7 @@ def _own_bias(evidence: Evidence, cell: Performance) -> str:
 def cause_of_misses(evidence: Evidence, one: Performance) -> str:
     coverage, available = one["coverage"], one["coverage_available"]
     fitted = _fitted(evidence, one)
-    if is_end(one.truth, one.kind) and fitted.inference.kind != "profile":
+    if is_end(one.truth, one.kind) and not fitted.inference.rule.profiles:
         end = "infinity" if math.isinf(one.truth) else stated(one.truth)
         hits = f" That includes {counted(one.exact, 'estimate')} of exactly {end}." * (
             one.exact > 0

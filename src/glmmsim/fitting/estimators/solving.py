@@ -11,7 +11,7 @@ from glmmsim.fitting.estimators.benchmark import SearchResult, climb_ladder
 from glmmsim.fitting.existence.identification import Identification, is_flat
 from glmmsim.fitting.existence.unbounded import Existence
 from glmmsim.fitting.fits import Status
-from glmmsim.fitting.methods import MOST_NODES, FittingRule, Integration, Method
+from glmmsim.fitting.methods import MOST_NODES, FittingRule, Method
 from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.packing import Packing, pack
 from glmmsim.fitting.prepare.structures import Structure
@@ -96,8 +96,7 @@ class Solved:
 
 
 def _approximation(method: Method, nodes: int) -> Approximation:
-    kind = method.integration
-    return Approximation(nodes, kind is not Integration.GH, kind is Integration.REML)
+    return Approximation(nodes, method.estimator.adaptive, method.estimator.restricted)
 
 
 class Solver:
@@ -124,7 +123,7 @@ class Solver:
     def solve(self, method: Method, given: Ints, start: Floats | None = None) -> Solved:
         """Fit the data sets `given`, from the shared start unless there is one for each."""
         likelihood, layout = self.likelihood, self.likelihood.layout
-        restricted = method.integration is Integration.REML
+        restricted = method.estimator.restricted
         missing, searched = self.identification.missing(given, restricted), self._status[given]
         tried = np.flatnonzero(searched == Status.CONVERGED)
         numbers = given[tried]
@@ -171,7 +170,7 @@ class Solver:
         rows = np.flatnonzero(self._thin[numbers].any(axis=1))
         while len(rows):
             # The benchmark's rough searches need only know that it has many nodes.
-            nodes = MOST_NODES if method.integration is Integration.BENCHMARK else method.nodes
+            nodes = MOST_NODES if method.estimator.climbs else method.nodes
             own = _approximation(method, 1 if likelihood.structure.dimensions == 0 else nodes)
             thin = self._thin[numbers[rows]]
             places = across_the_boundary(
@@ -190,7 +189,7 @@ class Solver:
         other = self._maximise(method, numbers[rows], start)
         flat = is_flat(self.likelihood, numbers[rows], other.maxima)
         sound = (other.maxima.outcome == optimiser.CONVERGED) & ~flat
-        if method.integration is not Integration.BENCHMARK:
+        if not method.estimator.climbs:
             sound &= ~has_run_away(self.likelihood.layout, other.maxima.theta)
         better = sound & (other.maxima.value > solution.maxima.value[rows] + _CLEAR_GAIN)
         solution.put(rows[better], other, better)
@@ -198,7 +197,7 @@ class Solver:
 
     def _maximise(self, method: Method, numbers: Ints, start: Floats) -> SearchResult:
         likelihood = self.likelihood
-        if method.integration is Integration.BENCHMARK:
+        if method.estimator.climbs:
             rungs, tolerated = likelihood.structure.rungs, method.tolerated
             return climb_ladder(likelihood, self.rule, numbers, start, rungs, tolerated=tolerated)
         nodes = 1 if likelihood.structure.dimensions == 0 else method.nodes
@@ -215,11 +214,11 @@ class Solver:
         flat = is_flat(self.likelihood, numbers, maxima)
         # A fixed grid cannot follow a Gamma's noise as it vanishes.
         gamma = self.likelihood.layout.model.family.support is Support.POSITIVE
-        doubtful = flat | (gamma and method.integration is Integration.GH)
+        doubtful = flat | (gamma and not method.estimator.adaptive)
         if doubtful.any():
             # If the probe finds a maximum, then only this method's own objective is flat. REML's is
             # no approximation: it is flat where the fixed effects can stand in for the random ones.
-            restricted = method.integration is Integration.REML
+            restricted = method.estimator.restricted
             status[flat] = Status.NOT_IDENTIFIED if restricted else Status.NUMERICAL_ERROR
             verdicts = self.existence.probe(numbers[doubtful])
             status[doubtful] = np.where(verdicts == Status.CONVERGED, status[doubtful], verdicts)

@@ -44,13 +44,13 @@ def default_inference(model: Model) -> str:
 def infer(solved: Solved, inference: Inference, assess: Collection[str] | None = None) -> Fits:
     """Only assessed parameters are worth refits: the others then get no p-value or profile."""
     layout, estimates, reached = solved.layout, solved.estimates, solved.reached
-    model, se, kind = layout.model, estimates.se, inference.kind
+    model, se, rule = layout.model, estimates.se, inference.rule
     df = _degrees(solved, inference)[:, layout.order]
     kinds = list(model.kinds.values())
     lower, upper, p_value = wald_columns(estimates.values, se, df, kinds, inference.confidence)
-    if kind in ("lrt", "profile"):
+    if rule.refits:
         p_value[:] = np.nan
-        if kind == "profile":
+        if rule.profiles:
             lower[:] = upper[:] = np.nan
         critical = NormalDist().inv_cdf((1 + inference.confidence) / 2)
         for column, place in enumerate(layout.order.tolist()):
@@ -59,10 +59,10 @@ def infer(solved: Solved, inference: Inference, assess: Collection[str] | None =
             if layout.thresholds <= place < layout.coefficients:
                 root = np.sqrt(likelihood_ratio(solved, [place]).statistic)
                 p_value[:, column] = two_sided_p(root, df[:, column])
-            if kind == "profile":
+            if rule.profiles:
                 limits = profile_limits(solved, place, critical)
                 lower[reached, column], upper[reached, column] = limits
-            if kind == "profile" and layout.thresholds <= place < layout.coefficients:
+            if rule.profiles and layout.thresholds <= place < layout.coefficients:
                 rows, ends = one_sided_limits(solved, place, critical)
                 lower[rows, column], upper[rows, column] = ends
     df[~reached[:, None] & np.isnan(p_value)] = np.nan
@@ -76,7 +76,7 @@ def infer(solved: Solved, inference: Inference, assess: Collection[str] | None =
 def _degrees(solved: Solved, inference: Inference) -> Floats:
     layout = solved.layout
     df = np.full((len(solved.given), layout.size), np.inf)
-    if inference.kind in ("t", "lrt"):
+    if inference.rule.has_df:
         df[:, : layout.coefficients] = inference.df or degrees_of_freedom(solved)
     return df
 
@@ -100,11 +100,11 @@ def joint_test(
     used = np.isfinite(variances)
     whole = used.sum(axis=1) == np.maximum(rank, 1)
     sign = np.sign(solved.estimates.values[:, columns[0]])
-    if inference.kind in ("lrt", "profile"):
+    if inference.rule.refits:
         statistic, sign = likelihood_ratio(solved, places)
     else:
         statistic = np.where(whole, (scores**2 / variances).sum(axis=1), np.nan)
-    if count == 1 or inference.df or inference.kind not in ("t", "lrt"):
+    if count == 1 or inference.df or not inference.rule.has_df:
         df = _degrees(solved, inference)[:, places[0]]
     elif layout.model.family.support is Support.REAL:
         df = _pooled_df(solved, places, axes, used)

@@ -97,7 +97,7 @@ def choose(layout: ThetaLayout, structure: Structure, inference: Inference, rows
     """What `auto` means for a data set."""
     if layout.model.family.support is Support.REAL:
         # Restricted likelihoods cannot be compared across fixed effects.
-        return Method(Integration.REML if inference.kind in ("wald", "t") else Integration.LAPLACE)
+        return Method(Integration.LAPLACE if inference.rule.refits else Integration.REML)
     dimensions = structure.dimensions
     if dimensions is None:
         return Method(Integration.LAPLACE)
@@ -110,12 +110,12 @@ def check_serves(
     layout: ThetaLayout, structure: Structure, method: Method, inference: Inference
 ) -> None:
     """Refuse a named method that cannot fit this structure, and say which can."""
-    integration, dimensions = method.integration, structure.dimensions
+    estimator, dimensions = method.estimator, structure.dimensions
     gaussian = layout.model.family.support is Support.REAL
-    one_node = integration is not Integration.BENCHMARK and method.nodes == 1
-    if integration is Integration.REML and not gaussian:
+    one_node = method.integration is not Integration.BENCHMARK and method.nodes == 1
+    if estimator.restricted and not gaussian:
         reason = f"REML is for Gaussian models, and this one is {layout.model.family.name}"
-    elif integration is Integration.GH and gaussian and layout.factors:
+    elif not estimator.adaptive and gaussian and layout.factors:
         reason = "a Gaussian model's likelihood has a closed form, which needs no fixed grid"
     elif dimensions is None and not one_node:
         reason = (
@@ -127,7 +127,7 @@ def check_serves(
             f"Method '{method}' needs {method.nodes}^{dimensions} points for each cluster of "
             f"'{layout.model.formula}'. Use fewer nodes: at most {structure.most_nodes}."
         )
-    elif integration is Integration.REML and inference.kind in ("lrt", "profile"):
+    elif estimator.restricted and inference.rule.refits:
         raise GlmmsimError(
             f"Inference '{inference.kind}' compares likelihoods, which REML does not allow. "
             "Use inference 't', or maximum likelihood (method 'laplace', exact for this model)."

@@ -134,7 +134,7 @@ def _failed(one: Estimate) -> str:
 
 def _ratio_exists(one: Estimate) -> str:
     test = one.trial.test
-    by_wald = isinstance(test.method, Method) and test.info.inference.kind in ("wald", "t")
+    by_wald = isinstance(test.method, Method) and not test.info.inference.rule.refits
     if by_wald and str(Status.SEPARATION) in one.power.failures:
         return "An infinite estimate has no Wald or t test, but it has one by inference 'lrt'."
     return ""

@@ -5,7 +5,7 @@ import re
 
 from glmmsim.analysis.evidence import setting, short_key
 from glmmsim.analysis.wording import counted, figure, listed, stated
-from glmmsim.fitting.methods import Integration
+from glmmsim.fitting.methods import ESTIMATORS
 from glmmsim.model.families import Support
 from glmmsim.records import ScenarioInfo
 from glmmsim.study.design.pilot import Pilot
@@ -23,11 +23,8 @@ _IRREGULAR = {
     "mouse": "mice",
 }
 _FITTING = {
-    Integration.LAPLACE: "the Laplace approximation",
-    Integration.GH: "Gauss-Hermite quadrature",
-    Integration.AGQ: "adaptive quadrature",
-    Integration.BENCHMARK: "adaptive quadrature, refined until the estimates settled",
-    Integration.REML: "restricted maximum likelihood",
+    integration: one.description + ", refined until the estimates settled" * one.climbs
+    for integration, one in ESTIMATORS.items()
 }
 
 

@@ -73,7 +73,7 @@ def _intervals(info: MethodInfo, functions: dict[str, str]) -> str:
     if method == "python":
         return functions[info.name]
     text = f"{confidence} {_INTERVALS[inference.kind]}"
-    if inference.kind not in ("t", "lrt"):
+    if not inference.rule.has_df:
         return text
     rule = "Satterthwaite's" if info.family == "gaussian" else "between-within"
     return (
@@ -93,7 +93,7 @@ def intervals(evidence: Evidence) -> str:
         f"{listed(info.name for info in infos) if len(kinds) > 1 else 'Intervals'}: {text}."
         for text, infos in kinds.items()
     ]
-    by_wald = {kind for info in every if info.inference.kind != "profile" for kind in info.kinds}
+    by_wald = {kind for info in every if not info.inference.rule.profiles for kind in info.kinds}
     transformed = by_wald & {Kind.SD, Kind.CORRELATION, Kind.DISPERSION}
     return " ".join([*sentences, _SCALES] if transformed else sentences)
 

@@ -87,7 +87,7 @@ def check_numerical(fit: SingleFit) -> Numerical:
 def affordable_fit(fit: SingleFit) -> SingleFit:
     """The fit to repeat hundreds of times: by fewer nodes that do as well, if its own are dear."""
     structure = fit.solved.structure
-    if fit.solved.method.integration is not Integration.BENCHMARK or not structure.dimensions:
+    if not fit.solved.method.estimator.climbs or not structure.dimensions:
         return fit
     if fit.observed.rows * int(fit.fits.nodes[0]) ** structure.dimensions < _DEAR:
         return fit

@@ -165,7 +165,7 @@ def _coverage(fit: SingleFit, short: list[Performance], by_t: Summary | None) ->
             detail += f" The cause is bias: without it, coverage would be {unbiased}."
         elif coefficients and by_t:
             detail += _gain_by_t(worst, by_t)
-        elif fit.inference.kind != "profile":
+        elif not fit.inference.rule.profiles:
             detail += " Inference 'profile' may do better: the study file can test it."
         names = listed(one.parameter for one in group)
         yield Remark(Tone.WARNING, f"Intervals for {names} cover too rarely.", detail)

@@ -118,7 +118,7 @@ def refit(fit: SingleFit, labels: Sequence[str], responses: Callable[[Ints], Flo
     """
     batch, parts = fit.observed.batch, []
     # Tests that need refits of their own would multiply the work.
-    inference = fit.inference if fit.inference.kind in ("wald", "t") else Inference()
+    inference = Inference() if fit.inference.rule.refits else fit.inference
     step = max(_ROWS_AT_ONCE // fit.observed.rows, 1)
     for first in range(0, len(labels), step):
         versions = responses(np.arange(first, min(first + step, len(labels))))

@@ -181,7 +181,7 @@ def _test(
 ) -> Test:
     method, info = analysis.method, analysis.info
     if method == Method(Integration.AUTO) and _is_gaussian(analysis):
-        method = _REML if inference.kind in ("wald", "t") else _MAXIMUM_LIKELIHOOD
+        method = _MAXIMUM_LIKELIHOOD if inference.rule.refits else _REML
     info = replace(
         info,
         method=info.method if callable(method) else str(method),
@@ -213,7 +213,7 @@ def _check(test: Test, scenario: Scenario) -> None:
             f"coefficient, such as {test.coefficients[0]!r}."
         )
     check_outside_methods([test])
-    if inference.kind in ("t", "lrt") and not inference.df and not scenario.generator.dropout:
+    if inference.rule.has_df and not inference.df and not scenario.generator.dropout:
         layout = lay_out(model)
         df = between_within(layout, Designs(batch), np.zeros(1, dtype=np.int64))[0]
         for coefficient in test.coefficients:
