@@ -174,7 +174,13 @@ class Solver:
             own = _approximation(method, 1 if likelihood.structure.dimensions == 0 else nodes)
             thin = self._thin[numbers[rows]]
             places = across_the_boundary(
-                likelihood, own, numbers[rows], take_maxima(maxima, rows), start[rows], thin
+                likelihood,
+                own,
+                numbers[rows],
+                take_maxima(maxima, rows),
+                start[rows],
+                thin,
+                method.estimator.climbs,
             )
             moved = [self._improve(method, numbers, solution, rows[at], to) for at, to in places]
             rows = np.unique(np.concatenate([rows[:0], *moved]))

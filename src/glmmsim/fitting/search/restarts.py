@@ -48,6 +48,7 @@ def across_the_boundary(
     maxima: Maxima,
     first: Floats,
     thin: Flags,
+    verifies: bool,
 ) -> Iterator[tuple[Ints, Floats]]:
     """Which of these maxima with random slopes may have a higher one, and where to look, in turn.
 
@@ -69,7 +70,9 @@ def across_the_boundary(
     spread, gains = (root @ root.transpose(0, 2, 1)).reshape(shape), found.value.reshape(shape[:2])
     gains = gains - gains[0]
     worth = gains > np.where(_apart(spread, spread[0]), -_MARGINS[rough != own], _ROUGHLY[0] ** 2)
-    worth &= ~has_run_away(layout, found.theta).reshape(shape[:2])
+    # Only a method that verifies itself can tell a true maximum far out from an artefact.
+    trusted = verifies & (found.outcome == CONVERGED).reshape(shape[:2]) & (gains > 0)
+    worth &= trusted | ~has_run_away(layout, found.theta).reshape(shape[:2])
     while worth.any():
         best = np.where(worth, gains, -np.inf).argmax(axis=0), np.arange(len(rows))
         yield rows[worth[best]], found.theta.reshape(shape)[best][worth[best]]
