@@ -64,7 +64,7 @@ def row(name, action_for, sizes=SIZES):
 def fitting(formula, family="binomial", **options):
     def action_for(rows):
         data = made_data(rows, family)
-        return lambda: glmmsim.fit(formula, data, family, **options)
+        return lambda: glmmsim.fit(formula, data, family, **options).pvalues
 
     return action_for
 
