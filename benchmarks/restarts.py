@@ -1,8 +1,8 @@
 """Count the small fits with a random slope that a scattered restart beats.
 
-    python benchmarks/restarts.py [--fits 20000] [--method auto] [--restarts 3] [--families gamma]
+    python benchmarks/restarts.py [--fits 2500] [--method auto] [--restarts 3] [--families gamma]
 
-The fits are shared equally among the families. Each data set has 5 to 30 clusters of 2 to 10 rows,
+`--fits` is for each family. Each data set has 5 to 30 clusters of 2 to 10 rows,
 one of five kinds of covariate, SDs from 0 to 2 and any correlation.
 """
 
@@ -84,7 +84,7 @@ def gains(solved, restarts, rng):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--fits", type=int, default=20_000)
+    parser.add_argument("--fits", type=int, default=2500)
     parser.add_argument("--method", default="auto")
     parser.add_argument("--restarts", type=int, default=3)
     parser.add_argument("--seed", type=int, default=1)
@@ -94,7 +94,7 @@ if __name__ == "__main__":
     with threadpool_limits(1):
         for family in arguments.families:
             rng = np.random.default_rng([arguments.seed, FAMILIES.index(family)])
-            solved = fit_many(family, arguments.fits // len(FAMILIES), arguments.method, rng)
+            solved = fit_many(family, arguments.fits, arguments.method, rng)
             found, singular = gains(solved, arguments.restarts, rng), solved.estimates.boundary
             counts = f"{len(found):>8}{singular.sum():>10}{(found > BEATEN).sum():>8}"
             print(f"{family:<18}{counts}{found.max():>8.3f}", flush=True)

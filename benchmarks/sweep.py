@@ -16,7 +16,7 @@ from collections import Counter, defaultdict
 from itertools import count
 from pathlib import Path
 
-import joblib
+import loky
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -325,7 +325,7 @@ def sweep(fits, first, jobs, structures, families=FAMILIES):
         if structure in structures and family in families:
             seeds.append(seed)
             fits -= len(methods)
-    results = joblib.Parallel(jobs)(joblib.delayed(examine)(seed) for seed in seeds)
+    results = (map if jobs == 1 else loky.get_reusable_executor(jobs).map)(examine, seeds)
     outcomes, found = Counter(), defaultdict(list)
     for seed, (statuses, findings) in zip(seeds, results, strict=True):
         outcomes.update((design_of(seed)[1], status) for status in statuses)
