@@ -4,11 +4,7 @@ import math
 
 import numpy as np
 
-from glmmsim.kernels.families.constants import (
-    OFTEN,
-    TALLIED_RESPONSE,
-    TALLIED_TRIALS,
-)
+from glmmsim.kernels.families.constants import OFTEN, TALLIED_RESPONSE, TALLIED_TRIALS
 from glmmsim.kernels.families.density import Density, without_dispersion
 from glmmsim.kernels.runtime.compiling import inlined
 from glmmsim.kernels.runtime.elementary import exp, expm1, log

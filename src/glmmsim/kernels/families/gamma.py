@@ -2,12 +2,7 @@
 
 import math
 
-from glmmsim.kernels.families.constants import (
-    OFTEN,
-    STIRLING_FROM,
-    TALLIED_RESPONSE,
-    stirling,
-)
+from glmmsim.kernels.families.constants import OFTEN, STIRLING_FROM, TALLIED_RESPONSE, stirling
 from glmmsim.kernels.families.density import Density
 from glmmsim.kernels.runtime.compiling import inlined
 from glmmsim.kernels.runtime.elementary import exp

@@ -2,12 +2,7 @@
 
 import math
 
-from glmmsim.kernels.families.constants import (
-    OFTEN,
-    STIRLING_FROM,
-    TALLIED_RESPONSE,
-    stirling,
-)
+from glmmsim.kernels.families.constants import OFTEN, STIRLING_FROM, TALLIED_RESPONSE, stirling
 from glmmsim.kernels.families.density import CAP, Density
 from glmmsim.kernels.runtime.compiling import inlined, inner
 from glmmsim.kernels.runtime.elementary import log1p

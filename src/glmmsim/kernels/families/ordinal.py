@@ -3,9 +3,7 @@
 import math
 
 from glmmsim.kernels.families import binomial
-from glmmsim.kernels.families.constants import (
-    OFTEN,
-)
+from glmmsim.kernels.families.constants import OFTEN
 from glmmsim.kernels.runtime.views import View
 
 logit_density = binomial.logit_density

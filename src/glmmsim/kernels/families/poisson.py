@@ -2,10 +2,7 @@
 
 import math
 
-from glmmsim.kernels.families.constants import (
-    OFTEN,
-    TALLIED_RESPONSE,
-)
+from glmmsim.kernels.families.constants import OFTEN, TALLIED_RESPONSE
 from glmmsim.kernels.families.density import Density, without_dispersion
 from glmmsim.kernels.runtime.compiling import inlined
 from glmmsim.kernels.runtime.lanes import Lanes, splat
