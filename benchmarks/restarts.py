@@ -19,6 +19,7 @@ from oracle_cases import FAMILIES, LINKS, respond
 
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.methods import FittingRule, Integration, parse_method
+from glmmsim.fitting.search.restarts import has_run_away
 from glmmsim.model.coding import code_model
 from glmmsim.model.families import find_family
 
@@ -59,7 +60,7 @@ def fit_many(family, count, method, rng):
 
 
 def gains(solved, restarts, rng):
-    """For each fit, how much higher the best restart's maximum is.
+    """For each fit, how much higher the best restart's maximum is: at a modest SD, and far out.
 
     A ladder from a wild start can take minutes. So the benchmark restarts on one of its rungs, and
     climbs the ladder from every end that is not plainly lower there than the fit, or the same.
@@ -67,7 +68,7 @@ def gains(solved, restarts, rng):
     solver, block, numbers = solved.solver, solved.layout.covariances, solved.numbers
     scout = parse_method(SCOUT) if solved.method.integration is Integration.BENCHMARK else None
     level = scout and solver.solve(scout, numbers, solved.maxima.theta).llf
-    best = solved.maxima.value.copy()
+    best = np.tile(solved.maxima.value, (2, 1))
     for _ in range(restarts):
         start, rows = solver.start[numbers], np.arange(len(numbers))
         shape = start[:, block].shape
@@ -77,8 +78,10 @@ def gains(solved, restarts, rng):
             ends = solver.search(scout, numbers, start).maxima
             start, gain = ends.theta, ends.value - level
             rows = rows[~(gain < -0.5) & ~(np.abs(gain) < 1e-6)]
-        found = solver.solve(solved.method, numbers[rows], start[rows]).llf if len(rows) else []
-        best[rows] = np.fmax(best[rows], found)
+        if len(rows):
+            found = solver.solve(solved.method, numbers[rows], start[rows])
+            far, rows = has_run_away(solved.layout, found.maxima.theta), rows[found.reached]
+            best[far.astype(int), rows] = np.fmax(best[far.astype(int), rows], found.maxima.value)
     return best - solved.maxima.value
 
 
@@ -90,11 +93,13 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     arguments = parser.parse_args()
-    print(f"{'family':<18}{'maxima':>8}{'singular':>10}{'beaten':>8}{'most':>8}")
+    print(f"{'family':<18}{'maxima':>8}{'singular':>10}{'beaten':>8}{'far out':>9}{'most':>8}")
     with threadpool_limits(1):
         for family in arguments.families:
             rng = np.random.default_rng([arguments.seed, FAMILIES.index(family)])
             solved = fit_many(family, arguments.fits, arguments.method, rng)
             found, singular = gains(solved, arguments.restarts, rng), solved.estimates.boundary
-            counts = f"{len(found):>8}{singular.sum():>10}{(found > BEATEN).sum():>8}"
+            beaten = found > BEATEN
+            counts = f"{found.shape[1]:>8}{singular.sum():>10}{beaten.any(axis=0).sum():>8}"
+            counts += f"{(beaten[1] & ~beaten[0]).sum():>9}"
             print(f"{family:<18}{counts}{found.max():>8.3f}", flush=True)
