@@ -29,6 +29,11 @@ class Performance:
     measures: dict[str, Measure]
 
     @property
+    def is_left_out(self) -> bool:
+        """Whether its method has converged fits, and none of them gives this parameter."""
+        return bool(self.nonfinite) and not self.estimated
+
+    @property
     def is_judged(self) -> bool:
         """Whether enough of its fits converged for a verdict."""
         return self.can_judge("mean") or self.can_judge("coverage")

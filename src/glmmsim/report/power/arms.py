@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from glmmsim.analysis.findings import Finding, Tone
 from glmmsim.analysis.wording import MISSING, listed
 from glmmsim.model.families import Support
 from glmmsim.report.power import wording
-from glmmsim.report.render.table import Column, Table, tabulate
+from glmmsim.report.render.table import Column, Table, grouped, tabulate
 from glmmsim.study.truth.arms import Arm
 from glmmsim.study.truth.conversions import ICC_UNITS
 from glmmsim.workflows.power.answer import PowerResult
@@ -50,10 +49,14 @@ def arms_table(answer: PowerResult) -> Table:
     if groups:
         note += " An observed ICC is on the outcome's scale, given the covariates."
     nouns = " or ".join(dict.fromkeys(map(_noun, shown)))
+
+    def iccs(group: str) -> Column[tuple[Estimate, Arm]]:
+        return Column(f"Observed ICC, {group}", lambda pair: _icc(pair[1], group))
+
     columns: list[Column[tuple[Estimate, Arm]]] = [
         Column("Arm", lambda pair: pair[1].name or "all rows", is_text=True),
         Column(nouns.capitalize(), lambda pair: _mean(*pair)),
-        *(Column(f"Observed ICC, {group}", partial(_icc_cell, group)) for group in groups),
+        *map(iccs, groups),
     ]
 
     def heading(pair: tuple[Estimate, Arm]) -> str:
@@ -94,10 +97,8 @@ def unequal_iccs(answer: PowerResult) -> Iterator[Finding]:
 
 def _by_scenario(answer: PowerResult) -> list[Estimate]:
     """The first method's estimate in each."""
-    first: dict[int, Estimate] = {}
-    for one in answer.estimates:
-        first.setdefault(one.trial.scenario.info.number, one)
-    return list(first.values())
+    by_number = grouped(answer.estimates, lambda one: one.trial.scenario.info.number)
+    return [own[0] for own in by_number.values()]
 
 
 def _is_known(arm: Arm) -> bool:
@@ -133,7 +134,7 @@ def _within(arm: Arm) -> str:
 
 
 def _iccs(arms: list[Arm], group: str) -> str:
-    figures = [_icc_cell(group, (None, arm)) for arm in arms]
+    figures = [_icc(arm, group) for arm in arms]
     if len(set(figures)) == 1:
         return figures[0] + " in each arm" * bool(arms[1:])
     return listed(
@@ -141,6 +142,5 @@ def _iccs(arms: list[Arm], group: str) -> str:
     )
 
 
-def _icc_cell(group: str, pair: tuple[object, Arm]) -> str:
-    iccs = pair[1].iccs
-    return f"{iccs[group]:.3g}" if group in iccs else MISSING
+def _icc(arm: Arm, group: str) -> str:
+    return f"{arm.iccs[group]:.3g}" if group in arm.iccs else MISSING

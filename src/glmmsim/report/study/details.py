@@ -293,8 +293,7 @@ def _within(records: Sequence[_Record], scenarios: Collection[int]) -> list[_Rec
 
 
 def _estimated(records: Sequence[Performance], scenarios: Collection[int]) -> list[Performance]:
-    """Without the parameters that a method's converged fits all leave out."""
-    return [one for one in _within(records, scenarios) if one.estimated or not one.nonfinite]
+    return [one for one in _within(records, scenarios) if not one.is_left_out]
 
 
 def _differs(records: Sequence[Performance], measure: str) -> bool:

@@ -84,7 +84,7 @@ def discrepancy_overview(details: Details) -> Table:
 def performance_overview(details: Details) -> Table:
     summary = details.summary
     shown = summary.judged or summary.performance
-    estimated = sum(one.estimated or not one.nonfinite for one in summary.performance)
+    estimated = sum(not one.is_left_out for one in summary.performance)
 
     def covers_too_rarely(one: Performance) -> bool:
         return cell_of(one) in details.off_level and one["coverage"].value < one.confidence

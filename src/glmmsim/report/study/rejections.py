@@ -8,7 +8,7 @@ from glmmsim.analysis.wording import percent, stated, with_range
 from glmmsim.model.parameters import INTERCEPT, Kind
 from glmmsim.report.render.table import Column, Table, flag_if, grouped, tabulate
 
-_MOST_TESTED = 2
+MOST_TESTED = 2
 _MOST_ROWS = 36
 _TITLE = "Type I error and power"
 _NOTE = (
@@ -46,7 +46,7 @@ def rejections_table(evidence: Evidence, in_full: bool = False) -> Table:
         if (one["power"].n if one.truth else one.is_judged and one.can_judge("rejection_rate"))
     ]
     names = tested_parameters(known) if evidence.is_grid else []
-    names = names if in_full else names[:_MOST_TESTED]
+    names = names if in_full else names[:MOST_TESTED]
     cells = [one for one in known if one.parameter in names]
     cells.sort(key=lambda one: (names.index(one.parameter), one.truth != 0, one.truth))
     too_high = {(one.scenario, one.method, one.parameter) for one in inflated(evidence)}

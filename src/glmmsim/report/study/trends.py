@@ -23,7 +23,7 @@ from glmmsim.arrays import Floats
 from glmmsim.model.parameters import INTERCEPT
 from glmmsim.report.render.figures import INK, Chart, Panel, Pen, label_axis, shortened
 from glmmsim.report.render.table import grouped
-from glmmsim.report.study.rejections import tested_parameters
+from glmmsim.report.study.rejections import MOST_TESTED, tested_parameters
 from glmmsim.report.study.scenario_plots import (
     BIAS_IN_SE,
     mark_target,
@@ -38,7 +38,6 @@ from glmmsim.report.study.scenario_plots import (
 _MOST_KEYS = 4
 _MOST_TICKS = 6
 _LABEL_ROOM = 30
-_MOST_TESTED = 2
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)))
 
 
@@ -106,7 +105,7 @@ def _series(summary: Summary, parameter: str | None, measure: str | None) -> lis
     if measure is not None:
         return [_performance(measure, own) for own in by_parameter.values()]
     series = [_numerical_error(summary), _estimator_differences(summary)]
-    for name in list(by_parameter) if parameter else tested_parameters(cells)[:_MOST_TESTED]:
+    for name in list(by_parameter) if parameter else tested_parameters(cells)[:MOST_TESTED]:
         series += _rejections(by_parameter[name], "power")
     for name in (BIAS_IN_SE, "coverage"):
         series += [_performance(name, by_parameter[shown]) for shown in _telling(cells, name)]
