@@ -101,24 +101,49 @@ class FittingRule:
 @dataclass(frozen=True)
 class InferenceRule:
     description: str
+    """As in the middle of a sentence."""
+    test: str
+    joint_test: str
+    """The names of its tests of one coefficient and of several. Their degrees of freedom replace
+    `{t_df}`, `{f_df}` or `{chi_squared_df}`."""
     has_df: bool = False
     """Whether it refers to t or F, and not to their limits."""
     refits: bool = False
     """Whether its tests compare likelihoods, and do not rest on standard errors."""
     profiles: bool = False
     """Whether its intervals do so too."""
+    gaussian_df: str = "Satterthwaite"
+    other_df: str = "between-within"
+    """The names of its rules for the degrees of freedom, if it has any."""
+
+    def df_name(self, family: str) -> str:
+        return self.gaussian_df if family == "gaussian" else self.other_df
 
 
+_RATIO_TO = "likelihood-ratio test referred to"
 INFERENCES = {
-    "wald": InferenceRule("Wald intervals and z tests"),
-    "t": InferenceRule("Intervals and tests from the t distribution", has_df=True),
+    "wald": InferenceRule(
+        "Wald intervals and z tests",
+        test="Wald z test",
+        joint_test="Wald test referred to chi-squared with {chi_squared_df}",
+    ),
+    "t": InferenceRule(
+        "intervals and tests from the t distribution",
+        test="t test with {t_df}",
+        joint_test="Wald F test with {f_df}",
+        has_df=True,
+    ),
     "lrt": InferenceRule(
-        "Intervals from the t distribution; likelihood-ratio tests referred to F",
+        "intervals from the t distribution; likelihood-ratio tests referred to F",
+        test=_RATIO_TO + " F with {f_df}",
+        joint_test=_RATIO_TO + " F with {f_df}",
         has_df=True,
         refits=True,
     ),
     "profile": InferenceRule(
-        "Profile-likelihood intervals; likelihood-ratio tests referred to chi-squared",
+        "profile-likelihood intervals; likelihood-ratio tests referred to chi-squared",
+        test=_RATIO_TO + " chi-squared with {chi_squared_df}",
+        joint_test=_RATIO_TO + " chi-squared with {chi_squared_df}",
         refits=True,
         profiles=True,
     ),

@@ -174,7 +174,8 @@ def _icc_at_mean(population: Population, mean: float, group: str) -> float:
 
 def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
     model = observed.coding.model
-    remarks = [f"{inference.rule.description}."]
+    description = inference.rule.description
+    remarks = [f"{description[0].upper()}{description[1:]}."]
     if model.terms and model.family.link not in ("identity", "log"):
         remarks.append("Effects are cluster-specific: they hold the random effects constant.")
     lines = _wrapped(" ".join([*remarks, model.family.remark]).strip())

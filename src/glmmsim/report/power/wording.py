@@ -134,23 +134,14 @@ def test_name(one: Estimate) -> str:
 def _test(one: Estimate) -> str:
     test = one.trial.test
     inference, count = test.info.inference, len(test.coefficients)
-    gaussian = test.coding.model.family.support is Support.REAL
-    rule = "as stated" if inference.df else "Satterthwaite" if gaussian else "between-within"
+    source = "as stated" if inference.df else inference.rule.df_name(test.coding.model.family.name)
     df = degrees(one)
-    both = f"{count} and {df} degrees of freedom ({rule})" if df else f"{rule} degrees of freedom"
-    chi_squared = f"chi-squared with {count} degree{'s' * (count > 1)} of freedom"
-    match inference.kind, count:
-        case "wald", 1:
-            return "Wald z test"
-        case "wald", _:
-            return f"Wald test referred to {chi_squared}"
-        case "t", 1:
-            return f"t test with {both.removeprefix('1 and ')}"
-        case "t", _:
-            return f"Wald F test with {both}"
-        case "lrt", _:
-            return f"likelihood-ratio test referred to F with {both}"
-    return f"likelihood-ratio test referred to {chi_squared}"
+    t_df = f"{df} degrees of freedom ({source})" if df else f"{source} degrees of freedom"
+    return (inference.rule.test if count == 1 else inference.rule.joint_test).format(
+        t_df=t_df,
+        f_df=f"{count} and {t_df}" if df else t_df,
+        chi_squared_df=f"{counted(count, 'degree')} of freedom",
+    )
 
 
 def fitting(one: Estimate) -> str:

@@ -19,12 +19,6 @@ SEVERAL_MAXIMA = (
     "the start that all methods share."
 )
 _SCALES = "Wald and t intervals are on the log scale for an SD, and Fisher's z for a correlation."
-_INTERVALS = {
-    "wald": "Wald intervals and tests",
-    "t": "t intervals and tests",
-    "lrt": "t intervals, and likelihood-ratio tests referred to F",
-    "profile": "profile-likelihood intervals, and chi-squared likelihood-ratio tests",
-}
 _ADAPTATION = (
     "centred on each cluster's mode and scaled by the observed curvature there, anew at every "
     "parameter value"
@@ -72,13 +66,11 @@ def _intervals(info: MethodInfo, functions: dict[str, str]) -> str:
         )
     if method == "python":
         return functions[info.name]
-    text = f"{confidence} {_INTERVALS[inference.kind]}"
+    text = f"{confidence} {inference.rule.description}"
     if not inference.rule.has_df:
         return text
-    rule = "Satterthwaite's" if info.family == "gaussian" else "between-within"
-    return (
-        f"{text}, with {rule if inference.df is None else stated(inference.df)} degrees of freedom"
-    )
+    df = inference.rule.df_name(info.family) if inference.df is None else stated(inference.df)
+    return f"{text}, with {df} degrees of freedom"
 
 
 def intervals(evidence: Evidence) -> str:
