@@ -61,6 +61,20 @@ def test_a_worker_with_other_numerics_is_refused(address, monkeypatch):
         study().run(scheduler=address)
 
 
+def test_a_result_that_never_arrives_is_asked_for_again(address, monkeypatch):
+    fetch, stalled = distributed.Future.result, []
+
+    def stall_once(future, timeout):
+        if not stalled:
+            stalled.append(future.key)
+            raise TimeoutError
+        return fetch(future, timeout)
+
+    monkeypatch.setattr(distributed.Future, "result", stall_once)
+    assert_same(study().run(scheduler=address), study().run(jobs=1))
+    assert stalled
+
+
 def test_a_killed_worker_loses_nothing_and_a_users_client_stays_open(address, tmp_path):
     parent, marker = os.getpid(), tmp_path / "killed"
 

@@ -11,7 +11,7 @@ from glmmsim.running.versions import NUMERICS
 from glmmsim.running.workers import pack, unpack_and_call
 from glmmsim.threads import one_thread
 
-_CONNECTION_SECONDS = 15
+_CONNECTION_SECONDS, _FETCHING_SECONDS = 15, 10.0
 _SECONDS_BETWEEN_COUNTS = 2.0
 _LEAST_BACKLOG, _BACKLOG_PER_THREAD = 200, 10
 
@@ -58,11 +58,8 @@ class ClusterWorkers:
         return _LEAST_BACKLOG + _BACKLOG_PER_THREAD * self.size()
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        request = pack(function, arguments)
-        remote = self._connected().submit(_call, request, __version__, NUMERICS, pure=False)
-        self._running.add(remote)
         local: Future[Any] = Future()
-        remote.add_done_callback(lambda done: self._deliver(done, local))
+        self._send(pack(function, arguments), local, _FETCHING_SECONDS)
         return local
 
     def close(self) -> None:
@@ -76,11 +73,22 @@ class ClusterWorkers:
             raise _lost_scheduler()
         return self._client
 
-    def _deliver(self, remote: Any, local: Future[Any]) -> None:
+    def _send(self, request: bytes, local: Future[Any], patience: float) -> None:
+        remote = self._connected().submit(_call, request, __version__, NUMERICS, pure=False)
+        self._running.add(remote)
+        remote.add_done_callback(lambda done: self._deliver(done, request, local, patience))
+
+    def _deliver(self, remote: Any, request: bytes, local: Future[Any], patience: float) -> None:
         from distributed import KilledWorker
 
         try:
-            local.set_result(remote.result())
+            try:
+                local.set_result(remote.result(patience))
+            except TimeoutError:
+                if remote.status == "error":
+                    raise
+                # Dask can wait for ever for a result whose worker died as it was fetched.
+                self._send(request, local, 2 * patience)
         except KilledWorker:
             local.set_exception(GlmmsimError("Several Dask workers died on the same replicates."))
         except (CancelledError, OSError):
