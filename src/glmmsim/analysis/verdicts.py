@@ -10,9 +10,7 @@ from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.measures.attribution import Attribution
 from glmmsim.analysis.measures.discrepancy import Discrepancy
 from glmmsim.analysis.measures.uncertainty import Z_95, critical_z, ratio, replicates_to_settle
-
-NEGLIGIBLE = 0.1
-"""In standard errors. A shift of this size lowers the coverage of a 95% interval to 94.9%."""
+from glmmsim.analysis.rules import NEGLIGIBLE
 
 
 class Grade(StrEnum):

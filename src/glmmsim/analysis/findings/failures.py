@@ -9,11 +9,11 @@ from glmmsim.analysis.findings.finding import Finding, Tone, Topic
 from glmmsim.analysis.measures.convergence import Convergence
 from glmmsim.analysis.measures.uncertainty import rate_of
 from glmmsim.analysis.problem_replicates import ProblemKind
+from glmmsim.analysis.rules import often_fails
 from glmmsim.analysis.wording import counted, figure, listed, percent, with_range
 from glmmsim.fitting.fits import STATUS_MEANINGS, Status
 
 OUTSIDE_FAILURE = "no finite estimate, or a mark in the table that it did not converge"
-_WORRYING_SHARE = 0.05
 _finding = partial(Finding, Topic.CONVERGENCE)
 
 
@@ -100,14 +100,13 @@ def _failures(evidence: Evidence, cells: list[Convergence]) -> Finding:
             f"With {counted(fewest, 'replicate')}, a failure rate of up to "
             f"{percent(rate_of(0, fewest).upper)} could have gone unseen.",
         )
-    worrying = any(one.failed >= _WORRYING_SHARE * one.attempted for one in cells)
     causes = listed((f"{status} ({count:,})" for status, count in causes_of(cells)), len(Status))
     if evidence.is_outside and [status for status, _ in causes_of(cells)] == [Status.ERROR]:
         causes = OUTSIDE_FAILURE
     already_given = any(one.failed > one.converged for one in cells)
     rate = "" if already_given else f"{_lowest_rate(evidence, cells)} "
     return _finding(
-        Tone.WARNING if worrying else Tone.NOTE,
+        Tone.WARNING if any(map(often_fails, cells)) else Tone.NOTE,
         f"{failed:,} of {attempted:,} fits failed: {causes}.",
         f"{rate}Bias and coverage are conditional on convergence."
         f"{association(evidence, ProblemKind.FAILURE)}",

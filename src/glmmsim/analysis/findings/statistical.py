@@ -1,8 +1,4 @@
-"""Which estimates are biased, which intervals miss their level, and which tests exceed theirs.
-
-An alarm must be beyond Monte Carlo error, allowing for the number of comparisons, and must be
-large enough to matter: with a million replicates, everything is beyond Monte Carlo error.
-"""
+"""Which estimates are biased, which intervals miss their level, and which tests exceed theirs."""
 
 import math
 from collections import defaultdict
@@ -13,15 +9,19 @@ from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.causes import cause_of_misses, source_of_bias
 from glmmsim.analysis.findings.finding import Finding, Tone, Topic
 from glmmsim.analysis.measures.performance import Performance
-from glmmsim.analysis.measures.uncertainty import (
-    FEWEST_JUDGED,
-    Z_95,
-    critical_z,
-    rate_z,
-    ratio,
-    replicates_to_settle,
+from glmmsim.analysis.measures.uncertainty import FEWEST_JUDGED, critical_z, replicates_to_settle
+from glmmsim.analysis.rules import (
+    NEGLIGIBLE,
+    biased,
+    false_rejections,
+    has_harmful_bias,
+    inflated,
+    judged_on,
+    misses,
+    overcovering,
+    standardised_bias,
+    undercovering,
 )
-from glmmsim.analysis.verdicts import NEGLIGIBLE
 from glmmsim.analysis.wording import (
     about,
     counted,
@@ -34,15 +34,13 @@ from glmmsim.analysis.wording import (
     with_range,
 )
 
-LEAST_RATE_GAP = 0.01
 _MOST_PARAMETERS = 2
 _finding = partial(Finding, Topic.PERFORMANCE)
 _with_mcse = partial(with_error, label="MC SE ")
 
 
 def statistical_findings(evidence: Evidence) -> Iterator[Finding]:
-    judged = evidence.judged
-    if not judged:
+    if not evidence.judged:
         yield _finding(
             Tone.UNSURE,
             "Too few converged replicates to judge bias or coverage.",
@@ -50,61 +48,15 @@ def statistical_findings(evidence: Evidence) -> Iterator[Finding]:
             "500 would give coverage a Monte Carlo SE of 1 percentage point.",
         )
         return
-    yield from _bias_findings(evidence, _having(judged, "bias"))
-    yield from _coverage_findings(evidence, _having(judged, "coverage"))
+    yield from _bias_findings(evidence, judged_on(evidence, "bias"))
+    yield from _coverage_findings(evidence, judged_on(evidence, "coverage"))
     yield from _test_findings(evidence)
     if evidence.is_outside:
-        yield from _precision_findings(evidence, _having(judged, "relative_precision"))
+        yield from _precision_findings(evidence, judged_on(evidence, "relative_precision"))
 
 
-def _having(cells: list[Performance], measure: str) -> list[Performance]:
-    return [one for one in cells if math.isfinite(one[measure].value) and one.can_judge(measure)]
-
-
-def standardised_bias(one: Performance) -> float:
-    """In empirical standard errors. Infinite if every estimate is the same wrong value."""
-    bias, spread = one["bias"].value, one["empirical_se"].value
-    return math.copysign(math.inf, bias) if bias and spread == 0 else ratio(bias, spread)
-
-
-def biased(evidence: Evidence) -> list[Performance]:
-    cells = _having(evidence.judged, "bias")
-    z = critical_z(len(cells))
-    return [
-        one
-        for one in cells
-        if abs(one["bias"].value) > z * one["bias"].mcse
-        and abs(standardised_bias(one)) >= NEGLIGIBLE
-    ]
-
-
-def _coverage_gap(one: Performance) -> float:
-    return one["coverage"].value - one.confidence
-
-
-def off_level(evidence: Evidence) -> list[Performance]:
-    cells = _having(evidence.judged, "coverage")
-    z = critical_z(len(cells))
-    return [
-        one
-        for one in cells
-        if abs(rate_z(one["coverage"], one.confidence)) > z
-        and abs(_coverage_gap(one)) >= LEAST_RATE_GAP
-    ]
-
-
-def _excess(one: Performance) -> float:
-    return one["rejection_rate"].value - (1 - one.confidence)
-
-
-def inflated(evidence: Evidence) -> list[Performance]:
-    nulls = [one for one in _having(evidence.judged, "rejection_rate") if one.truth == 0]
-    z = critical_z(len(nulls))
-    return [
-        one
-        for one in nulls
-        if rate_z(one["rejection_rate"], 1 - one.confidence) > z and _excess(one) >= LEAST_RATE_GAP
-    ]
+def _shortfall(one: Performance) -> float:
+    return misses(one).excess
 
 
 def _by_parameter(
@@ -165,7 +117,7 @@ def _bias_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Fin
             subject = "Finite estimates"
             left_out = f" That leaves out {counted(worst.nonfinite, 'fit')} with no finite value."
         yield _finding(
-            Tone.WARNING,
+            Tone.WARNING if any(map(has_harmful_bias, group)) else Tone.NOTE,
             f"{subject} of {names} are {direction}{_extent(evidence, group)}.",
             f"{_subject(evidence, group, worst)} bias is {_with_mcse(worst['bias'])}{in_se}, on a "
             f"true value of {stated(worst.truth)}.{left_out}{source_of_bias(evidence, worst)}",
@@ -187,10 +139,8 @@ def _bias_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Fin
 
 
 def _coverage_findings(evidence: Evidence, cells: list[Performance]) -> Iterator[Finding]:
-    flagged = off_level(evidence)
-    low = [one for one in flagged if _coverage_gap(one) < 0]
-    high = [one for one in flagged if _coverage_gap(one) > 0]
-    for names, group, worst in _by_parameter(low, lambda one: -_coverage_gap(one)):
+    low, high = undercovering(evidence), overcovering(evidence)
+    for names, group, worst in _by_parameter(low, _shortfall):
         yield _finding(
             Tone.WARNING,
             f"Intervals for {names} cover too rarely{_extent(evidence, group)}.",
@@ -203,7 +153,7 @@ def _coverage_findings(evidence: Evidence, cells: list[Performance]) -> Iterator
             Tone.NOTE,
             f"Intervals for {_parameters(high)} cover more often than they "
             f"claim{_extent(evidence, high)}.",
-            _coverage_of(evidence, high, max(high, key=_coverage_gap)),
+            _coverage_of(evidence, high, min(high, key=_shortfall)),
         )
 
 
@@ -216,31 +166,29 @@ def _coverage_of(evidence: Evidence, cells: list[Performance], worst: Performanc
 
 
 def _no_shortfall(evidence: Evidence, cells: list[Performance]) -> Finding:
-    lowest = min(cells, key=_coverage_gap)
-    coverage = lowest["coverage"]
+    lowest = max(cells, key=_shortfall)
+    coverage, missed = lowest["coverage"], misses(lowest)
     detail = (
         f"The lowest coverage is {with_range(coverage)} against {level(lowest.confidence)}, for "
         f"{lowest.parameter}{evidence.by_whom([lowest.method])}{evidence.where(lowest.scenario)}."
     )
-    z = rate_z(coverage, lowest.confidence)
-    if z < -Z_95 and _coverage_gap(lowest) <= -LEAST_RATE_GAP:
-        needed = replicates_to_settle(lowest.attempted, z, critical_z(len(cells)))
+    if missed.is_suspect:
+        needed = replicates_to_settle(lowest.attempted, missed.z, critical_z(len(cells)))
         detail += (
             f" Among {len(cells):,} comparisons that could be chance; {about(needed)} replicates "
             "would probably settle it."
         )
         return _finding(Tone.UNSURE, "Coverage may fall short of its level.", detail)
-    # Limits that reach twice the nominal rate of misses leave the question open.
-    precise = coverage.lower >= 2 * lowest.confidence - 1
-    if not precise:
+    if missed.could_be_double:
         detail += " About 500 replicates give coverage a Monte Carlo SE of 1 percentage point."
-    tone = Tone.GOOD if precise else Tone.UNSURE
-    margin = " by as much as a percentage point" if z < -Z_95 else ""
+    tone = Tone.UNSURE if missed.could_be_double else Tone.GOOD
+    margin = " by enough to matter" * (coverage.upper < lowest.confidence)
     return _finding(tone, f"No interval is shown to fall short of its level{margin}.", detail)
 
 
 def _test_findings(evidence: Evidence) -> Iterator[Finding]:
-    for names, group, worst in _by_parameter(inflated(evidence), _excess):
+    flagged = inflated(evidence)
+    for names, group, worst in _by_parameter(flagged, lambda one: false_rejections(one).excess):
         tested = {one.parameter for one in group}
         nulls = {c.scenario for c in evidence.performance if c.parameter in tested and c.truth == 0}
         rate = worst["rejection_rate"]

@@ -4,16 +4,14 @@ import math
 
 import numpy as np
 
-from glmmsim.analysis.findings.statistical import standardised_bias
 from glmmsim.analysis.measures.performance import Performance
-from glmmsim.analysis.verdicts import NEGLIGIBLE
+from glmmsim.analysis.rules import NEGLIGIBLE, harmfully_biased, standardised_bias, undercovering
 from glmmsim.analysis.wording import MISSING, figure, level, rounded, with_range
 from glmmsim.report.render.table import Column, Table, flag_if, tabulate
 from glmmsim.report.study import statements
 from glmmsim.workflows.check import Checked
 from glmmsim.workflows.check.clusters import Deletions
 from glmmsim.workflows.check.numerical import se_errors
-from glmmsim.workflows.check.recovery import far_off, short_of_level
 from glmmsim.workflows.check.refits import Refits
 
 _NONE = Table("", [], {})
@@ -86,7 +84,7 @@ def recovery(checked: Checked) -> Table:
     summary = checked.recovery.summary
     if summary is None:
         return _NONE
-    biased, short = far_off(summary), short_of_level(summary)
+    biased, short = harmfully_biased(summary), undercovering(summary)
 
     def bias(one: Performance) -> str:
         return flag_if(any(one is other for other in biased), _move(standardised_bias(one)))

@@ -1,5 +1,6 @@
 """An answer about power as one offline page."""
 
+from glmmsim.analysis.rules import RATE_MARGIN
 from glmmsim.analysis.wording import listed
 from glmmsim.report.power import wording
 from glmmsim.report.power.arms import arms_table
@@ -11,7 +12,6 @@ from glmmsim.report.power.tables import power_table, search_table
 from glmmsim.report.render.document import Block, Facts, Findings, Section, render
 from glmmsim.report.study.statements import SCOPE, software, the_data
 from glmmsim.workflows.power.answer import PowerResult
-from glmmsim.workflows.power.estimates import tolerated
 
 _MOST_PARAGRAPHS = 64
 
@@ -77,9 +77,10 @@ def _methods(answer: PowerResult) -> Section:
         "it counts as no rejection and is never redrawn.",
         "Type I error": f"The share that reject, in either direction, with {zeroed or 'the effect'}"
         " at 0 and all else the same. Among the replicates that gave a test, it is inflated when "
-        "its lower 95% limit is above the test's level. Otherwise it holds the level when its "
-        f"upper limit is below {tolerated(1):g} times that. For an inflated test, others are run "
-        "on the same data sets, and on more where those do not decide.",
+        f"it reaches {1 + RATE_MARGIN} times the test's level, and exceeds the level beyond Monte "
+        "Carlo error, allowing for the number of rows. It holds the level when its upper 95% limit "
+        "is below that multiple. For an inflated test, others are run on the same data sets, and "
+        "on more where those do not decide.",
     }
     if answer.solutions:
         rules["Search"] = (

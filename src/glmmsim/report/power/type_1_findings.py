@@ -4,28 +4,23 @@ import math
 from collections.abc import Iterator
 
 from glmmsim.analysis.findings import Finding, Tone
-from glmmsim.analysis.measures.uncertainty import (
-    Z_95,
-    critical_z,
-    replicates_to_settle,
-    wilson_limits,
-)
+from glmmsim.analysis.measures.uncertainty import Z_95, replicates_to_settle
 from glmmsim.analysis.wording import about, figure, level, listed, percent, with_range
 from glmmsim.report.power.wording import among, sentences, test_name, where
 from glmmsim.workflows.power.answer import PowerResult
-from glmmsim.workflows.power.estimates import Estimate, LevelVerdict, tolerated
+from glmmsim.workflows.power.estimates import Estimate
 
 _TOPIC = "Type I error"
 
 
 def type_1_findings(own: list[Estimate], answer: PowerResult) -> Iterator[Finding]:
     """`own` holds one method's estimates."""
-    known = [one for one in own if one.level is not LevelVerdict.UNKNOWN]
+    known = [one for one in own if one.level.is_judged]
     if inflated := [one for one in known if one.inflated]:
         yield _inflation(inflated, own, answer)
     elif known:
         yield _no_inflation(known)
-    if unknown := [o for o in own if o.level is LevelVerdict.UNKNOWN and not o.power.mostly_failed]:
+    if unknown := [o for o in own if not (o.level.is_judged or o.power.mostly_failed)]:
         null = unknown[0].null
         yield Finding(
             _TOPIC,
@@ -42,33 +37,34 @@ def _false_rejections(one: Estimate) -> str:
 
 
 def _no_inflation(known: list[Estimate]) -> Finding:
-    worst = max(known, key=lambda one: one.null.rate_converged.upper / one.trial.test.alpha)
-    upper, alpha = worst.null.rate_converged.upper, worst.trial.test.alpha
-    holds = worst.level is LevelVerdict.HOLDS
-    headline = f"the test holds its {level(alpha)} level."
-    if not holds:
+    worst = max(known, key=lambda one: one.level.rate.upper / one.level.nominal)
+    errors, alpha = worst.level, worst.level.nominal
+    # With enough replicates, an excess too small to matter is beyond Monte Carlo error.
+    nearly = " closely enough" * (errors.rate.lower > alpha)
+    headline = f"the test holds its {level(alpha)} level{nearly}."
+    if not errors.holds:
         headline = (
-            f"the type I error is not above {level(alpha)} by more than Monte Carlo error, but "
-            f"could be as high as {percent(upper)}."
+            f"the type I error is not shown to be inflated, but could be as high as "
+            f"{percent(errors.rate.upper)}, against {level(alpha)}."
         )
     needed = replicates_to_settle(
-        1, (tolerated(alpha) - alpha) / math.sqrt(alpha * (1 - alpha)), Z_95
+        1, (errors.tolerated - alpha) / math.sqrt(alpha * (1 - alpha)), Z_95
     )
     detail = sentences(
         f"At its highest,{where(worst)}," if known[1:] else "With no effect,",
         _false_rejections(worst),
-        upper < alpha and "So the test is conservative, which costs power.",
-        not holds
-        and f"To hold the level it must be shown to be below {level(tolerated(alpha))}, which "
+        errors.is_conservative and "So the test is conservative, which costs power.",
+        errors.is_suspect and f"Among {errors.comparisons:,} such checks, that could be chance.",
+        not errors.holds
+        and f"To hold the level it must be shown to be below {level(errors.tolerated)}, which "
         f"takes {about(needed) if needed > worst.null.attempts else 'more'} replicates.",
     )
-    return Finding(_TOPIC, Tone.GOOD if holds else Tone.UNSURE, headline, detail)
+    return Finding(_TOPIC, Tone.GOOD if errors.holds else Tone.UNSURE, headline, detail)
 
 
 def _inflation(inflated: list[Estimate], own: list[Estimate], answer: PowerResult) -> Finding:
     worst = max(inflated, key=lambda one: one.null.rate_converged.lower - one.trial.test.alpha)
-    alpha, null, checks = worst.trial.test.alpha, worst.null, len(answer.estimates)
-    sure = wilson_limits(null.rejections, len(null.p_values), critical_z(checks))[0] > alpha
+    alpha = worst.level.nominal
     headline = (
         f"the type I error is inflated{among(inflated, own)}: it is above {level(alpha)} by more "
         "than Monte Carlo error."
@@ -76,11 +72,10 @@ def _inflation(inflated: list[Estimate], own: list[Estimate], answer: PowerResul
     detail = sentences(
         f"At its worst,{where(worst)}," if inflated[1:] else "With no effect,",
         _false_rejections(worst),
-        not sure and f"Among {checks:,} such checks, that much can arise by chance.",
         _remedy(worst, worst.remedy, inflated) if worst.remedy else _no_remedy(worst),
         worst.remedy and answer.solutions and "Solve again with that test.",
     )
-    return Finding(_TOPIC, Tone.WARNING if sure else Tone.UNSURE, headline, detail)
+    return Finding(_TOPIC, Tone.WARNING, headline, detail)
 
 
 def _choice(worst: Estimate, other: Estimate) -> str:
@@ -106,7 +101,7 @@ def _remedy(worst: Estimate, remedy: Estimate, inflated: list[Estimate]) -> str:
 def _no_remedy(worst: Estimate) -> str:
     text = "No other test of this model is shown to hold the level."
     if other := worst.substitute:
-        if other.level is LevelVerdict.HOLDS:
+        if other.level.holds:
             return f"{text} Method {other.trial.test.info.name!r} does: {_figures(other)}"
         text += f" More replicates might show that {_choice(worst, other)} does: {_figures(other)}"
     if calibrated := worst.calibrated():

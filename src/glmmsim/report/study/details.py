@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import Protocol, TypeVar
 
-from glmmsim.analysis.findings.statistical import biased, off_level
 from glmmsim.analysis.measures.attribution import Attribution
 from glmmsim.analysis.measures.convergence import Convergence
 from glmmsim.analysis.measures.discrepancy import Discrepancy
 from glmmsim.analysis.measures.performance import Performance
 from glmmsim.analysis.measures.uncertainty import Measure
+from glmmsim.analysis.rules import NEGLIGIBLE, biased, overcovering, undercovering
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, grades_of
+from glmmsim.analysis.verdicts import Grade, grades_of
 from glmmsim.analysis.wording import (
     MISSING,
     decimals_for,
@@ -64,7 +64,8 @@ class Details:
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
         self.biased = set(map(cell_of, biased(summary)))
-        self.off_level = set(map(cell_of, off_level(summary)))
+        self.undercovering = set(map(cell_of, undercovering(summary)))
+        self.off_level = self.undercovering | set(map(cell_of, overcovering(summary)))
         self.grades = dict(
             zip(map(cell_of, summary.discrepancies), grades_of(summary), strict=True)
         )

@@ -6,12 +6,12 @@ from functools import partial
 
 from glmmsim.analysis.evidence import setting, short_key
 from glmmsim.analysis.findings.failures import causes_of
-from glmmsim.analysis.findings.statistical import standardised_bias
 from glmmsim.analysis.measures.convergence import Convergence
 from glmmsim.analysis.measures.discrepancy import Discrepancy
 from glmmsim.analysis.measures.performance import Performance
+from glmmsim.analysis.rules import NEGLIGIBLE, standardised_bias
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, size
+from glmmsim.analysis.verdicts import Grade, size
 from glmmsim.analysis.wording import MISSING, duration, figure, percent, rounded, tallied
 from glmmsim.records import ScenarioInfo
 from glmmsim.report.render.table import Column, Table, flag_if, grouped, tabulate
@@ -87,7 +87,7 @@ def performance_overview(details: Details) -> Table:
     estimated = sum(not one.is_left_out for one in summary.performance)
 
     def covers_too_rarely(one: Performance) -> bool:
-        return cell_of(one) in details.off_level and one["coverage"].value < one.confidence
+        return cell_of(one) in details.undercovering
 
     def coverage(measure: str, cells: list[Performance]) -> str:
         if measure != "coverage" and all(one[measure].n == one["coverage"].n for one in shown):
@@ -174,7 +174,7 @@ def scenario_overview(details: Details, scenarios: Iterable[ScenarioInfo]) -> Ta
         if not cells:
             return MISSING
         low = min(cells, key=lambda one: one["coverage"].value)
-        short = cell_of(low) in details.off_level and low["coverage"].value < low.confidence
+        short = cell_of(low) in details.undercovering
         return flag_if(short, percent(low["coverage"].value))
 
     def converged(info: ScenarioInfo) -> str:

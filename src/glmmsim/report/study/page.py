@@ -4,12 +4,11 @@ from dataclasses import replace
 
 from glmmsim.analysis.findings import Topic
 from glmmsim.analysis.findings.failures import association
-from glmmsim.analysis.findings.statistical import LEAST_RATE_GAP
 from glmmsim.analysis.measures.uncertainty import FEWEST_JUDGED
 from glmmsim.analysis.problem_replicates import ProblemKind
+from glmmsim.analysis.rules import NEGLIGIBLE, RATE_MARGIN
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.verdicts import NEGLIGIBLE
-from glmmsim.analysis.wording import listed, stated
+from glmmsim.analysis.wording import listed
 from glmmsim.report.render.document import Block, Facts, Findings, Section, render
 from glmmsim.report.render.table import Table
 from glmmsim.report.study import overview, problems, statements
@@ -180,8 +179,8 @@ def _methods(summary: Summary) -> Section:
         "Measures": "As in Morris, White and Crowther (2019), and conditional on convergence. Each "
         "has its own denominator. A largest difference has no Monte Carlo SE.",
         "Findings": f"A numerical error or a bias matters from {NEGLIGIBLE} standard errors, and a "
-        f"coverage or type I error from {stated(100 * LEAST_RATE_GAP)} percentage point off its "
-        "level. An alarm is raised only beyond Monte Carlo error, with Bonferroni's allowance for "
+        f"rate of misses or type I errors from {1 + RATE_MARGIN} times the nominal one. "
+        "An alarm is raised only beyond Monte Carlo error, with Bonferroni's allowance for "
         f"the number of comparisons of its kind. Nothing is judged on fewer than {FEWEST_JUDGED} "
         "converged fits, or where most fits failed.",
         **({} if summary.is_outside else {"Time": "CPU time. No finding depends on it."}),

@@ -1,9 +1,9 @@
 """Type I error and power over a grid, with each true value kept apart."""
 
 from glmmsim.analysis.evidence import Evidence
-from glmmsim.analysis.findings.statistical import inflated
 from glmmsim.analysis.measures.performance import Performance
 from glmmsim.analysis.measures.uncertainty import Measure
+from glmmsim.analysis.rules import inflated
 from glmmsim.analysis.wording import percent, stated, with_range
 from glmmsim.model.parameters import INTERCEPT, Kind
 from glmmsim.report.render.table import Column, Table, flag_if, grouped, tabulate

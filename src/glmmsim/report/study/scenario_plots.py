@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from glmmsim.analysis.findings import Topic
-from glmmsim.analysis.findings.statistical import standardised_bias
 from glmmsim.analysis.measures.discrepancy import Discrepancy
 from glmmsim.analysis.measures.performance import Performance
 from glmmsim.analysis.measures.uncertainty import Measure, ratio, with_limits
 from glmmsim.analysis.plot_data import Zip
+from glmmsim.analysis.rules import NEGLIGIBLE, standardised_bias
 from glmmsim.analysis.summary import Cell, Summary
-from glmmsim.analysis.verdicts import NEGLIGIBLE, size
+from glmmsim.analysis.verdicts import size
 from glmmsim.analysis.wording import level, percent
 from glmmsim.report.render.figures import (
     GREY,

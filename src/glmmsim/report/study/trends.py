@@ -16,8 +16,9 @@ from matplotlib.lines import Line2D
 from glmmsim.analysis.evidence import setting, short_key
 from glmmsim.analysis.measures.performance import Performance
 from glmmsim.analysis.measures.uncertainty import Measure, can_judge
+from glmmsim.analysis.rules import NEGLIGIBLE
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.verdicts import NEGLIGIBLE, Grade, size
+from glmmsim.analysis.verdicts import Grade, size
 from glmmsim.analysis.wording import stated
 from glmmsim.arrays import Floats
 from glmmsim.model.parameters import INTERCEPT

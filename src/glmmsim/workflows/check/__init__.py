@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from glmmsim.analysis.findings import Finding, Tone, Topic
-from glmmsim.analysis.verdicts import NEGLIGIBLE
+from glmmsim.analysis.rules import NEGLIGIBLE
 from glmmsim.fitted.single import SingleFit
 from glmmsim.records import MemoryRecords, RecordSource
 from glmmsim.running.progress import Progress

@@ -2,40 +2,43 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from glmmsim.analysis.findings import Tone
-from glmmsim.analysis.findings.statistical import (
-    LEAST_RATE_GAP,
-    biased,
-    standardised_bias,
-)
 from glmmsim.analysis.measures.performance import Performance
-from glmmsim.analysis.measures.uncertainty import FEWEST_JUDGED, can_judge, rate_z, wilson_limits
+from glmmsim.analysis.measures.uncertainty import FEWEST_JUDGED, can_judge
+from glmmsim.analysis.rules import (
+    COEFFICIENTS,
+    HARMFUL_BIAS,
+    HARMFUL_VARIANCE_BIAS,
+    MOST_FAILED,
+    MOST_ON_BOUNDARY,
+    RATE_MARGIN,
+    harmfully_biased,
+    has_harmful_bias,
+    misses,
+    often_fails,
+    often_on_boundary,
+    standardised_bias,
+    undercovering,
+)
 from glmmsim.analysis.summary import Summary, summarise
-from glmmsim.analysis.wording import figure, level, listed, percent, stated, tallied, with_range
+from glmmsim.analysis.wording import figure, level, listed, percent, tallied, with_range
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.methods import Integration
-from glmmsim.model.parameters import Kind
 from glmmsim.records import RecordSource
 from glmmsim.study.plan import Plan, plan_from_keys
 from glmmsim.workflows.check.answers import CheckPart, Remark, by_worst, not_checked
 from glmmsim.workflows.study_from_fit import study_keys
 
-_MOST_FAILED, _MOST_ON_BOUNDARY = 0.05, 0.10
-# In empirical SEs. The first lowers the coverage of a 95% interval to 94%. Maximum likelihood
-# shrinks any SD a little, and where that harms the coefficients their coverage shows it.
-_LEAST_BIAS, _LEAST_VARIANCE_BIAS = 0.3, 0.5
-_COEFFICIENTS = (Kind.FIXED, Kind.THRESHOLD)
 _RULE = (
-    f"A warning needs over {level(_MOST_FAILED)} of refits to fail, over "
-    f"{level(_MOST_ON_BOUNDARY)} to end on a boundary, a bias of {_LEAST_BIAS} empirical SEs "
-    f"({_LEAST_VARIANCE_BIAS} for a variance parameter), or coverage "
-    f"{stated(100 * LEAST_RATE_GAP)} percentage point below its level. The bias, and that "
-    "shortfall, must be beyond Monte Carlo error, allowing for the number of parameters."
+    f"A warning needs over {level(MOST_FAILED)} of refits to fail, over "
+    f"{level(MOST_ON_BOUNDARY)} to end on a boundary, a bias of {HARMFUL_BIAS} empirical SEs "
+    f"({HARMFUL_VARIANCE_BIAS} for a variance parameter), or intervals that miss "
+    f"{1 + RATE_MARGIN} times as often as they claim. The bias, and that excess of misses, must "
+    "be beyond Monte Carlo error, allowing for the number of parameters."
 )
 
 
@@ -45,30 +48,6 @@ class Recovery:
     plan: Plan | None = None
     records: RecordSource | None = None
     summary: Summary | None = None
-
-
-def far_off(summary: Summary) -> list[Performance]:
-    return list(filter(_is_large, biased(summary)))
-
-
-def _is_large(one: Performance) -> bool:
-    least = _LEAST_BIAS if one.kind in _COEFFICIENTS else _LEAST_VARIANCE_BIAS
-    return abs(standardised_bias(one)) >= least
-
-
-def short_of_level(summary: Summary) -> list[Performance]:
-    """Surely short by the least gap that matters. Wald intervals always fall a little short."""
-    z = _one_sided_z(len(summary.performance))
-    return [
-        one
-        for one in summary.performance
-        if one.is_judged
-        and rate_z(one["coverage"], max(one.confidence - LEAST_RATE_GAP, one.confidence / 2)) < -z
-    ]
-
-
-def _one_sided_z(comparisons: int) -> float:
-    return NormalDist().inv_cdf(1 - 0.05 / comparisons)
 
 
 def check_recovery(
@@ -87,9 +66,9 @@ def check_recovery(
     records = run(plan)
     summary = summarise(records)
     remarks = list(_failures(summary))
-    if short := short_of_level(summary):
+    if short := undercovering(summary):
         by_t, narrow = None, [one for one in short if not _misses_by_bias(one)]
-        if fit.inference.kind == "wald" and any(one.kind in _COEFFICIENTS for one in narrow):
+        if fit.inference.kind == "wald" and any(one.kind in COEFFICIENTS for one in narrow):
             by_t = summarise(run(plan.changed({"inference": "t"})))
         remarks += _coverage(fit, short, by_t)
     remarks += [*_bias(fit, summary), *_boundaries(summary, edges)]
@@ -99,7 +78,7 @@ def check_recovery(
 
 def _failures(summary: Summary) -> Iterator[Remark]:
     counts = summary.convergence[0]
-    if counts.failed > _MOST_FAILED * counts.attempted:
+    if often_fails(counts):
         causes = tallied(counts.failures.items())
         yield Remark(
             Tone.WARNING,
@@ -115,12 +94,12 @@ def _boundaries(summary: Summary, edges: list[str]) -> Iterator[Remark]:
     share = f"{with_range(counts.boundary_rate)} of converged refits end on a boundary."
     if edges:
         yield Remark(
-            Tone.WARNING if counts.boundary_rate.value > _MOST_ON_BOUNDARY else Tone.UNSURE,
+            Tone.WARNING if often_on_boundary(counts) else Tone.UNSURE,
             f"The fit is on a boundary, with no standard error for {listed(edges)}.",
             f"{share} The simulation takes the boundary as the truth, which flatters the other "
             "intervals if the truth lies inside. Try other values in the study file.",
         )
-    elif counts.boundary_rate.value > _MOST_ON_BOUNDARY:
+    elif often_on_boundary(counts):
         yield Remark(
             Tone.WARNING,
             "This design says little about the variance parameters.",
@@ -129,7 +108,7 @@ def _boundaries(summary: Summary, edges: list[str]) -> Iterator[Remark]:
 
 
 def _bias(fit: SingleFit, summary: Summary) -> Iterator[Remark]:
-    if not (flagged := far_off(summary)):
+    if not (flagged := harmfully_biased(summary)):
         return
     worst = max(flagged, key=lambda one: abs(standardised_bias(one)))
     integration = fit.solved.method.integration
@@ -150,7 +129,7 @@ def _bias(fit: SingleFit, summary: Summary) -> Iterator[Remark]:
 
 def _coverage(fit: SingleFit, short: list[Performance], by_t: Summary | None) -> Iterator[Remark]:
     for coefficients in (True, False):
-        group = [one for one in short if (one.kind in _COEFFICIENTS) == coefficients]
+        group = [one for one in short if (one.kind in COEFFICIENTS) == coefficients]
         if not group:
             continue
         worst = min(group, key=lambda one: one["coverage"].value)
@@ -174,15 +153,15 @@ def _coverage(fit: SingleFit, short: list[Performance], by_t: Summary | None) ->
 def _misses_by_bias(one: Performance) -> bool:
     """Whether removing the bias would make up at least two thirds of the shortfall."""
     unbiased, coverage = one["coverage_bias_eliminated"].value, one["coverage"].value
-    return _is_large(one) and 3 * (one.confidence - unbiased) <= one.confidence - coverage
+    return has_harmful_bias(one) and 3 * (one.confidence - unbiased) <= one.confidence - coverage
 
 
 def _gain_by_t(worst: Performance, by_t: Summary) -> str:
     again = next(one for one in by_t.performance if one.parameter == worst.parameter)
     text = f" On the same replicates, t intervals cover {with_range(again['coverage'])}"
-    if not any(one.kind in _COEFFICIENTS for one in short_of_level(by_t)):
+    if not any(one.kind in COEFFICIENTS for one in undercovering(by_t)):
         return f"{text}: use inference 't'."
-    if again["coverage"].value >= worst["coverage"].value + LEAST_RATE_GAP:
+    if again["coverage"].value - worst["coverage"].value >= RATE_MARGIN * misses(worst).nominal:
         return f"{text}: inference 't' is better, though some intervals still fall short."
     return f"{text}, so inference 't' is no remedy."
 
@@ -207,9 +186,7 @@ def _overall(summary: Summary, alone: bool) -> Remark:
     )
     if not alone:
         return Remark(Tone.NOTE, "The simulation in brief.", detail)
-    # A one-sided limit that reaches twice the nominal rate of misses leaves the question open.
-    least = wilson_limits(coverages[0].value * coverages[0].n, coverages[0].n, _one_sided_z(1))[0]
-    if least >= 2 * confidence - 1 and not any(map(_is_large, summary.performance)):
+    if not any(misses(one).could_be_double or has_harmful_bias(one) for one in summary.performance):
         return Remark(Tone.GOOD, "On this design, the method recovers what was put in.", detail)
     detail += " More replicates would settle it."
     return Remark(Tone.UNSURE, "No fault stands out, but Monte Carlo error could hide one.", detail)

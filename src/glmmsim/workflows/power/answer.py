@@ -47,7 +47,7 @@ def answer(
         _check_effects_are_stated(plan, trials)
         with Runner(jobs, scheduler, progress) as runner, saving_in(out) as work:
             simulator = Simulator(plan, runner, work)
-            estimates = estimate(simulator, trials, plan.replicates)
+            estimates = estimate(simulator, trials, plan.replicates, len(trials))
         return PowerResult(plan, question, estimates, [], simulator.versions)
 
     goal = replace(goal, key=_spelt_out(goal.key, plan))

@@ -2,48 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 
-from glmmsim.analysis.measures.uncertainty import Measure, can_judge, rate_of
+from glmmsim.analysis.measures.uncertainty import Measure, rate_of
+from glmmsim.analysis.rules import ErrorRate
 from glmmsim.workflows.power.hypothesis import Trial
 from glmmsim.workflows.power.tallies import Simulator, Tally
 
 # With fewer false rejections expected than this, a simulated threshold is mostly noise.
 _FEWEST_TO_CALIBRATE = 10
-# A test holds its level if its type I error is surely below this multiple of it.
-_TOLERATED = 1.25
 # A doubtful remedy's null is run to these multiples of the study's replicates, in turn. It stops
 # at this many expected rejections, with which nearly every exact test is shown to hold.
 _LOOKS, _ENOUGH_REJECTIONS = (3, 8), 400
 _FEWEST_WRONG, _NOTABLE_SHARE = 3, 0.05
 
 
-class LevelVerdict(Enum):
-    """What the replicates with no effect show about a test."""
-
-    HOLDS = auto()
-    INFLATED = auto()
-    UNDECIDED = auto()
-    UNKNOWN = auto()
-    """Too few of them gave a test."""
-
-
-def tolerated(alpha: float) -> float:
-    """The highest type I error that counts as holding the level."""
-    return _TOLERATED * alpha
-
-
-def level_of(null: Tally, alpha: float) -> LevelVerdict:
-    """Judged on the replicates that gave a test, so that a few failures cannot hide inflation."""
-    if not can_judge(len(null.p_values), null.attempts):
-        return LevelVerdict.UNKNOWN
-    if null.rate_converged.lower > alpha:
-        return LevelVerdict.INFLATED
-    return (
-        LevelVerdict.HOLDS
-        if null.rate_converged.upper < tolerated(alpha)
-        else LevelVerdict.UNDECIDED
-    )
+def level_of(null: Tally, alpha: float, comparisons: int = 1) -> ErrorRate:
+    return ErrorRate(null.rate_converged, alpha, null.attempts, comparisons)
 
 
 @dataclass(frozen=True)
@@ -51,17 +25,19 @@ class Estimate:
     trial: Trial
     power: Tally
     null: Tally
+    comparisons: int = 1
+    """The number of estimates in the answer."""
     substitute: "Estimate | None" = None
     """For an inflated test, another that holds the level, or else one that is undecided. It is
     of the same model if one will do, and otherwise another of the study's methods."""
 
     @property
-    def level(self) -> LevelVerdict:
-        return level_of(self.null, self.trial.test.alpha)
+    def level(self) -> ErrorRate:
+        return level_of(self.null, self.trial.test.alpha, self.comparisons)
 
     @property
     def inflated(self) -> bool:
-        return self.level is LevelVerdict.INFLATED
+        return self.level.is_inflated
 
     @property
     def is_biased(self) -> bool:
@@ -81,7 +57,7 @@ class Estimate:
         """Another test by the same method's model, which is shown to hold the level."""
         other = self.substitute
         same = other and other.trial.test.info.name == self.trial.test.info.name
-        return other if other and same and other.level is LevelVerdict.HOLDS else None
+        return other if other and same and other.level.holds else None
 
     def calibrated(self) -> tuple[float, Measure] | None:
         """The threshold for p that gave the nominal type I error, and the power at it."""
@@ -92,17 +68,24 @@ class Estimate:
         return float(p_values[allowed]), self.power.rate_below(p_values[allowed])
 
 
-def estimate(simulator: Simulator, trials: Sequence[Trial], replicates: int) -> list[Estimate]:
-    estimates = _with_nulls(simulator, trials, replicates)
+def estimate(
+    simulator: Simulator, trials: Sequence[Trial], replicates: int, comparisons: int
+) -> list[Estimate]:
+    under_null = [trial.under_null() if trial.has_effect else trial for trial in trials]
+    tallies = simulator.tallies([*trials, *under_null], replicates)
+    estimates = [
+        Estimate(trial, tallies[at], tallies[len(trials) + at], comparisons)
+        for at, trial in enumerate(trials)
+    ]
     waiting = {at: _candidates(one, estimates) for at, one in enumerate(estimates) if one.inflated}
     best: dict[int, tuple[Trial, Tally]] = {}
     while tried := {at: rest.pop(0) for at, rest in waiting.items() if rest}:
         nulls = _settled_nulls(simulator, list(tried.values()), replicates)
         for (at, trial), null in zip(tried.items(), nulls, strict=True):
             level = level_of(null, trial.test.alpha)
-            if level is LevelVerdict.HOLDS:
+            if level.holds:
                 best[at], waiting[at] = (trial, null), []
-            elif level is LevelVerdict.UNDECIDED:
+            elif level.is_undecided:
                 best.setdefault(at, (trial, null))
     powers = simulator.tallies([trial for trial, _ in best.values()], replicates)
     for (at, (trial, null)), power in zip(best.items(), powers, strict=True):
@@ -124,7 +107,7 @@ def _settled_nulls(simulator: Simulator, trials: list[Trial], replicates: int) -
         doubtful = [
             at
             for at, (trial, null) in enumerate(zip(trials, nulls, strict=True))
-            if level_of(null, trial.test.alpha) is LevelVerdict.UNDECIDED
+            if level_of(null, trial.test.alpha).is_undecided
             and null.attempts * trial.test.alpha < _ENOUGH_REJECTIONS
         ]
         further = [trials[at].apart(("level", look)) for at in doubtful]
@@ -133,9 +116,3 @@ def _settled_nulls(simulator: Simulator, trials: list[Trial], replicates: int) -
             nulls[at] = nulls[at].pooled(tally)
         done = look
     return nulls
-
-
-def _with_nulls(simulator: Simulator, trials: Sequence[Trial], replicates: int) -> list[Estimate]:
-    nulls = [trial.under_null() if trial.has_effect else trial for trial in trials]
-    tallies = simulator.tallies([*trials, *nulls], replicates)
-    return list(map(Estimate, trials, tallies, tallies[len(trials) :]))

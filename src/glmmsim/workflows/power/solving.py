@@ -60,7 +60,7 @@ class SizeSolver:
 
     def __init__(self, plan: Plan, number: int, question: Question, goal: Goal) -> None:
         self._info, self._goal = plan.scenarios[number - 1].info, goal
-        self._plan = plan.changed({}, number)
+        self._plan, self._comparisons = plan.changed({}, number), len(plan.scenarios)
         self._question = replace(question, method=question.method or self._info.methods[0].name)
         self.start = trials_of(plan.scenarios[number - 1], self._question)[0]
         if goal.target <= self.start.test.alpha:
@@ -82,7 +82,8 @@ class SizeSolver:
         )
         if not search.bracket() and not self._reaches_at_top(search, simulator):
             top = self._trial(search.top)
-            best = estimate(simulator, [top], min(replicates, _affordable(top)))[0]
+            count = min(replicates, _affordable(top))
+            best = estimate(simulator, [top], count, self._comparisons)[0]
             return SolvedSize(axis, target, search.shortfall, None, search.top, best, search.probes)
         crossing = search.refine(SEARCH_REPLICATES * replicates)
         for _ in range(_MOST_CONFIRMATIONS - 1):
@@ -94,7 +95,7 @@ class SizeSolver:
             x, lower, upper = search.crossing()[0]
             x = max(x, axis.after(crossing.x))
             crossing = Crossing(x, lower, upper and max(upper, x))
-        found = estimate(simulator, [self._trial(crossing.x)], replicates)[0]
+        found = estimate(simulator, [self._trial(crossing.x)], replicates, self._comparisons)[0]
         return SolvedSize(axis, target, Ending.REACHED, crossing, crossing.x, found, search.probes)
 
     def _reaches_at_top(self, search: PowerSearch, simulator: Simulator) -> bool:
