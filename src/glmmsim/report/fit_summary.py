@@ -15,6 +15,7 @@ from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Kind, Model
 from glmmsim.reading.observed import Observed
+from glmmsim.report.render.table import GAP, Column, tabulate
 from glmmsim.study.truth.population import Population, Unavailable
 
 _WIDTH = 96
@@ -226,17 +227,14 @@ def _limits(fits: Fits, at: list[int], inference: Inference) -> dict[str, np.nda
 
 
 def _table(title: str, names: Sequence[str], columns: dict[str, np.ndarray]) -> list[str]:
-    if not names:
-        return []
-    labels = [title, *(f"  {_printable(name)}" for name in names)]
-    width = max(map(len, labels))
-    lines = [label.ljust(width) for label in labels]
-    for heading, values in columns.items():
-        show = _FORMATS.get(heading, _number)
-        cells = [heading, *("-" if np.isnan(value) else show(value) for value in values)]
-        width = max(map(len, cells)) + 2
-        lines = [line + cell.rjust(width) for line, cell in zip(lines, cells, strict=True)]
-    return lines
+    def cell(heading: str, row: int) -> str:
+        value = columns[heading][row]
+        return "-" if np.isnan(value) else _FORMATS.get(heading, _number)(value)
+
+    labels: Column[int] = Column(title, lambda row: GAP + _printable(names[row]), is_text=True)
+    figures = [Column(heading, partial(cell, heading)) for heading in columns]
+    table = tabulate(title, range(len(names)), [labels, *figures])
+    return [GAP.join(table.aligned(line)) for line in table.lines] if table else []
 
 
 def _number(value: float) -> str:

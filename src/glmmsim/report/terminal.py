@@ -4,19 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from io import StringIO
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from glmmsim.analysis.findings import Finding, Tone
 from glmmsim.analysis.summary import Summary
 from glmmsim.report.render.escaping import one_line
-from glmmsim.report.render.table import Flagged, Table
+from glmmsim.report.render.table import GAP, Flagged, Table
 from glmmsim.report.study import statements
 from glmmsim.report.study.overview import main_tables
 
 _WIDEST = 100
-_GAP = "  "
 # The first to go from a table that is too wide. The CSV files and the page have them all.
 _DISPENSABLE = (
     "Model SE",
@@ -79,7 +77,7 @@ def print_findings(findings: Iterable[Finding], console: Console) -> None:
 def print_table(table: Table, console: Console) -> None:
     room = min(console.width, _WIDEST)
     for header in _DISPENSABLE:
-        if _width(table) > room:
+        if sum(width + len(GAP) for width in table.widths) > room:
             table = table.without(header)
     console.print()
     print_paragraph(table.title, console, style="bold underline")
@@ -87,32 +85,15 @@ def print_table(table: Table, console: Console) -> None:
     print_paragraph(table.note, console, style="dim")
 
 
-def _widths(table: Table) -> list[int]:
-    rows = [[column.header for column in table.columns]]
-    rows += [row for group in table.groups.values() for row in group]
-    return [max(cell_len(one_line(cell)) for cell in cells) for cells in zip(*rows, strict=True)]
-
-
-def _width(table: Table) -> int:
-    return sum(width + len(_GAP) for width in _widths(table))
-
-
 def _lines(table: Table) -> Iterator[Text]:
-    widths = _widths(table)
-
-    def line(cells: Iterable[str], style: str = "") -> Text:
+    def line(cells: list[str], style: str = "") -> Text:
         text = Text()
-        for cell, column, width in zip(cells, table.columns, widths, strict=True):
-            shown = one_line(cell)
-            padding = " " * (width - cell_len(shown))
-            text.append(
-                _GAP + (shown + padding if column.is_text else padding + shown),
-                "bold red" if isinstance(cell, Flagged) else style,
-            )
+        for cell, shown in zip(cells, table.aligned(cells), strict=True):
+            text.append(GAP + shown, "bold red" if isinstance(cell, Flagged) else style)
         text.rstrip()
         return text
 
-    yield line((column.header for column in table.columns), "bold")
+    yield line([column.header for column in table.columns], "bold")
     for heading, rows in table.groups.items():
         if heading:
             yield Text(one_line(heading), "cyan")

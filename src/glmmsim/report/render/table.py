@@ -1,10 +1,16 @@
 """A table laid out for a reader, which the terminal, the page, Markdown and LaTeX all render."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from rich.cells import cell_len
+
+from glmmsim.report.render.escaping import one_line
+
 Row = TypeVar("Row")
+GAP = "  "
 
 
 class Flagged(str):
@@ -34,6 +40,23 @@ class Table:
 
     def __bool__(self) -> bool:
         return bool(self.groups)
+
+    @property
+    def lines(self) -> list[list[str]]:
+        """The headers, and then every row."""
+        headers = [column.header for column in self.columns]
+        return [headers, *(row for group in self.groups.values() for row in group)]
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """Of the columns, in a terminal."""
+        columns = zip(*self.lines, strict=True)
+        return [max(cell_len(one_line(cell)) for cell in cells) for cells in columns]
+
+    def aligned(self, row: Sequence[str]) -> Iterator[str]:
+        for cell, column, width in zip(map(one_line, row), self.columns, self.widths, strict=True):
+            padding = " " * (width - cell_len(cell))
+            yield cell + padding if column.is_text else padding + cell
 
     def unannotated(self) -> "Table":
         return replace(self, note="")
