@@ -7,8 +7,8 @@ from scipy import integrate, special, stats
 
 import glmmsim
 from glmmsim import GlmmsimError
-from glmmsim.fitted.prediction import average
 from glmmsim.model.families import find_family
+from glmmsim.model.population import average
 
 
 def over_normal(function, mean, sd):

@@ -1,7 +1,6 @@
 """Predictions for known clusters, for a typical cluster, and averaged over the population."""
 
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,13 +12,10 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.fitted.modes import fixed_predictors, groupings_of, undetermined
 from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.existence.estimable import values_of
-from glmmsim.model.families import Family
+from glmmsim.model.population import average, over_normal
 from glmmsim.reading.frames import columns_of, row_name
 from glmmsim.reading.new_data import UNSEEN, NewData, code_new_data
 from glmmsim.reading.observed import complete_rows
-
-# The trapezoid rule's reach and its largest step in u, and its largest step in the predictor.
-_REACH, _STEP, _STEP_IN_ETA = 10.0, 0.5, 0.3
 
 
 def predict(fit: SingleFit, data: Any, clusters: str, unseen: str, scale: str) -> Floats:
@@ -68,7 +64,7 @@ def _predicted(fit: SingleFit, new: NewData, known: bool, averages: bool, scale:
         if scale == "response" and family.own_mean:
             values = dict(zip(fit.model.parameters, fit.fits.estimate[0].tolist(), strict=True))
             mean = partial(family.mean, dispersion=fit.model.dispersion_in(values))
-            return _integrated(mean, eta[0], variance, grows=family.link == "log")
+            return over_normal(mean, eta[0], variance, grows=family.link == "log")
         if scale == "response":
             return average(family, eta[0], variance)
         return np.where(variance > 0, family.apply_link(average(family, eta[0], variance)), eta[0])
@@ -116,35 +112,3 @@ def _report_unseen(data: Any, group: str, unseen: Flags, refuse: bool) -> None:
         f"{advice}",
         stacklevel=4,
     )
-
-
-def average(family: Family, eta: Floats, variance: Floats) -> Floats:
-    """E g⁻¹(η + e) for a normal e."""
-    if family.link == "identity" or not variance.any():
-        return family.inverse_link(eta)
-    if family.link == "log":
-        return np.exp(eta + variance / 2)
-    return np.minimum(_integrated(family.inverse_link, eta, variance, grows=False), 1.0)
-
-
-def _integrated(
-    curve: Callable[[Floats], Floats], eta: Floats, variance: Floats, grows: bool
-) -> Floats:
-    """E curve(η + e). For a smooth curve the trapezoid rule gives 12 digits.
-
-    One that `grows` like exp(η) has its mass about one variance above η.
-    """
-    if not variance.any():
-        return curve(eta)
-    sd = np.sqrt(variance)
-    mean = np.empty(len(eta))
-    # Each halving of the step is taken only for the rows whose SD needs it.
-    halvings = np.ceil(np.log2(np.maximum(sd * _STEP / _STEP_IN_ETA, 1))).clip(max=12)
-    for count in np.unique(halvings):
-        rows, step = halvings == count, _STEP / 2**count
-        top = _REACH + (min(sd[rows].max(), _REACH) if grows else 0.0)
-        nodes = np.arange(-_REACH, top + step / 2, step)
-        weights, centre, spread = np.exp(-(nodes**2) / 2), eta[rows], sd[rows]
-        terms = zip(nodes, weights / weights.sum(), strict=True)
-        mean[rows] = sum(weight * curve(centre + spread * u) for u, weight in terms)
-    return mean

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from textwrap import fill
 
@@ -153,7 +152,8 @@ def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
     if model.family.support is Support.REAL:
         scale = ""
     elif model.family.support is Support.COUNTS:
-        icc = partial(_icc_at_mean, population, observed.batch.response.mean())
+        # The fitted intercept may lie far from the data.
+        icc = partial(population.icc_observed, mean=observed.batch.response.mean())
         scale = " of the counts, at their mean"
     if any(term.effects != (INTERCEPT,) for term in model.terms):
         scale += ", where the covariates with random slopes are 0"
@@ -161,16 +161,6 @@ def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
         return [f"ICC{scale}: " + "; ".join(f"{icc(group):.3f} ({group})" for group in sds)]
     except Unavailable as reason:
         return [f"No ICC: {reason}."]
-
-
-def _icc_at_mean(population: Population, mean: float, group: str) -> float:
-    """With the intercept that gives this mean count: the fitted one may lie far from the data."""
-    sds = list(population.intercept_sds.values())
-    if population.model.family.own_mean:
-        typical = population.predictor_for(mean, sds)
-    else:
-        typical = math.log(mean) - sum(sd**2 for sd in sds) / 2
-    return replace(population, truth={**population.truth, INTERCEPT: typical}).icc_observed(group)
 
 
 def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
+from glmmsim.model.population import normal_rule
 from glmmsim.study.generate.streams import Streams
 
 _SKEWED_SHAPE = 2.0
 _TAIL_DF = 5.0
 _MIXTURE_MEAN = 0.9
 _MIXTURE_SD = math.sqrt(1 - _MIXTURE_MEAN**2)
-# The trapezium rule on this grid is exact to rounding for the smooth integrands that it meets.
-_GRID = np.linspace(-12, 12, 193)
+# This rule is exact to rounding for the smooth integrands that it meets.
+_GRID, _NORMAL_WEIGHTS = normal_rule(-12, 12, 1 / 8)
 
 
 class Shape(NamedTuple):
@@ -49,13 +50,12 @@ def _rule(nodes: Floats, masses: Floats) -> tuple[Floats, Floats]:
     return nodes, masses / masses.sum()
 
 
-_BELL = np.exp(-(_GRID**2) / 2)
 _GAMMA = np.exp(np.linspace(-12, 5, 545))
 _STRETCH = np.linspace(-7, 7, 449)
 _STUDENT = np.sinh(_STRETCH)
 
 SHAPES = {
-    "normal": Shape("normal", _normal, *_rule(_GRID, _BELL)),
+    "normal": Shape("normal", _normal, _GRID, _NORMAL_WEIGHTS),
     "skewed": Shape(
         f"skewed (a shifted gamma with shape {_SKEWED_SHAPE:g})",
         _skewed,
@@ -79,7 +79,7 @@ SHAPES = {
         _mixture,
         *_rule(
             np.concatenate([side * _MIXTURE_MEAN + _MIXTURE_SD * _GRID for side in (-1, 1)]),
-            np.tile(_BELL, 2),
+            np.tile(np.exp(-(_GRID**2) / 2), 2),
         ),
     ),
 }

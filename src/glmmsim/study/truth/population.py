@@ -6,12 +6,14 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from glmmsim.arrays import Floats
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Model
+from glmmsim.model.population import Rule, mean_over
 from glmmsim.study.generate.effect_distributions import SHAPES
 
 # The quadrature's grid reaches far enough for E exp(t·u) up to this t.
@@ -80,12 +82,16 @@ class Population:
         sds = self.intercept_sds
         return sds[group] ** 2 / (sum(sd**2 for sd in sds.values()) + self.latent_variance())
 
-    def icc_observed(self, group: str) -> float:
-        """Var E(y | the group's effect) / Var y at baseline; for a binomial, in one trial."""
+    def icc_observed(self, group: str, mean: float | None = None) -> float:
+        """Var E(y | the group's effect) / Var y; for a binomial, in one trial.
+
+        It is at baseline, or else where the outcome has this `mean`.
+        """
         if self.model.family.support is Support.REAL:
             return self.icc(group)
-        others = self.intercept_sds
-        between, total = self.variances(self.baseline, others.pop(group), list(others.values()))
+        sds = self.intercept_sds
+        eta = self.baseline if mean is None else self.predictor_for(mean, list(sds.values()))
+        between, total = self.variances(eta, sds.pop(group), list(sds.values()))
         return between / total
 
     def variances(self, eta: float, own: float, others: Sequence[float]) -> tuple[float, float]:
@@ -96,10 +102,9 @@ class Population:
         if family.support is Support.REAL:
             return own**2, math.hypot(own, *others) ** 2 + self.latent_variance()
         self._check_shape([own, *others], moment=2)
-        nodes, own_weights = self._rule([own])
-        rest, weights = self._rule(others)
+        (nodes, own_weights), (rest, weights) = self._rule([own]), self._rule(others)
         with np.errstate(all="ignore"):
-            grid = eta + nodes[:, None] + rest
+            grid = eta + abs(own) * nodes[:, None] + math.hypot(*others) * rest
             means = family.mean(grid, self._dispersion)
             squares = means**2 + family.variance(family.inverse_link(grid), self._dispersion)
             kept = 1 - self.extra_zeros
@@ -116,10 +121,10 @@ class Population:
         if self.model.family.support is Support.REAL:
             return eta
         self._check_shape(sds, moment=1)
-        nodes, weights = self._rule(sds)
+        curve = partial(self.model.family.mean, dispersion=self._dispersion)
         with np.errstate(all="ignore"):
-            means = self.model.family.mean(eta + nodes, self._dispersion)
-        return (1 - self.extra_zeros) * float(means @ weights)
+            mean = mean_over(curve, eta, math.hypot(*sds), self._rule(sds))
+        return (1 - self.extra_zeros) * float(mean)
 
     def predictor_for(self, mean: float, sds: Sequence[float]) -> float:
         """The η that gives this mean."""
@@ -143,8 +148,6 @@ class Population:
         if self.model.family.link == "log" and moment * math.hypot(*sds) > steepest:
             raise Unavailable("with a log link, these effects give infinite or extreme moments")
 
-    def _rule(self, sds: Sequence[float]) -> tuple[Floats, Floats]:
-        if not any(sds):
-            return np.zeros(1), np.ones(1)
+    def _rule(self, sds: Sequence[float]) -> Rule:
         shape = SHAPES[self.effects]
-        return math.hypot(*sds) * shape.nodes, shape.weights
+        return (shape.nodes, shape.weights) if any(sds) else (np.zeros(1), np.ones(1))
