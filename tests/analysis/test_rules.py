@@ -52,7 +52,7 @@ def test_the_three_agree_on_a_rate_of_errors(errors, count, too_many, fit):
     estimates = np.resize([-SE, SE], count)
     in_study, in_check = warnings_of(study([method("laplace", estimates, se=se, truth=0)]), fit)
     null = SimpleNamespace(rate_converged=rate_of(errors, count), attempts=count)
-    in_power = Estimate(SimpleNamespace(test=SimpleNamespace(alpha=0.05)), null, null)
+    in_power = Estimate(SimpleNamespace(test=SimpleNamespace(alpha=0.05)), null, null, 1)
     assert in_power.inflated == too_many
     assert ("reject a true null too often" in in_study) == too_many
     assert ("cover too rarely" in in_study) == ("cover too rarely" in in_check) == too_many

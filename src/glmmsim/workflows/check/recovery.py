@@ -5,24 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glmmsim.analysis import rules
 from glmmsim.analysis.findings import Tone
 from glmmsim.analysis.measures.performance import Performance
 from glmmsim.analysis.measures.uncertainty import FEWEST_JUDGED, can_judge
-from glmmsim.analysis.rules import (
-    COEFFICIENTS,
-    HARMFUL_BIAS,
-    HARMFUL_VARIANCE_BIAS,
-    MOST_FAILED,
-    MOST_ON_BOUNDARY,
-    RATE_MARGIN,
-    harmfully_biased,
-    has_harmful_bias,
-    misses,
-    often_fails,
-    often_on_boundary,
-    standardised_bias,
-    undercovering,
-)
 from glmmsim.analysis.summary import Summary, summarise
 from glmmsim.analysis.wording import figure, level, listed, percent, tallied, with_range
 from glmmsim.errors import GlmmsimError
@@ -34,11 +20,11 @@ from glmmsim.workflows.check.answers import CheckPart, Remark, by_worst, not_che
 from glmmsim.workflows.study_from_fit import study_keys
 
 _RULE = (
-    f"A warning needs over {level(MOST_FAILED)} of refits to fail, over "
-    f"{level(MOST_ON_BOUNDARY)} to end on a boundary, a bias of {HARMFUL_BIAS} empirical SEs "
-    f"({HARMFUL_VARIANCE_BIAS} for a variance parameter), or intervals that miss "
-    f"{1 + RATE_MARGIN} times as often as they claim. The bias, and that excess of misses, must "
-    "be beyond Monte Carlo error, allowing for the number of parameters."
+    f"A warning needs over {level(rules.MOST_FAILED)} of refits to fail, over "
+    f"{level(rules.MOST_ON_BOUNDARY)} to end on a boundary, a bias of {rules.HARMFUL_BIAS} "
+    f"empirical SEs ({rules.HARMFUL_VARIANCE_BIAS} for a variance parameter), or intervals that "
+    f"miss {1 + rules.RATE_MARGIN} times as often as they claim. The bias, and that excess of "
+    "misses, must be beyond Monte Carlo error, allowing for the number of parameters."
 )
 
 
@@ -66,9 +52,9 @@ def check_recovery(
     records = run(plan)
     summary = summarise(records)
     remarks = list(_failures(summary))
-    if short := undercovering(summary):
+    if short := rules.undercovering(summary):
         by_t, narrow = None, [one for one in short if not _misses_by_bias(one)]
-        if fit.inference.kind == "wald" and any(one.kind in COEFFICIENTS for one in narrow):
+        if fit.inference.kind == "wald" and any(one.kind in rules.COEFFICIENTS for one in narrow):
             by_t = summarise(run(plan.changed({"inference": "t"})))
         remarks += _coverage(fit, short, by_t)
     remarks += [*_bias(fit, summary), *_boundaries(summary, edges)]
@@ -78,7 +64,7 @@ def check_recovery(
 
 def _failures(summary: Summary) -> Iterator[Remark]:
     counts = summary.convergence[0]
-    if often_fails(counts):
+    if rules.often_fails(counts):
         causes = tallied(counts.failures.items())
         yield Remark(
             Tone.WARNING,
@@ -94,12 +80,12 @@ def _boundaries(summary: Summary, edges: list[str]) -> Iterator[Remark]:
     share = f"{with_range(counts.boundary_rate)} of converged refits end on a boundary."
     if edges:
         yield Remark(
-            Tone.WARNING if often_on_boundary(counts) else Tone.UNSURE,
+            Tone.WARNING if rules.often_on_boundary(counts) else Tone.UNSURE,
             f"The fit is on a boundary, with no standard error for {listed(edges)}.",
             f"{share} The simulation takes the boundary as the truth, which flatters the other "
             "intervals if the truth lies inside. Try other values in the study file.",
         )
-    elif often_on_boundary(counts):
+    elif rules.often_on_boundary(counts):
         yield Remark(
             Tone.WARNING,
             "This design says little about the variance parameters.",
@@ -108,9 +94,9 @@ def _boundaries(summary: Summary, edges: list[str]) -> Iterator[Remark]:
 
 
 def _bias(fit: SingleFit, summary: Summary) -> Iterator[Remark]:
-    if not (flagged := harmfully_biased(summary)):
+    if not (flagged := rules.harmfully_biased(summary)):
         return
-    worst = max(flagged, key=lambda one: abs(standardised_bias(one)))
+    worst = max(flagged, key=lambda one: abs(rules.standardised_bias(one)))
     integration = fit.solved.method.integration
     if fit.is_exact and fit.model.family.link == "identity" and integration is not Integration.REML:
         source = "REML ('reml') removes most of this bias."
@@ -122,14 +108,14 @@ def _bias(fit: SingleFit, summary: Summary) -> Iterator[Remark]:
         Tone.WARNING,
         f"Estimates of {listed(one.parameter for one in flagged)} are biased on this design.",
         f"With {worst.parameter} set to {figure(worst.truth)}, refits average "
-        f"{figure(worst['mean'].value)}, which is {figure(abs(standardised_bias(worst)), 2)} "
+        f"{figure(worst['mean'].value)}, which is {figure(abs(rules.standardised_bias(worst)), 2)} "
         f"empirical SEs too {'high' if worst['bias'].value > 0 else 'low'}. {source}",
     )
 
 
 def _coverage(fit: SingleFit, short: list[Performance], by_t: Summary | None) -> Iterator[Remark]:
     for coefficients in (True, False):
-        group = [one for one in short if (one.kind in COEFFICIENTS) == coefficients]
+        group = [one for one in short if (one.kind in rules.COEFFICIENTS) == coefficients]
         if not group:
             continue
         worst = min(group, key=lambda one: one["coverage"].value)
@@ -153,15 +139,17 @@ def _coverage(fit: SingleFit, short: list[Performance], by_t: Summary | None) ->
 def _misses_by_bias(one: Performance) -> bool:
     """Whether removing the bias would make up at least two thirds of the shortfall."""
     unbiased, coverage = one["coverage_bias_eliminated"].value, one["coverage"].value
-    return has_harmful_bias(one) and 3 * (one.confidence - unbiased) <= one.confidence - coverage
+    shortfall = one.confidence - coverage
+    return rules.has_harmful_bias(one) and 3 * (one.confidence - unbiased) <= shortfall
 
 
 def _gain_by_t(worst: Performance, by_t: Summary) -> str:
     again = next(one for one in by_t.performance if one.parameter == worst.parameter)
     text = f" On the same replicates, t intervals cover {with_range(again['coverage'])}"
-    if not any(one.kind in COEFFICIENTS for one in undercovering(by_t)):
+    if not any(one.kind in rules.COEFFICIENTS for one in rules.undercovering(by_t)):
         return f"{text}: use inference 't'."
-    if again["coverage"].value - worst["coverage"].value >= RATE_MARGIN * misses(worst).nominal:
+    gain = again["coverage"].value - worst["coverage"].value
+    if gain >= rules.RATE_MARGIN * (1 - worst.confidence):
         return f"{text}: inference 't' is better, though some intervals still fall short."
     return f"{text}, so inference 't' is no remedy."
 
@@ -176,7 +164,7 @@ def _overall(summary: Summary, alone: bool) -> Remark:
     if not can_judge(counts.converged, counts.attempted):
         detail += f" A verdict needs at least {FEWEST_JUDGED}, and half of all attempts."
         return Remark(Tone.UNSURE, "Too few refits converged to judge bias or coverage.", detail)
-    bias = np.fmax.reduce([abs(standardised_bias(one)) for one in summary.performance])
+    bias = np.fmax.reduce([abs(rules.standardised_bias(one)) for one in summary.performance])
     coverages = sorted((one["coverage"] for one in summary.performance), key=lambda c: c.value)
     confidence = summary.performance[0].confidence
     detail += (
@@ -186,7 +174,8 @@ def _overall(summary: Summary, alone: bool) -> Remark:
     )
     if not alone:
         return Remark(Tone.NOTE, "The simulation in brief.", detail)
-    if not any(misses(one).could_be_double or has_harmful_bias(one) for one in summary.performance):
+    cells = summary.performance
+    if not any(rules.misses(one).could_be_double or rules.has_harmful_bias(one) for one in cells):
         return Remark(Tone.GOOD, "On this design, the method recovers what was put in.", detail)
     detail += " More replicates would settle it."
     return Remark(Tone.UNSURE, "No fault stands out, but Monte Carlo error could hide one.", detail)

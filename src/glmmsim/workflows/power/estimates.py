@@ -16,7 +16,7 @@ _LOOKS, _ENOUGH_REJECTIONS = (3, 8), 400
 _FEWEST_WRONG, _NOTABLE_SHARE = 3, 0.05
 
 
-def level_of(null: Tally, alpha: float, comparisons: int = 1) -> ErrorRate:
+def level_of(null: Tally, alpha: float, comparisons: int) -> ErrorRate:
     return ErrorRate(null.rate_converged, alpha, null.attempts, comparisons)
 
 
@@ -25,7 +25,7 @@ class Estimate:
     trial: Trial
     power: Tally
     null: Tally
-    comparisons: int = 1
+    comparisons: int
     """The number of estimates in the answer."""
     substitute: "Estimate | None" = None
     """For an inflated test, another that holds the level, or else one that is undecided. It is
@@ -80,16 +80,16 @@ def estimate(
     waiting = {at: _candidates(one, estimates) for at, one in enumerate(estimates) if one.inflated}
     best: dict[int, tuple[Trial, Tally]] = {}
     while tried := {at: rest.pop(0) for at, rest in waiting.items() if rest}:
-        nulls = _settled_nulls(simulator, list(tried.values()), replicates)
+        nulls = _settled_nulls(simulator, list(tried.values()), replicates, comparisons)
         for (at, trial), null in zip(tried.items(), nulls, strict=True):
-            level = level_of(null, trial.test.alpha)
+            level = level_of(null, trial.test.alpha, comparisons)
             if level.holds:
                 best[at], waiting[at] = (trial, null), []
             elif level.is_undecided:
                 best.setdefault(at, (trial, null))
     powers = simulator.tallies([trial for trial, _ in best.values()], replicates)
     for (at, (trial, null)), power in zip(best.items(), powers, strict=True):
-        estimates[at] = replace(estimates[at], substitute=Estimate(trial, power, null))
+        estimates[at] = replace(estimates[at], substitute=Estimate(trial, power, null, comparisons))
     return estimates
 
 
@@ -99,7 +99,9 @@ def _candidates(one: Estimate, estimates: list[Estimate]) -> list[Trial]:
     return one.trial.alternatives() + others
 
 
-def _settled_nulls(simulator: Simulator, trials: list[Trial], replicates: int) -> list[Tally]:
+def _settled_nulls(
+    simulator: Simulator, trials: list[Trial], replicates: int, comparisons: int
+) -> list[Tally]:
     """On the study's replicates, and on more for as long as the level is undecided."""
     trials = [trial.under_null() for trial in trials]
     nulls, done = simulator.tallies(trials, replicates), 1
@@ -107,7 +109,7 @@ def _settled_nulls(simulator: Simulator, trials: list[Trial], replicates: int) -
         doubtful = [
             at
             for at, (trial, null) in enumerate(zip(trials, nulls, strict=True))
-            if level_of(null, trial.test.alpha).is_undecided
+            if level_of(null, trial.test.alpha, comparisons).is_undecided
             and null.attempts * trial.test.alpha < _ENOUGH_REJECTIONS
         ]
         further = [trials[at].apart(("level", look)) for at in doubtful]
