@@ -93,7 +93,7 @@ class Evidence:
     @property
     def mostly_failed(self) -> bool:
         """With every method, in every scenario."""
-        return bool(self.convergence) and all(c.failed > c.converged for c in self.convergence)
+        return bool(self.convergence) and all(one.mostly_failed for one in self.convergence)
 
     @cached_property
     def crossed_keys(self) -> list[str]:

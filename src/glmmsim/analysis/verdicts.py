@@ -41,6 +41,11 @@ def size(discrepancy: Discrepancy) -> float:
     return 0.0 if discrepancy.below_resolution or math.isnan(value) else value
 
 
+def furthest(evidence: Evidence, differences: Sequence[Discrepancy]) -> Discrepancy:
+    """A handful of pairs speaks only where nothing else does."""
+    return max(list(filter(evidence.can_judge, differences)) or differences, key=size)
+
+
 def grade_of(evidence: Evidence, one: Attribution, z: float) -> Grade:
     """`z` allows for the number of comparisons.
 

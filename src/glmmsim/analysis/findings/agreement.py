@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings.finding import Finding, Tone, Topic
-from glmmsim.analysis.verdicts import size
+from glmmsim.analysis.verdicts import furthest, size
 from glmmsim.analysis.wording import figure, listed, with_error
 
 
@@ -12,14 +12,12 @@ def agreement_findings(evidence: Evidence) -> Iterator[Finding]:
     apart = [one for one in evidence.differences if size(one) > 0]
     for reference in dict.fromkeys(one.reference for one in apart):
         own = [one for one in apart if one.reference == reference]
-        # A handful of pairs speaks only where nothing else does.
-        judged = [one for one in own if evidence.can_judge(one)]
-        furthest = max(judged or own, key=size)
+        worst = furthest(evidence, own)
         detail = (
-            f"That is {with_error(furthest.rmse, label='MC SE ')}, for {furthest.parameter} with "
-            f"{furthest.method}{evidence.where(furthest.scenario)}, on the same "
-            f"{furthest.rmse.n:,} replicates. The mean difference there is "
-            f"{with_error(furthest.mean)}."
+            f"That is {with_error(worst.rmse, label='MC SE ')}, for {worst.parameter} with "
+            f"{worst.method}{evidence.where(worst.scenario)}, on the same "
+            f"{worst.rmse.n:,} replicates. The mean difference there is "
+            f"{with_error(worst.mean)}."
         )
         if not evidence.is_outside:
             detail += " Different estimators need not agree: judge each by its bias and coverage."
@@ -27,6 +25,6 @@ def agreement_findings(evidence: Evidence) -> Iterator[Finding]:
             Topic.AGREEMENT,
             Tone.NOTE,
             f"Estimates by {listed(one.method for one in own)} differ from those of {reference} by "
-            f"up to {figure(size(furthest), 2)} standard errors, as a root mean square.",
+            f"up to {figure(size(worst), 2)} standard errors, as a root mean square.",
             detail,
         )

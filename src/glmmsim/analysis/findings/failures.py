@@ -37,7 +37,7 @@ def warnings_first(evidence: Evidence) -> Iterator[Finding]:
         done = sum(one.attempted for one in evidence.convergence)
         detail = f"These results rest on {done:,} of {planned:,} planned fits."
         yield Finding(Topic.FIRST, Tone.WARNING, "This run is unfinished.", detail)
-    if hopeless := [one for one in evidence.convergence if one.failed > one.converged]:
+    if hopeless := [one for one in evidence.convergence if one.mostly_failed]:
         scope = evidence.by_whom(one.method for one in hopeless)
         scope += evidence.how_widely(one.scenario for one in hopeless)
         status = causes_of(hopeless)[0][0]
@@ -103,7 +103,7 @@ def _failures(evidence: Evidence, cells: list[Convergence]) -> Finding:
     causes = listed((f"{status} ({count:,})" for status, count in causes_of(cells)), len(Status))
     if evidence.is_outside and [status for status, _ in causes_of(cells)] == [Status.ERROR]:
         causes = OUTSIDE_FAILURE
-    already_given = any(one.failed > one.converged for one in cells)
+    already_given = any(one.mostly_failed for one in cells)
     rate = "" if already_given else f"{_lowest_rate(evidence, cells)} "
     return _finding(
         Tone.WARNING if any(map(often_fails, cells)) else Tone.NOTE,

@@ -26,6 +26,10 @@ class Convergence:
         return self.attempted - self.converged
 
     @property
+    def mostly_failed(self) -> bool:
+        return self.failed > self.converged
+
+    @property
     def rate(self) -> Measure:
         return rate_of(self.converged, self.attempted)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from glmmsim.analysis.evidence import Evidence
 from glmmsim.analysis.findings import Topic
 from glmmsim.analysis.measures.discrepancy import Discrepancy
-from glmmsim.analysis.verdicts import size
+from glmmsim.analysis.verdicts import furthest
 from glmmsim.analysis.wording import figure, with_error
 from glmmsim.report.render.table import Column, Table, grouped, tabulate
 
@@ -38,7 +38,6 @@ def differences_table(
 
 def differences_overview(evidence: Evidence) -> Table:
     groups = grouped(evidence.differences, lambda one: (one.method, one.parameter)).values()
-    furthest = [max(list(filter(evidence.can_judge, own)) or own, key=size) for own in groups]
     columns: list[Column[Discrepancy]] = [
         Column("Method", lambda one: one.method, is_text=True),
         Column("Furthest, in SEs", _shown(lambda one: figure(one.in_se.value, 2))),
@@ -46,7 +45,7 @@ def differences_overview(evidence: Evidence) -> Table:
     ]
     return tabulate(
         Topic.AGREEMENT,
-        furthest,
+        [furthest(evidence, own) for own in groups],
         columns,
         lambda one: f"{one.parameter}, against {one.reference}",
         _NOTE,

@@ -11,7 +11,7 @@ from glmmsim.analysis.measures.discrepancy import Discrepancy
 from glmmsim.analysis.measures.performance import Performance
 from glmmsim.analysis.rules import NEGLIGIBLE, standardised_bias
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.verdicts import Grade, size
+from glmmsim.analysis.verdicts import Grade, furthest
 from glmmsim.analysis.wording import MISSING, duration, figure, percent, rounded, tallied
 from glmmsim.records import ScenarioInfo
 from glmmsim.report.render.table import Column, Table, flag_if, grouped, tabulate
@@ -59,10 +59,7 @@ def discrepancy_overview(details: Details) -> Table:
     def count(cells: list[Discrepancy], *grades: Grade) -> int:
         return sum(details.grades[cell_of(one)] in grades for one in cells)
 
-    def worst(cells: list[Discrepancy]) -> Discrepancy:
-        judged = [one for one in cells if details.grades[cell_of(one)] is not Grade.TOO_FEW]
-        return max(judged or cells, key=size)
-
+    worst = partial(furthest, summary)
     columns: list[Column[list[Discrepancy]]] = [
         _METHOD,
         Column("Negligible", lambda cells: f"{count(cells, Grade.NEGLIGIBLE):,}"),

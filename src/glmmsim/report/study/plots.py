@@ -2,9 +2,8 @@
 
 from matplotlib.figure import Figure
 
-from glmmsim.analysis.measures.uncertainty import can_judge
 from glmmsim.analysis.summary import Summary
-from glmmsim.analysis.verdicts import Grade, size
+from glmmsim.analysis.verdicts import Grade, furthest, size
 from glmmsim.arguments import check_choice
 from glmmsim.errors import GlmmsimError
 from glmmsim.model.parameters import Kind
@@ -64,7 +63,7 @@ def hardest_scenario(summary: Summary, numerically: bool) -> int:
         return max(errors, key=size).scenario
     if numerically and summary.differences:
         return furthest_scenario(summary)
-    cells = [one for one in summary.performance if can_judge(one["coverage"].n, one.attempted)]
+    cells = [one for one in summary.performance if one.can_judge("coverage")]
     if cells:
         return min(cells, key=lambda one: one["coverage"].value - one.confidence).scenario
     return summary.study.scenarios[0].number
@@ -72,8 +71,9 @@ def hardest_scenario(summary: Summary, numerically: bool) -> int:
 
 def furthest_scenario(summary: Summary) -> int:
     """The one in which two estimators differ most, or else the first."""
-    judged = list(filter(summary.can_judge, summary.differences)) or summary.differences
-    return max(judged, key=size).scenario if judged else summary.study.scenarios[0].number
+    if not summary.differences:
+        return summary.study.scenarios[0].number
+    return furthest(summary, summary.differences).scenario
 
 
 def plotted_parameters(summary: Summary, scenario: int) -> list[str]:
