@@ -9,7 +9,13 @@ import pytest
 import glmmsim
 from glmmsim.cli import main
 
-REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
+# A table of our own: seeded normal draws for three correlated methods, with a true value of 0.5.
+# Its measures were computed in R 4.5.3 by rsimsum's function `.performance` (R/performance.R at
+# commit 04929b3 of github.com/ellessenne/rsimsum), given the reference's SD and its correlation
+# with each method: exactly 1 with itself, where R's `cor` rounds to just below.
+OWN_TABLE = Path(__file__).with_name("rsimsum")
+# rsimsum's MIsim study and the output of `simsum`, which are not ours to distribute.
+MISIM = Path(__file__).parents[3] / "shared" / "reference"
 RSIMSUM = {
     "thetamean": ("mean", 1),
     "thetamedian": ("median", 1),
@@ -42,11 +48,14 @@ def measures(table, method="A", **options):
     return performance[performance.method == method].set_index("measure")
 
 
-@pytest.mark.skipif(not REFERENCE.exists(), reason="needs rsimsum's MIsim table")
-@pytest.mark.parametrize(("seed", "reference"), [(1, "CC"), (2, None)])
-def test_rsimsums_measures_in_any_row_order(seed, reference):
-    expected = json.loads((REFERENCE / "performance.json").read_text())
-    table = pd.read_csv(REFERENCE / "estimates.csv").sample(frac=1, random_state=seed)
+@pytest.mark.parametrize("folder", [OWN_TABLE, MISIM], ids=["own", "MIsim"])
+@pytest.mark.parametrize(("seed", "names_reference"), [(1, True), (2, False)])
+def test_rsimsums_measures_in_any_row_order(folder, seed, names_reference):
+    if folder == MISIM and not MISIM.exists():
+        pytest.skip("needs rsimsum's MIsim table")
+    expected = json.loads((folder / "performance.json").read_text())
+    table = pd.read_csv(folder / "estimates.csv").sample(frac=1, random_state=seed)
+    reference = expected["reference_method"] if names_reference else None
     for method, theirs in expected["measures"].items():
         ours = measures(table, method, reference=reference)
         assert (ours.n == theirs["nsim"]["estimate"]).all()
