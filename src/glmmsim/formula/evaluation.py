@@ -8,9 +8,10 @@ import numpy as np
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError, suggestion
-from glmmsim.formula.expressions import Expression
+from glmmsim.formula.expressions import Expression, settings_of
 from glmmsim.formula.functions import ELEMENTWISE, SEQUENTIAL
 from glmmsim.formula.syntax import Form, Node
+from glmmsim.formula.transforms import TRANSFORMS, Sample, State
 from glmmsim.formula.values import Factor, distinct, label_of
 
 _ARITHMETIC = {
@@ -28,12 +29,52 @@ def evaluate(expression: Expression, columns: Mapping[str, Any], starts: Ints | 
 
     Columns and scalars broadcast as in NumPy. An undefined value, such as log(-1), is NaN, and so
     is a comparison with one. `starts` divides stacked data sets, which `cumsum` and `lag` never
-    cross.
+    cross. A transform may give several columns, with the shape (columns, rows).
     """
     if expression.name is not None:
         return column_named(expression.name, columns)
     with np.errstate(all="ignore"):
-        return _Evaluator(columns, starts).value(expression.tree)
+        return _Evaluator(columns, starts, dict(expression.states)).value(expression.tree)
+
+
+def learn(call: Node, values: Any, rows: float | None = None) -> State:
+    """A transform's state, from the values of its first argument.
+
+    `rows` is the size of one data set, if the values may be those of several.
+    """
+    transform, label = TRANSFORMS[call.word], Expression(call.arguments[0]).label
+    try:
+        with np.errstate(all="ignore"):
+            if not transform.categorical:
+                values = one_column(as_numbers(values, label), label)
+                values = values[np.isfinite(values)]
+                if not len(values):
+                    raise GlmmsimError(f"{label!r} has no finite value.")
+            settings = {
+                name.lower().replace(".", "_"): _setting(node)
+                for name, node in (settings_of(call) or {}).items()
+            }
+            return transform.learn(Sample(values, label, rows or len(values)), **settings)
+    except GlmmsimError as error:
+        raise GlmmsimError(f"Cannot use {call}. {error}") from None
+
+
+def _setting(node: Node) -> Any:
+    """A word, a flag, a number or a list of numbers."""
+    if node.form is Form.NAME:
+        return {"T": True, "F": False}.get(node.word, node.word)
+    if node.form is Form.TEXT:
+        return node.word
+    try:
+        return np.asarray(_Evaluator({}, None, {}).value(node)).tolist()
+    except ValueError:
+        raise GlmmsimError(f"The lists in {node} differ in length.") from None
+
+
+def one_column(value: Any, label: str) -> Any:
+    if not isinstance(value, Factor) and value.ndim > 1:
+        raise GlmmsimError(f"{label!r} has {len(value)} columns where one is needed.")
+    return value
 
 
 def column_named(name: str, columns: Mapping[str, Any]) -> Any:
@@ -53,6 +94,7 @@ def as_numbers(value: Any, label: object) -> Floats:
 class _Evaluator:
     columns: Mapping[str, Any]
     starts: Ints | None
+    states: Mapping[str, State]
 
     def value(self, node: Node) -> Any:
         match node.form:
@@ -79,6 +121,10 @@ class _Evaluator:
                 return self.along_groups(node)
             case Form.CALL if node.word == "ifelse":
                 return self.choose(node)
+            case Form.CALL if node.word in TRANSFORMS:
+                return self.states[str(node)].apply(self.numbers(node.arguments[0]))
+            case Form.CALL if node.word == "c":
+                return np.hstack([self.numbers(argument) for argument in node.arguments])
         return self.value(node.arguments[0])
 
     def numbers(self, node: Node) -> Floats:

@@ -6,20 +6,30 @@ from functools import cached_property
 
 from glmmsim.errors import suggestion
 from glmmsim.formula.functions import ELEMENTWISE, FUNCTIONS, SEQUENTIAL
-from glmmsim.formula.syntax import Form, Node, Source
+from glmmsim.formula.syntax import MISPLACED_NAME, Form, Node, Source
+from glmmsim.formula.transforms import TRANSFORMS, States
 
 MOST_HEIGHT = 100
 
 _ADVICE = {
-    "factor": "factor() can only be a whole term of a formula.",
     "offset": "offset() can only be added to a formula's fixed part.",
     "cbind": "cbind() can only be a formula's response.",
+}
+_ABSENT = {
+    "scale": "Give the centre and scale, as in I((x - 40)/10).",
+    **dict.fromkeys(("poly", "ns", "bs", "s"), "Write x + I(x^2), or add the columns to the data."),
+    "relevel": "Write I(x == 'level'), or use a categorical column with its reference first.",
+    "C": "Write factor(x).",
+    "min": "Write pmin(x, y).",
+    "max": "Write pmax(x, y).",
 }
 
 
 @dataclass(frozen=True)
 class Expression:
     tree: Node
+    states: States = ()
+    """What its transforms have learned."""
 
     @cached_property
     def text(self) -> str:
@@ -42,9 +52,9 @@ class Expression:
         operands = [
             argument.unbracketed
             for node in _walk(self.tree)
-            if node.is_call(*ELEMENTWISE)
+            if node.is_call(*ELEMENTWISE, *TRANSFORMS)
             or (node.form in (Form.UNARY, Form.BINARY) and node.word not in ("==", "!="))
-            for argument in node.arguments
+            for argument in _operands(node)
         ]
         return tuple(dict.fromkeys(node.word for node in operands if node.form is Form.NAME))
 
@@ -62,6 +72,11 @@ class Expression:
         return any(node.is_call(*SEQUENTIAL) for node in _walk(self.tree))
 
     @cached_property
+    def transforms(self) -> tuple[Node, ...]:
+        """Its calls that learn from the data, each after those that lie inside it."""
+        return tuple(node for node in _walk(self.tree) if node.is_call(*TRANSFORMS))[::-1]
+
+    @cached_property
     def label(self) -> str:
         """What results and messages call it."""
         return self.name or self.text
@@ -77,9 +92,50 @@ def checked_expression(tree: Node, source: Source) -> Expression:
     for node in _walk(tree):
         if node.is_binary("~", ":"):
             raise source.fault(node.position, f"{node.word!r} has no meaning in arithmetic.")
-        if node.form is Form.CALL:
+        if node.form is Form.NAMED:
+            raise source.fault(node.position, f"{MISPLACED_NAME} These arguments have no names.")
+        if node.is_call(*TRANSFORMS):
+            _check_transform(node, source)
+        elif node.form is Form.CALL:
             _check_call(node, source)
-    return Expression(tree)
+    calls = set(map(str, Expression(tree).transforms))
+    return Expression(tree, tuple(entry for entry in source.states if entry[0] in calls))
+
+
+def settings_of(call: Node) -> dict[str, Node] | None:
+    """A transform's arguments after the first, matched to its settings as R would match them.
+
+    None if they do not match.
+    """
+    if not call.arguments or call.arguments[0].form is Form.NAMED:
+        return None
+    free, settings = list(TRANSFORMS[call.word].settings), {}
+    for argument in sorted(call.arguments[1:], key=lambda node: node.form is not Form.NAMED):
+        named = argument.form is Form.NAMED
+        meant = [name for name in free if name.startswith(argument.word)] if named else free[:1]
+        if len(meant) != 1:
+            return None
+        free.remove(meant[0])
+        settings[meant[0]] = argument.arguments[0] if named else argument
+    return settings
+
+
+def check_settings(call: Node, source: Source) -> None:
+    """Each is a word, or arithmetic on constants."""
+    settings = settings_of(call)
+    if settings is None:
+        raise source.fault(call.position, f"Write {TRANSFORMS[call.word].usage}.")
+    for name, setting in settings.items():
+        for node in () if setting.form in (Form.NAME, Form.TEXT) else _walk(setting):
+            if node.is_call(*ELEMENTWISE):
+                _check_call(node, source)
+            elif not (
+                node.form in (Form.NUMBER, Form.TRUTH, Form.UNARY, Form.BRACKETS)
+                or node.is_binary("+", "-", "*", "/", "^")
+                or (node.is_call("c") and node.arguments)
+            ):
+                cause = f"Write out the value of {name!r}. Several numbers go in c(), as c(2, 5)."
+                raise source.fault(node.position, cause)
 
 
 def check_height(tree: Node, source: Source) -> None:
@@ -87,10 +143,24 @@ def check_height(tree: Node, source: Source) -> None:
         raise source.fault(tree.position, f"It chains more than {MOST_HEIGHT} operations.")
 
 
+def _check_transform(call: Node, source: Source) -> None:
+    if TRANSFORMS[call.word].categorical:
+        raise source.fault(call.position, f"{call.word}() can only be a whole term of a formula.")
+    if source.kind != "formula":
+        cause = f"{call.word}() learns from a model's data, so it can only be in a formula."
+        raise source.fault(call.position, cause)
+    check_settings(call, source)
+    if not Expression(call).names:
+        raise source.fault(call.position, f"{call.word}() needs a column.")
+
+
 def _check_call(call: Node, source: Source) -> None:
     function = FUNCTIONS.get(call.word)
     if function is None:
-        unknown = f"Unknown function {call.word!r}. {suggestion(call.word, FUNCTIONS)}"
+        if call.word in _ABSENT:
+            raise source.fault(call.position, f"There is no {call.word}(). {_ABSENT[call.word]}")
+        known = [*FUNCTIONS, *(TRANSFORMS if source.kind == "formula" else ())]
+        unknown = f"Unknown function {call.word!r}. {suggestion(call.word, known)}"
         raise source.fault(call.position, _ADVICE.get(call.word, unknown))
     if not function.fewest <= len(call.arguments) <= function.most:
         raise source.fault(call.position, f"Write {function.usage}.")
@@ -102,7 +172,12 @@ def _check_call(call: Node, source: Source) -> None:
         raise source.fault(call.position, cause)
 
 
+def _operands(node: Node) -> tuple[Node, ...]:
+    """Its arguments, but for a transform's settings, in which a name is no column."""
+    return node.arguments[:1] if node.is_call(*TRANSFORMS) else node.arguments
+
+
 def _walk(node: Node) -> Iterator[Node]:
     yield node
-    for argument in node.arguments:
+    for argument in _operands(node):
         yield from _walk(argument)

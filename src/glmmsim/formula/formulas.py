@@ -8,6 +8,7 @@ from glmmsim.errors import GlmmsimError
 from glmmsim.formula.expressions import Expression, check_height, checked_expression
 from glmmsim.formula.syntax import Form, Node, Source
 from glmmsim.formula.terms import Term, Terms, Variable, expand, is_random, summands, term_label
+from glmmsim.formula.transforms import States
 
 MOST_RANDOM_TERMS = 50
 
@@ -45,6 +46,13 @@ class Formula:
         return tuple(dict.fromkeys(variable for part in parts for variable in part.variables))
 
     @cached_property
+    def transforms(self) -> tuple[Node, ...]:
+        """The calls that learn from numbers, each after those that lie inside it."""
+        variables = (*self.covariates, *(one for part in self.random for one in part.group))
+        parts = (self.response, self.failures, *self.offsets, *(v.expression for v in variables))
+        return tuple(call for part in parts if part for call in part.transforms)
+
+    @cached_property
     def predictor_variables(self) -> tuple[str, ...]:
         """The columns of the covariates and offsets."""
         return _names([*(variable.expression for variable in self.covariates), *self.offsets])
@@ -74,16 +82,17 @@ class Formula:
         return tuple(dict.fromkeys(self.response.names + self.design_variables))
 
 
-def parse_formula(text: str) -> Formula:
+def parse_formula(text: str, states: States = ()) -> Formula:
+    """Its transforms can be evaluated only with the `states` that they have learned."""
     if not isinstance(text, str):
         kind = type(text).__name__
         raise GlmmsimError(f"A formula is text such as 'y ~ x + (1 | cluster)', not {kind}.")
-    return _parse(text)
+    return _parse(text, states)
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str) -> Formula:
-    source = Source(text, "formula")
+def _parse(text: str, states: States) -> Formula:
+    source = Source(text, "formula", states)
     tree = source.parse()
     if not tree.is_binary("~"):
         raise source.fault(0, "It needs a response and a '~', as in y ~ x + (1 | cluster).")
@@ -141,8 +150,9 @@ def _response(
     failures = checked_expression(node.arguments[1], source)
     rest = failures.tree.unbracketed
     if rest.is_binary("-") and str(rest.arguments[1].unbracketed) == str(response.tree.unbracketed):
-        return response, failures, Expression(rest.arguments[0])
-    return response, failures, Expression(Node(Form.BINARY, "+", node.position, node.arguments))
+        return response, failures, checked_expression(rest.arguments[0], source)
+    total = Node(Form.BINARY, "+", node.position, node.arguments)
+    return response, failures, checked_expression(total, source)
 
 
 def _random_parts(bar: Node, source: Source) -> list[RandomPart]:

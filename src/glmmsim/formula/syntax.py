@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from glmmsim.errors import GlmmsimError
+from glmmsim.formula.transforms import States
 
 MOST_CHARACTERS = 10_000
 MOST_NESTING = 50
@@ -25,25 +26,16 @@ _TOKEN = re.compile(
     rf"|(?P<name>{_PLAIN_NAME})"
     r"|`(?P<quoted>[^`]+)`"
     r"""|"(?P<text>[^"]*)"|'(?P<single>[^']*)'"""
-    r"|(?P<sign>\|\||&&|[=!<>]=|\*\*|%%|%(?!\w+%)|[-+*/^:~|&!<>(),])"
+    r"|(?P<sign>\|\||&&|[=!<>]=|\*\*|%%|%(?!\w+%)|[-+*/^:~|&!<>(),=])"
 )
 _HINTS = {
-    "=": "Write '==' to compare. Arguments have no names.",
     "`": "It needs a name and a closing backtick.",
     '"': "It has no closing quote.",
     "'": "It has no closing quote.",
     "$": "Give the column's name alone.",
     "%": "Write a / b for nesting, and (x == 1) | (x == 2) for a set of values.",
 }
-# Refused on sight, since their named arguments would otherwise be reported first.
-_ABSENT = {
-    "scale": "Give the centre and scale, as in I((x - 40)/10).",
-    **dict.fromkeys(("poly", "ns", "bs", "s"), "Write x + I(x^2), or add the columns to the data."),
-    "relevel": "Write I(x == 'level'), or use a categorical column with its reference first.",
-    "C": "Write factor(x).",
-    "min": "Write pmin(x, y).",
-    "max": "Write pmax(x, y).",
-}
+MISPLACED_NAME = "'=' is not allowed here. Write '==' to compare."
 _BACKTICKS = "A name that holds spaces or signs goes in backticks, as in `body mass`."
 
 
@@ -56,13 +48,14 @@ class Form(Enum):
     UNARY = auto()
     BINARY = auto()
     BRACKETS = auto()
+    NAMED = auto()
 
 
 @dataclass(frozen=True)
 class Node:
     form: Form
     word: str
-    """The literal, name, function or operator."""
+    """The literal, name, function, operator or argument's name."""
     position: int
     arguments: tuple["Node", ...] = ()
     height: int = 1
@@ -87,6 +80,8 @@ class Node:
                 return f"'{self.word}'" if '"' in self.word else f'"{self.word}"'
             case Form.CALL | Form.BRACKETS:
                 return f"{self.word}({', '.join(parts)})"
+            case Form.NAMED:
+                return f"{self.word} = {parts[0]}"
             case Form.UNARY:
                 return self.word + parts[0]
             case Form.BINARY:
@@ -107,6 +102,8 @@ class Source:
 
     text: str
     kind: str
+    states: States = ()
+    """What its transforms have learned, which its expressions carry with them."""
 
     def fault(self, position: int, cause: str) -> GlmmsimError:
         first = max(0, position - 50)
@@ -139,8 +136,6 @@ def _tokens(source: Source) -> list[_Token]:
             hint = _HINTS.get(character, _BACKTICKS)
             raise source.fault(position, f"{character!r} is not allowed here. {hint}")
         kind = str(found.lastgroup)
-        if found[0] == "(" and tokens and (last := tokens[-1]).word in _ABSENT:
-            raise source.fault(last.position, f"There is no {last.word}(). {_ABSENT[last.word]}")
         if kind == "sign":
             tokens.append(_Token(kind, _SPELLINGS.get(found[kind], found[kind]), position))
         elif kind != "space":
@@ -208,12 +203,18 @@ class _Parser:
         raise self.source.fault(position, f"A name or a number is missing {place}.")
 
     def arguments(self, opened_at: int, depth: int) -> list[Node]:
-        arguments = [] if self.next_sign() == ")" else [self.expression(0, depth + 1)]
+        arguments = [] if self.next_sign() == ")" else [self.argument(depth + 1)]
         while self.next_sign() == ",":
             self.waiting.pop()
-            arguments.append(self.expression(0, depth + 1))
+            arguments.append(self.argument(depth + 1))
         self.close(opened_at)
         return arguments
+
+    def argument(self, depth: int) -> Node:
+        if self.waiting[-1].kind != "name" or self.waiting[-2][:2] != ("sign", "="):
+            return self.expression(0, depth)
+        name, sign = self.waiting.pop(), self.waiting.pop()
+        return _branch(Form.NAMED, name.word, sign.position, self.expression(0, depth))
 
     def close(self, opened_at: int) -> None:
         if self.waiting[-1].kind == "end":
@@ -227,6 +228,8 @@ class _Parser:
 
     def unexpected(self) -> GlmmsimError:
         kind, word, position = self.waiting[-1]
+        if (kind, word) == ("sign", "="):
+            return self.source.fault(position, MISPLACED_NAME)
         if kind == "sign" and word != "(":
             return self.source.fault(position, f"This {word!r} does not belong here.")
         return self.source.fault(position, f"An operator is missing before {word!r}. {_BACKTICKS}")

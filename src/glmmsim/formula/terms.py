@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from glmmsim.formula.expressions import Expression, checked_expression
+from glmmsim.formula.expressions import Expression, check_settings, checked_expression
 from glmmsim.formula.syntax import Form, Node, Source
+from glmmsim.formula.transforms import TRANSFORMS
 
 MOST_TERMS = 1000
 
@@ -16,8 +17,12 @@ class Variable:
     """A column, or a function of columns, that terms are products of."""
 
     expression: Expression
-    categorical: bool
-    """Whether it is wrapped in factor()."""
+    wrappers: tuple[Node, ...]
+    """The calls around the expression that make it a factor, innermost first."""
+
+    @property
+    def categorical(self) -> bool:
+        return bool(self.wrappers)
 
 
 Term: TypeAlias = tuple[Variable, ...]
@@ -63,7 +68,7 @@ class _Expander:
         self.source = source
         self.intercept = True
         self.variables: list[Variable] = []
-        self.position_of: dict[tuple[str, bool], int] = {}
+        self.position_of: dict[str, int] = {}
 
     def total(self, parts: list[tuple[bool, Node]], kept: bool) -> list[_Product]:
         """`kept` is false inside what is being taken away, where 0 and 1 swap meanings."""
@@ -143,14 +148,16 @@ class _Expander:
             raise self.source.fault(node.position, f"It has more than {MOST_TERMS:,} terms.")
 
     def variable(self, node: Node) -> int:
-        categorical = node.is_call("factor", "as.factor")
-        if categorical and len(node.arguments) != 1:
-            raise self.source.fault(node.position, "Write factor(x).")
-        expression = checked_expression(node.arguments[0] if categorical else node, self.source)
+        inner, wrappers = node, []
+        while inner.is_call(*TRANSFORMS) and TRANSFORMS[inner.word].categorical:
+            check_settings(inner, self.source)
+            wrappers.append(inner)
+            inner = inner.arguments[0]
+        expression = checked_expression(inner, self.source)
         if not expression.names:
             raise self.source.fault(node.position, "This term uses no column.")
-        key = (expression.text, categorical)
+        key = str(node).replace("as.factor(", "factor(")
         if key not in self.position_of:
             self.position_of[key] = len(self.variables)
-            self.variables.append(Variable(expression, categorical))
+            self.variables.append(Variable(expression, tuple(reversed(wrappers))))
         return self.position_of[key]

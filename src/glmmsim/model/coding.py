@@ -1,17 +1,18 @@
-"""A formula with its factor levels fixed, which turns any columns into the same model's arrays."""
+"""A formula with all that it learned from data, which codes any columns as the same model."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula import Expression, Formula, evaluate, parse_formula
-from glmmsim.formula.evaluation import as_numbers, column_named
-from glmmsim.formula.terms import term_label
+from glmmsim.formula.evaluation import as_numbers, column_named, learn, one_column
+from glmmsim.formula.terms import Variable, term_label
+from glmmsim.formula.transforms import Levels, States
 from glmmsim.formula.values import as_factor, label_of
 from glmmsim.model.batch import Batch
 from glmmsim.model.columns import Column, Columns, Factor, repeated, row_error, values_of
@@ -22,8 +23,6 @@ from glmmsim.model.parameters import Model, RandomTerm
 
 MOST_EFFECTS = 50
 MOST_CATEGORIES = 200
-
-Levels = tuple[str, ...] | None
 
 
 class Design(NamedTuple):
@@ -43,7 +42,9 @@ class Design(NamedTuple):
 class Coding:
     model: Model
     formula: Formula
-    levels: tuple[Levels, ...]
+    states: States
+    """What the formula's transforms of numbers learned. Its expressions carry them too."""
+    levels: tuple[Levels | None, ...]
     """For each of `formula.covariates`. None where it is numeric."""
     fixed: tuple[Regressor, ...]
     effects: tuple[Regressor, ...]
@@ -88,7 +89,7 @@ class Coding:
         for expression in self.formula.offsets:
             offset += _finite(expression, columns)
         values = [
-            _finite(variable.expression, columns)
+            _finite_columns(variable.expression, columns)
             if levels is None
             else _level_codes(variable.expression, columns, levels)
             for variable, levels in zip(self.formula.covariates, self.levels, strict=True)
@@ -100,7 +101,7 @@ class Coding:
 
     def response(self, columns: Columns) -> Floats:
         if self.model.family.support is Support.CATEGORIES:
-            codes = _level_codes(self.formula.response, columns, self.model.categories)
+            codes = _level_codes(self.formula.response, columns, Levels(self.model.categories))
             return codes.astype(np.float64)
         return np.require(_finite(self.formula.response, columns), np.float64, ["C", "W"])
 
@@ -112,37 +113,72 @@ class Coding:
         return Batch(starts, self.response(stacked), *design)
 
 
-def code_model(formula: str, family: Family, columns: Columns, renumber: bool = False) -> Coding:
+def learn_states(
+    formula: Formula, columns: Columns, known: States = (), rows: float | None = None
+) -> States:
+    """`known`, and the states of those other transforms of numbers whose columns are here.
+
+    Each reads only its own columns, and every row in which they have a value, so it learns the
+    same in any formula. `rows` is the size of one data set, if the columns may stack several.
+    """
+    states = dict(known)
+    for call in formula.transforms:
+        argument = Expression(call.arguments[0], tuple(states.items()))
+        if str(call) not in states and all(name in columns for name in argument.names):
+            length = max(len(columns[name]) for name in argument.names)
+            own = {name: repeated(columns[name], length) for name in argument.names}
+            states[str(call)] = learn(call, evaluate(argument, own), rows)
+    return tuple(states.items())
+
+
+def code_model(
+    formula: str, family: Family, columns: Columns, renumber: bool = False, known: States = ()
+) -> Coding:
     """Fix a model's names from sample columns, among which the response need not be.
 
     A `Factor` keeps all its declared levels, and `factor(x)` has the values in the sample. So do
     an ordinal response's categories. With `renumber`, cluster codes never have gaps.
+    Transforms keep their `known` states, and the others learn from the sample.
     """
     parsed = parse_formula(formula)
-    levels = []
-    for variable in parsed.covariates:
-        value = evaluate(variable.expression, columns)
-        categorical = variable.categorical or isinstance(value, Factor)
-        levels.append(as_factor(value).levels if categorical else None)
+    for name in parsed.predictor_variables + parsed.group_variables:
+        column_named(name, columns)
+    calls = set(map(str, parsed.transforms))
+    states = tuple(entry for entry in learn_states(parsed, columns, known) if entry[0] in calls)
+    parsed = parse_formula(formula, states)
+    shapes = tuple(_shape(variable, columns) for variable in parsed.covariates)
     categories: tuple[str, ...] = ()
     if family.support is Support.CATEGORIES and set(parsed.response.names) <= set(columns):
-        categories = as_factor(evaluate(parsed.response, columns)).levels
+        categories = as_factor(_single(parsed.response, columns)).levels
     ids_are_codes = []
     for part in parsed.random:
-        ids = [evaluate(variable.expression, columns) for variable in part.group]
+        ids = [_single(variable.expression, columns) for variable in part.group]
         ids_are_codes.append(not renumber and len(ids) == 1 and serves_as_codes(ids[0]))
-    return _coding(formula, family, tuple(levels), categories, tuple(ids_are_codes))
+    return _coding(formula, family, states, shapes, categories, tuple(ids_are_codes))
+
+
+def _shape(variable: Variable, columns: Columns) -> Levels | int:
+    """Its levels, or its number of columns."""
+    value = evaluate(variable.expression, columns)
+    if not variable.categorical and not isinstance(value, Factor):
+        return len(value) if value.ndim > 1 else 1
+    value = as_factor(one_column(value, variable.expression.label))
+    levels = Levels(value.levels)
+    for call in variable.wrappers:
+        levels = cast(Levels, learn(call, levels.apply(value)))
+    return levels
 
 
 @lru_cache(maxsize=64)
 def _coding(
     text: str,
     family: Family,
-    levels: tuple[Levels, ...],
+    states: States,
+    shapes: tuple[Levels | int, ...],
     categories: tuple[str, ...],
     ids_are_codes: tuple[bool, ...],
 ) -> Coding:
-    formula = parse_formula(text)
+    formula = parse_formula(text, states)
     if formula.trials and family.support is not Support.EVENTS:
         raise GlmmsimError(f"cbind() is for the binomial family, and this one is {family.name}.")
     if len(categories) > MOST_CATEGORIES:
@@ -150,19 +186,19 @@ def _coding(
             f"The ordinal response {formula.response.label!r} has {len(categories):,} categories. "
             f"The limit is {MOST_CATEGORIES}."
         )
-    levels_of = dict(zip(formula.covariates, levels, strict=True))
-    for variable, names in levels_of.items():
-        if names is not None and len(names) < 2:
+    shape_of = dict(zip(formula.covariates, shapes, strict=True))
+    for variable, shape in shape_of.items():
+        if isinstance(shape, Levels) and len(shape.names) < 2:
             raise GlmmsimError(
                 f"The factor {variable.expression.label!r} has only the level "
-                f"{', '.join(map(repr, names))}, so it has no effect to estimate."
+                f"{', '.join(map(repr, shape.names))}, so it has no effect to estimate."
             )
     if family.support is Support.CATEGORIES:
         # The thresholds span the constant, whatever the formula says.
-        fixed = regressors_of(replace(formula.fixed, intercept=True), levels_of)[1:]
+        fixed = regressors_of(replace(formula.fixed, intercept=True), shape_of)[1:]
     else:
-        fixed = regressors_of(formula.fixed, levels_of)
-    effects = [regressors_of(part.effects, levels_of) for part in formula.random]
+        fixed = regressors_of(formula.fixed, shape_of)
+    effects = [regressors_of(part.effects, shape_of) for part in formula.random]
     seen: Counter[tuple[str, str]] = Counter()
     terms = tuple(
         RandomTerm(part.group_name, _effect_names(part.group_name, own, seen), part.correlated)
@@ -171,7 +207,8 @@ def _coding(
     model = Model(formula.text, family, tuple(r.name for r in fixed), terms, categories)
     _check_parameters(model)
     stacked = tuple(regressor for regressors in effects for regressor in regressors)
-    return Coding(model, formula, levels, tuple(fixed), stacked, ids_are_codes)
+    levels = tuple(shape if isinstance(shape, Levels) else None for shape in shapes)
+    return Coding(model, formula, states, levels, tuple(fixed), stacked, ids_are_codes)
 
 
 def _effect_names(
@@ -201,14 +238,23 @@ def _check_parameters(model: Model) -> None:
             )
 
 
+def _single(expression: Expression, columns: Columns) -> Column:
+    return one_column(evaluate(expression, columns), expression.label)
+
+
 def _finite(expression: Expression, columns: Columns) -> np.ndarray:
+    return one_column(_finite_columns(expression, columns), expression.label)
+
+
+def _finite_columns(expression: Expression, columns: Columns) -> np.ndarray:
     """Numbers or flags, in whichever type they have."""
     values = evaluate(expression, columns)
     if isinstance(values, Factor):
         return as_numbers(values, expression.label)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
-        row = int(np.argmin(np.isfinite(values)))
-        state = "undefined" if np.isnan(values.flat[row]) else "infinite"
+        table = np.atleast_2d(values)
+        row = int(np.argmin(np.isfinite(table).all(axis=0)))
+        state = "undefined" if np.isnan(table[:, row]).any() else "infinite"
         inputs = [
             f"{name!r} is {label_of(column[row])}"
             for name in expression.names
@@ -224,14 +270,14 @@ def _cluster_ids(expression: Expression, columns: Columns) -> Column:
     return ids if isinstance(ids, Factor) or ids.dtype.kind != "f" else _finite(expression, columns)
 
 
-def _level_codes(expression: Expression, columns: Columns, levels: tuple[str, ...]) -> Ints:
+def _level_codes(expression: Expression, columns: Columns, levels: Levels) -> Ints:
     factor = as_factor(evaluate(expression, columns))
-    codes = factor.codes_in(levels)
+    codes = levels.apply(factor).codes
     if len(codes) and codes.min() < 0:
         row = int(codes.argmin())
         if factor.codes[row] < 0:
             raise row_error(f"{expression.label!r} is undefined", row)
         level = factor.levels[factor.codes[row]]
         cause = f"The model has no level {level!r} of {expression.label!r}"
-        raise row_error(cause, row, suggestion(level, levels))
+        raise row_error(cause, row, suggestion(level, levels.names))
     return codes

@@ -10,6 +10,7 @@ import numpy as np
 from glmmsim.arrays import Floats
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula.terms import Term, Terms, Variable, term_label
+from glmmsim.formula.transforms import Levels
 from glmmsim.model.parameters import INTERCEPT
 
 MOST_COLUMNS = 2000
@@ -17,10 +18,11 @@ MOST_CELLS = 1_000_000_000
 
 
 class Piece(NamedTuple):
-    """A covariate's values, or the indicator of one of its levels."""
+    """A covariate's values, the indicator of one of its levels, or one of its several columns."""
 
     covariate: int
-    level: int | None
+    level: int | None = None
+    column: int | None = None
 
 
 class Regressor(NamedTuple):
@@ -36,15 +38,13 @@ class Regressor(NamedTuple):
         return {name for variable in self.term for name in variable.expression.names}
 
 
-def regressors_of(
-    terms: Terms, levels: Mapping[Variable, tuple[str, ...] | None]
-) -> list[Regressor]:
-    """`levels` holds every covariate in order, with None for a numeric one.
+def regressors_of(terms: Terms, shapes: Mapping[Variable, Levels | int]) -> list[Regressor]:
+    """`shapes` holds every covariate in order, with its levels or its number of columns.
 
     A factor loses its first level in a term whose other variables all lie within an earlier term.
     Without an intercept, the first factor to appear keeps every level.
     """
-    position = {variable: index for index, variable in enumerate(levels)}
+    position = {variable: index for index, variable in enumerate(shapes)}
     regressors = [Regressor(INTERCEPT, (), ())] if terms.intercept else []
     earlier: list[set[int]] = [set()]
     spans_constant = terms.intercept
@@ -52,16 +52,11 @@ def regressors_of(
         members = {position[variable] for variable in term}
         choices: list[list[tuple[str, Piece]]] = []
         for variable in term:
-            index, label, names = position[variable], variable.expression.label, levels[variable]
-            if names is None:
-                choices.append([(label, Piece(index, None))])
-                continue
+            index, shape = position[variable], shapes[variable]
             others = members - {index}
-            first = int(spans_constant and any(others <= margin for margin in earlier))
-            spans_constant = True
-            choices.append(
-                [(f"{label}[{names[k]}]", Piece(index, k)) for k in range(first, len(names))]
-            )
+            contrasted = spans_constant and any(others <= margin for margin in earlier)
+            spans_constant |= isinstance(shape, Levels)
+            choices.append(_pieces(variable, index, shape, contrasted))
         if len(regressors) + prod(map(len, choices)) > MOST_COLUMNS:
             raise GlmmsimError(
                 f"{term_label(term)!r} takes the model past {MOST_COLUMNS:,} coefficients. "
@@ -75,6 +70,18 @@ def regressors_of(
     return regressors
 
 
+def _pieces(
+    variable: Variable, index: int, shape: Levels | int, contrasted: bool
+) -> list[tuple[str, Piece]]:
+    label = variable.expression.label
+    if isinstance(shape, Levels):
+        levels = [(f"{label}[{name}]", Piece(index, k)) for k, name in enumerate(shape.names)]
+        return levels[contrasted:]
+    if shape == 1:
+        return [(label, Piece(index))]
+    return [(f"{label}[{k + 1}]", Piece(index, column=k)) for k in range(shape)]
+
+
 def fill_matrix(regressors: Sequence[Regressor], values: Sequence[np.ndarray], rows: int) -> Floats:
     """Shape (regressors, rows), from each covariate's numbers or level codes."""
     if len(regressors) * rows > MOST_CELLS:
@@ -84,7 +91,7 @@ def fill_matrix(regressors: Sequence[Regressor], values: Sequence[np.ndarray], r
         )
     matrix = np.empty((len(regressors), rows))
     for out, (name, pieces, _) in zip(matrix, regressors, strict=True):
-        parts = (values[i] if level is None else values[i] == level for i, level in pieces)
+        parts = (_values_of(piece, values[piece.covariate]) for piece in pieces)
         out[:] = next(parts, 1.0)
         for part in parts:
             try:
@@ -95,3 +102,9 @@ def fill_matrix(regressors: Sequence[Regressor], values: Sequence[np.ndarray], r
                     f"The product {name!r} overflows. Rescale its columns."
                 ) from None
     return matrix
+
+
+def _values_of(piece: Piece, values: np.ndarray) -> np.ndarray:
+    if piece.level is not None:
+        return values == piece.level
+    return values if piece.column is None else values[piece.column]

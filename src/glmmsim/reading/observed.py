@@ -11,11 +11,12 @@ import numpy as np
 
 from glmmsim.arrays import Ints
 from glmmsim.errors import GlmmsimError
-from glmmsim.formula import Formula, evaluate, parse_formula
+from glmmsim.formula import Expression, Formula, evaluate, parse_formula
 from glmmsim.formula.terms import Variable
+from glmmsim.formula.transforms import States
 from glmmsim.formula.values import as_factor
 from glmmsim.model.batch import Batch
-from glmmsim.model.coding import Coding, code_model
+from glmmsim.model.coding import Coding, code_model, learn_states
 from glmmsim.model.columns import Column, Columns, Factor, RowError
 from glmmsim.model.families import Family, Support
 from glmmsim.reading.frames import Text, columns_of, interface_of, missing_in, notes_of, row_name
@@ -89,17 +90,18 @@ def prepare_data(formula: str, data: Any, family: Family, **file_options: Any) -
         raise GlmmsimError("The data have no rows.")
     # Before any row goes: a word in a row that is left out has still made its column text.
     check_factors(parsed, columns, data)
+    if kept is not None and not len(kept):
+        counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
+        raise GlmmsimError(f"All {rows:,} rows have missing values: {counts}.")
+    states = states_from(parsed, columns, data)
     if kept is not None:
-        if not len(kept):
-            counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
-            raise GlmmsimError(f"All {rows:,} rows have missing values: {counts}.")
         columns = {name: column[kept] for name, column in columns.items()}
     else:
         # A fit reads these again later, when the user may have edited the data in place.
         columns = {name: c if isinstance(c, Factor) else c.copy() for name, c in columns.items()}
     with naming_rows(data, kept):
         event = _interpret_text(columns, parsed, family, interface_of(data))
-        coding = code_model(formula, family, columns, renumber=True)
+        coding = code_model(formula, family, columns, renumber=True, known=states)
         batch = coding.batch(columns, np.array([0, rows if kept is None else len(kept)]))
         response, trials = checked_response(batch, parsed, family)
     batch = replace(batch, response=response, trials=trials)
@@ -107,6 +109,17 @@ def prepare_data(formula: str, data: Any, family: Family, **file_options: Any) -
     observed = Observed(coding, batch, columns, kept, rows - len(response), missing, event, notes)
     _check_variety(observed)
     return observed
+
+
+def states_from(formula: Formula, columns: Columns, data: Any, known: States = ()) -> States:
+    """As in R, a transform also learns from the rows that another column's gap leaves out."""
+    numbers = dict(columns)
+    with naming_rows(data, None):
+        for name in (n for call in formula.transforms for n in Expression(call).numeric_names):
+            if isinstance(column := numbers.get(name), Text):
+                values = numbers_from_text(name, column, interface_of(data))
+                numbers[name] = np.where(column.codes < 0, np.nan, values)
+    return learn_states(formula, numbers, known)
 
 
 def check_factors(formula: Formula, columns: Columns, data: Any) -> None:

@@ -178,7 +178,9 @@ def _contrasts(
     coding, contrasts = outcome.coding, []
     for regressor, column in zip(coding.fixed, sample.complete_design.fixed, strict=True):
         name, pieces = regressor.name, regressor.pieces
-        if len(pieces) != 1 or len(coding.levels[pieces[0].covariate] or ()) > _MOST_CONTRASTS:
+        if len(pieces) != 1:
+            continue
+        if (levels := coding.levels[pieces[0].covariate]) and len(levels.names) > _MOST_CONTRASTS:
             continue
         if ((column == 0) | (column == 1)).all() and INTERCEPT in outcome.truth:
             effects = np.array([[float(r.name in (INTERCEPT, name))] for r in coding.effects])

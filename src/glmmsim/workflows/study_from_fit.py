@@ -12,6 +12,7 @@ from glmmsim.fitting.existence.estimable import representative
 from glmmsim.fitting.methods import Inference
 from glmmsim.formula import quote_name
 from glmmsim.model.columns import Column, to_frame
+from glmmsim.reading.frames import STATES
 from glmmsim.study.file.size_limits import MOST_REPLICATES
 
 POISSON_SIZE = 1e12
@@ -28,6 +29,8 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
     """New random effects and responses for each replicate, refitted by the fit's own method."""
     model = fit.model
     formula, design = _drawable(fit)
+    frame = to_frame(design)
+    frame.attrs[STATES] = fit.observed.coding.states
     # The benchmark that `auto` chose keeps its tolerance for a fit that it cannot verify.
     method = {"name": fit.method, "method": "auto"} if fit.solved.method.tolerated else fit.method
     truth = zip(model.parameters, representative(fit.solved).tolist(), strict=True)
@@ -40,7 +43,7 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
         "confidence": float(inference.confidence),
         **({} if inference.df is None else {"df": float(inference.df)}),
         "model": {"formula": formula, "family": model.family.name, "link": model.family.link},
-        "data": {"frame": to_frame(design)},
+        "data": {"frame": frame},
         "truth": {name: _stated(value) for name, value in truth},
         "fitting": asdict(fit.rule),
     }

@@ -78,7 +78,8 @@ class AnalysisBuilder:
                     coding = self.outcome.coding
                     if key != (coding.formula.text, coding.model.family):
                         design = self.tried.generator.design
-                        coding = declared_coding(formula, family, sample.complete, design)
+                        rows = sample.complete_rows / len(sample)
+                        coding = declared_coding(formula, family, sample.complete, rows, design)
                     sample.batch(coding)
                     self._coded[key] = coding, targets_of(coding, self.outcome, sample)
         return self._coded[key]

@@ -13,6 +13,7 @@ import numpy as np
 from glmmsim.arrays import Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula import Formula
+from glmmsim.formula.transforms import States
 from glmmsim.model.columns import Column, Factor, values_of
 from glmmsim.model.groups import cluster_ranks
 from glmmsim.reading.options import OPTIONS, Interface, file_options
@@ -37,6 +38,8 @@ class Pilot:
     dropped: int = 0
     """How many rows were left out for missing values."""
     resize: tuple[tuple[str, int], ...] = ()
+    states: States = ()
+    """What transforms learned from the rows as given, as in a fit. Resizing leaves it alone."""
 
     @property
     def names(self) -> list[str]:
@@ -155,10 +158,12 @@ class PilotReader:
             return None
         with table.faults.at(table.path_of("frame" if file is None else "file")):
             usage = usage_of(study.entries, formula)
-            columns = _design_columns(self.frame(table, formula, usage), formula, usage)
+            frame = self.frame(table, formula, usage)
+            columns = _design_columns(frame, formula, usage)
             counts = table.table("resize", columns)
             resize = tuple((name, counts.whole(name, 2, 2, MOST_ROWS)) for name in counts)
-            return Pilot(columns, "the data" if file is None else file, usage, resize=resize)
+            source, states = "the data" if file is None else file, _states(frame, columns, usage)
+            return Pilot(columns, source, usage, resize=resize, states=states)
         return None
 
     def frame(self, data: KeyReader, formula: Formula | None, usage: Usage) -> Any:
@@ -179,6 +184,16 @@ class PilotReader:
         if (key := (file, options, wanted)) not in self._frames:
             self._frames[key] = read_table(self._base / file, options, wanted)
         return self._frames[key]
+
+
+def _states(frame: Any, columns: dict[str, Column], usage: Usage) -> States:
+    from glmmsim.reading.frames import STATES
+    from glmmsim.reading.observed import states_from
+
+    states = getattr(frame, "attrs", {}).get(STATES, ())
+    for formula in usage.formulas:
+        states = states_from(formula, columns, frame, states)
+    return states
 
 
 def _design_columns(frame: Any, formula: Formula | None, usage: Usage) -> dict[str, Column]:

@@ -34,7 +34,7 @@ _MOST_SAMPLES = 200
 class TriedGenerator:
     generator: Generator
     sample: Replicates
-    """A few thousand rows that depend on no seed, from which models take their factors' levels."""
+    """A few thousand rows that depend on no seed, from which models learn their coding."""
     content: dict[str, Any]
     """All that decides the data, in one form however the study spelt it."""
 
@@ -89,9 +89,10 @@ def read_generator(
         with faults.at("data"):
             design = design.on_rows_of(units, needed, {*formula.group_variables, *groupings})
     streams = _enough_streams(design, dropout is not None)
-    columns = _sample_columns(design, streams, choice, study)
-    if columns is None:
+    sample = _sample_columns(design, streams, choice, study)
+    if sample is None:
         return None
+    columns, rows = sample
     doubtful = _doubtful(variables, formula, known)
 
     truths = study.table("truth")
@@ -99,7 +100,7 @@ def read_generator(
         columns[formula.response.label] = Factor(np.zeros(1, int), ordinal_categories(truths))
     coding: Coding | None = None
     with faults.at(choice.path):
-        coding = declared_coding(formula, family, columns, design)
+        coding = declared_coding(formula, family, columns, rows, design)
     if coding is None:
         return None
     truth = read_truth(truths, coding.model, effects, zeros, doubtful)
@@ -161,8 +162,11 @@ def _undrawable(formula: Formula, units: Levels | Pilot) -> str | None:
 
 def _sample_columns(
     design: StudyDesign, streams: Streams, choice: ModelChoice, study: KeyReader
-) -> dict[str, Column] | None:
-    """The columns of the generator's formula. One with a fault gets made-up values."""
+) -> tuple[dict[str, Column], float] | None:
+    """The columns of the generator's formula, and the mean number of rows in a data set.
+
+    A column with a fault gets made-up values.
+    """
     assert choice.formula is not None
     rows = None
     with study.faults.at("levels"):
@@ -187,7 +191,10 @@ def _sample_columns(
             f"{name!r} is missing in some rows. Give lag() a first value, as in lag(x, g, 0).",
         )
     choice.check_variables(study.faults, [*sheet, *design.variables], used)
-    return None if late or gaps else {name: sheet.get(name, made_up) for name in used}
+    if late or gaps:
+        return None
+    mean_rows = float(np.diff(sheet.starts(sheet.layout.rows)).mean())
+    return {name: sheet.get(name, made_up) for name in used}, mean_rows
 
 
 def _doubtful(variables: KeyReader, formula: Formula, known: Collection[str]) -> set[str]:

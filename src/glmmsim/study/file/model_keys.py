@@ -7,9 +7,10 @@ import numpy as np
 
 from glmmsim.errors import GlmmsimError, nearest, suggestion
 from glmmsim.formula import Formula, parse_formula
-from glmmsim.model.coding import Coding, code_model
+from glmmsim.model.coding import Coding, code_model, learn_states
 from glmmsim.model.columns import Column, Columns, transformed, values_of
 from glmmsim.model.families import FAMILIES, Family, find_family
+from glmmsim.study.design.pilot import Pilot
 from glmmsim.study.design.study_design import StudyDesign
 from glmmsim.study.file.key_reader import Faults, KeyReader
 from glmmsim.study.file.size_limits import MOST_CELLS, MOST_FAULTS_SHOWN
@@ -60,12 +61,18 @@ def _read_family(table: KeyReader, inherited: Family | None) -> Family | None:
 
 
 def declared_coding(
-    formula: Formula, family: Family, sample: Columns, design: StudyDesign
+    formula: Formula, family: Family, sample: Columns, rows: float, design: StudyDesign
 ) -> Coding:
-    """A coding in which `factor(x)` has every value that x can take, seen in the sample or not."""
+    """A coding in which `factor(x)` has every value that x can take, seen in the sample or not.
+
+    Transforms learn here, once, so a true value means the same in every replicate. `rows` is the
+    mean size of the sample's data sets.
+    """
     columns = {name: sample[name] for name in formula.variables if name in sample}
-    rows = max(map(len, columns.values()), default=0)
-    columns = {name: _cycled(column, rows) for name, column in columns.items()}
+    known = design.units.states if isinstance(design.units, Pilot) else ()
+    states = learn_states(formula, columns, known, rows)
+    length = max(map(len, columns.values()), default=0)
+    columns = {name: _cycled(column, length) for name, column in columns.items()}
     for covariate in formula.covariates:
         name = covariate.expression.name
         if covariate.categorical and name and design.is_open_ended(name):
@@ -79,7 +86,7 @@ def declared_coding(
                 longer: np.ndarray = np.concatenate([values_of(columns[name]), possible])
                 columns = {key: _cycled(column, len(longer)) for key, column in columns.items()}
                 columns[name] = longer
-    coding = code_model(formula.text, family, columns)
+    coding = code_model(formula.text, family, columns, known=states)
     width = len(coding.fixed) + len(coding.effects)
     if width * design.units.size > MOST_CELLS:
         raise GlmmsimError(

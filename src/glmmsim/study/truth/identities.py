@@ -1,18 +1,24 @@
 """What a parameter is, whichever order the formula gave its terms and variables."""
 
 from glmmsim.model.coding import Coding
-from glmmsim.model.matrices import Regressor
+from glmmsim.model.matrices import Piece, Regressor
 from glmmsim.study.file.key_reader import digest
 
 
 def identities_of(coding: Coding) -> dict[str, str]:
     """By parameter name. `a:b` and `b:a` have one identity, as do `cor(a,b|g)` and `cor(b,a|g)`."""
 
-    def product(regressor: Regressor) -> list[list[str]]:
-        return sorted(
-            [variable.expression.label, (coding.levels[index] or ("",))[level or 0]]
-            for variable, (index, level) in zip(regressor.term, regressor.pieces, strict=True)
+    def named(piece: Piece) -> list[str]:
+        variable, levels = (
+            coding.formula.covariates[piece.covariate],
+            coding.levels[piece.covariate],
         )
+        if levels and piece.level is not None:
+            return [variable.expression.label, levels.names[piece.level]]
+        return [variable.expression.label, "" if piece.column is None else str(piece.column)]
+
+    def product(regressor: Regressor) -> list[list[str]]:
+        return sorted(map(named, regressor.pieces))
 
     found: dict[str, object] = {regressor.name: product(regressor) for regressor in coding.fixed}
     effects = {regressor.name: product(regressor) for regressor in coding.effects}

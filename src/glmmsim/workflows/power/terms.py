@@ -145,4 +145,4 @@ def _references(coding: Coding, regressor: Regressor) -> str:
 def _reference(coding: Coding, piece: Piece) -> str:
     levels = coding.levels[piece.covariate]
     label = coding.formula.covariates[piece.covariate].expression.label
-    return f"{label} {levels[0] if levels else 0}"
+    return f"{label} {levels.names[0] if levels else 0}"
