@@ -18,6 +18,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from oracle_cases import FAMILIES, LINKS, respond
 
 from glmmsim.fitting.engine import Fitter
+from glmmsim.fitting.estimators import solve
+from glmmsim.fitting.estimators.maximum_likelihood import search
 from glmmsim.fitting.methods import FittingRule, Integration, parse_method
 from glmmsim.fitting.search.restarts import has_run_away
 from glmmsim.model.coding import code_model
@@ -65,21 +67,21 @@ def gains(solved, restarts, rng):
     A ladder from a wild start can take minutes. So the benchmark restarts on one of its rungs, and
     climbs the ladder from every end that is not plainly lower there than the fit, or the same.
     """
-    solver, block, numbers = solved.solver, solved.layout.covariances, solved.numbers
+    prepared, block, numbers = solved.prepared, solved.layout.covariances, solved.numbers
     scout = parse_method(SCOUT) if solved.method.integration is Integration.BENCHMARK else None
-    level = scout and solver.solve(scout, numbers, solved.maxima.theta).llf
+    level = scout and solve(prepared, scout, numbers, solved.maxima.theta).llf
     best = np.tile(solved.maxima.value, (2, 1))
     for _ in range(restarts):
-        start, rows = solver.start[numbers], np.arange(len(numbers))
+        start, rows = prepared.start[numbers], np.arange(len(numbers))
         shape = start[:, block].shape
         start[:, block] = rng.normal(size=shape) * np.exp(rng.uniform(-2, 1.3, (shape[0], 1)))
         start[:, block.stop :] += rng.normal(0, 0.7, start[:, block.stop :].shape)
         if scout:
-            ends = solver.search(scout, numbers, start).maxima
+            ends = search(prepared, scout, numbers, start).maxima
             start, gain = ends.theta, ends.value - level
             rows = rows[~(gain < -0.5) & ~(np.abs(gain) < 1e-6)]
         if len(rows):
-            found = solver.solve(solved.method, numbers[rows], start[rows])
+            found = solve(prepared, solved.method, numbers[rows], start[rows])
             far, rows = has_run_away(solved.layout, found.maxima.theta), rows[found.reached]
             best[far.astype(int), rows] = np.fmax(best[far.astype(int), rows], found.maxima.value)
     return best - solved.maxima.value

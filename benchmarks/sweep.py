@@ -28,6 +28,8 @@ import oracle_existence as existence
 from oracle_cases import FAMILIES, LINKS, STRUCTURES, make, methods_for
 
 from glmmsim import GlmmsimError
+from glmmsim.fitting.estimators import solve
+from glmmsim.fitting.estimators.maximum_likelihood import search
 from glmmsim.fitting.methods import parse_method
 from glmmsim.fitting.search.natural_scale import estimates_at, latent_sd
 
@@ -129,11 +131,11 @@ def has_a_maximum(case, benchmark):
 
 def why_it_failed(case, fit):
     """A cause for a search that found no maximum, from the oracle's likelihood where it ended."""
-    data, solver, first = case.data, fit.solved.solver, np.array([0])
-    end = solver.search(fit.solved.method, first, solver.start).maxima
+    data, prepared, first = case.data, fit.solved.prepared, np.array([0])
+    end = search(prepared, fit.solved.method, first, prepared.start).maxima
 
     def params(theta):
-        return estimates_at(solver.likelihood, first, end._replace(theta=theta[None])).values[0]
+        return estimates_at(prepared.likelihood, first, end._replace(theta=theta[None])).values[0]
 
     def height(theta):
         with np.errstate(all="ignore"):
@@ -147,7 +149,7 @@ def why_it_failed(case, fit):
             return "the effects fit every row as the noise vanishes"
     if case.family in ("poisson", "negative_binomial") and data.y.max() > HUGE_COUNT:
         return "counts above 100,000"
-    if fit.nodes**solver.likelihood.layout.effects > MOST_POINTS * 50:
+    if fit.nodes**prepared.layout.effects > MOST_POINTS * 50:
         return None
     axes = np.linalg.eigh(np.nan_to_num(end.information[0]))[1].T
     moves = [0.1 * theta, *(sign * axis for axis in axes for sign in (1, -1))]
@@ -183,12 +185,14 @@ def check_inference(fit):
 
 def best_restart(fit, rng, restarts=2):
     """The highest maximum that the fit's own rule reaches from scattered starts."""
-    solver, best = fit.solved.solver, -np.inf
-    spreads = solver.likelihood.layout.covariances
+    prepared, best = fit.solved.prepared, -np.inf
+    spreads = prepared.layout.covariances
     for _ in range(restarts):
-        start = solver.start[0] * rng.uniform(0.3, 2) + 0.1 * rng.normal(size=solver.start[0].shape)
+        start = prepared.start[0] * rng.uniform(0.3, 2) + 0.1 * rng.normal(
+            size=prepared.start[0].shape
+        )
         start[spreads] += np.exp(rng.uniform(-3, 1.5)) * rng.normal(size=start[spreads].shape)
-        found = solver.solve(parse_method(rule_of(fit)), np.array([0]), start[None])
+        found = solve(prepared, parse_method(rule_of(fit)), np.array([0]), start[None])
         best = np.fmax(best, found.llf[0])
     return best
 
@@ -249,12 +253,12 @@ def check_two_effects(case, benchmark):
         return
     if not existence.variance_can_grow(data):
         return
-    solver, first = benchmark.solved.solver, np.array([0])
-    end = solver.search(parse_method("agq:65"), first, solver.start).maxima
-    params = estimates_at(solver.likelihood, first, end).values[0]
+    prepared, first = benchmark.solved.prepared, np.array([0])
+    end = search(prepared, parse_method("agq:65"), first, prepared.start).maxima
+    params = estimates_at(prepared.likelihood, first, end).values[0]
     gap = end.value[0] - existence.limit_with_two_effects(data, params)
     # Quadrature can be trusted to about this much, and only up to this SD.
-    modest = latent_sd(solver.likelihood.layout, end.theta)[0] < 15
+    modest = latent_sd(prepared.layout, end.theta)[0] < 15
     if benchmark.status == "unbounded_variance":
         yield "unbounded_variance below a finite fit" if modest and gap > 0.3 else LIMIT_AGREES
     else:

@@ -113,7 +113,7 @@ def test_auto_says_what_it_chose(family, structure, chosen):
         ("poisson", "four effects", "benchmark", "Use 'laplace'"),
         ("logit", "intercept", "reml", "'agq:K'"),
         ("gaussian", "intercept", "gh:5", "'reml'"),
-        ("logit", "three effects", "agq:100", "fewer nodes"),
+        ("logit", "three effects", "agq:100", "at most 62 nodes"),
     ],
 )
 def test_a_method_that_cannot_serve_is_refused_with_one_that_can(family, structure, method, advice):

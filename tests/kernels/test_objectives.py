@@ -36,12 +36,12 @@ class Objective:
     """The engine's function of θ for one case and method, beside the oracle's."""
 
     def __init__(self, case, method, theta=None):
-        solver = case.fit(max_iterations=0).solved.solver
-        self.likelihood, self.data, self.method = solver.likelihood, case.data, method
+        prepared = case.fit(max_iterations=0).solved.prepared
+        self.likelihood, self.data, self.method = prepared.likelihood, case.data, method
         name, _, nodes = method.partition(":")
         self.approximation = Approximation(int(nodes or 1), name != "gh", name == "reml")
         rng = np.random.default_rng(1)
-        near_start = solver.start[0] + rng.uniform(-0.05, 0.05, solver.start.shape[1])
+        near_start = prepared.start[0] + rng.uniform(-0.05, 0.05, prepared.start.shape[1])
         self.theta = near_start if theta is None else theta
         self.maxima = self.likelihood.maximise(
             self.approximation, FittingRule(max_iterations=0), ONLY, self.theta[None]

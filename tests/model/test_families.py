@@ -7,13 +7,13 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
+from row_derivatives import row_derivatives
 from scipy import integrate, stats
 
 import glmmsim
 from glmmsim.fitting.search.likelihood import sweep_address
 from glmmsim.kernels.data.packed import COUNT, FIRST_FIXED, OFFSET, RESPONSE
 from glmmsim.kernels.families.constants import CONSTANT, call_constant
-from glmmsim.kernels.families.derivatives import row_derivatives
 from glmmsim.kernels.runtime.compiling import callback
 from glmmsim.kernels.runtime.lanes import WIDTH
 from glmmsim.kernels.runtime.views import view_of
@@ -47,7 +47,7 @@ def kernel(family, eta, y, n=1.0):
     rows, found = (aligned(len(y) * k * WIDTH).reshape(-1, k, WIDTH) for k in (FIRST_FIXED, 3))
     for column, values in ((RESPONSE, y - n * family.lowest), (COUNT, n), (OFFSET, eta)):
         rows[:, column] = values[:, None]
-    with_work_space(row_derivatives, sweep_address(family), rows, phi_of(family), found)
+    with_work_space(row_derivatives, sweep_address(family), rows, np.array([phi_of(family)]), found)
     return found[:, :, 0].T
 
 
@@ -144,12 +144,12 @@ def test_the_sampler_draws_from_the_density(family, eta):
 
 
 @numeric
-def test_the_density_is_concave_and_its_derivatives_are_its_own(family):
+def test_the_density_has_its_own_derivatives_and_is_concave_if_it_says_so(family):
     eta, step = np.linspace(-12, 3, 61), 1e-5
     for y in outcomes(family)[[0, 1, -1]].clip(-5, 20):
         at, above, below = (kernel(family, eta + shift, y) for shift in (0, step, -step))
         assert at[1:] == pytest.approx((above - below)[:2] / (2 * step), rel=1e-6, abs=1e-7)
-        assert (at[2] <= 0).all()
+        assert (at[2] <= 0).all() or not family.is_concave
 
 
 @each(lambda family: family.support is not Support.REAL)

@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from glmmsim.arrays import Flags
-from glmmsim.fitting.estimators.solving import Solved
 from glmmsim.fitting.existence.estimable import separated_rows
 from glmmsim.fitting.fits import STATUS_MEANINGS, Status
+from glmmsim.fitting.solved import Solved
 from glmmsim.formula import evaluate
 from glmmsim.formula.terms import Term
 from glmmsim.formula.values import Factor, as_factor

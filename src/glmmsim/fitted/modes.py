@@ -1,28 +1,17 @@
 """The random effects' conditional modes and SDs, given a fit's estimates."""
 
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.errors import GlmmsimError
-from glmmsim.fitted.elimination import eliminate
 from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.conditional import Rows
 from glmmsim.fitting.existence.estimable import row_forms, values_of
-from glmmsim.fitting.search.likelihood import sweep_address
 from glmmsim.fitting.search.natural_scale import effect_map
-from glmmsim.kernels.data.packed import COUNT, FIRST_FIXED, OFFSET, RESPONSE
-from glmmsim.kernels.families import derivatives
-from glmmsim.kernels.runtime.lanes import WIDTH
-from glmmsim.kernels.runtime.work_space import aligned, with_work_space
 
-_MOST_STEPS = 1000
-# Squared lengths of a Newton step, in conditional SDs: one that is safe to take whole, and one
-# after which only rounding error is left.
-_SAFE, _LAST = 1e-4, 1e-10
 _UNMOVED = 1e-5
 
 
@@ -43,10 +32,6 @@ class Grouping:
     """From the standardised effects to the model's."""
     drift: Floats
     """How the standardised covariance can change unseen. It is 0 if the data determine it."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.labels), len(self.effects)
 
 
 @dataclass(frozen=True)
@@ -110,91 +95,39 @@ def fixed_predictors(fit: SingleFit, offset: Floats, fixed: Floats) -> Floats:
 
 
 def conditional_modes(fit: SingleFit) -> Modes:
-    """With b = Λu, maximise Σℓ(η + ZΛu) − u′u/2 by Newton's method. It is concave in u.
-
-    The conditional variance of b is ΛH⁻¹Λ′, where H = I + Λ′Z′diag(−ℓ″)ZΛ at the maximum.
-    """
-    density = _Density(fit)
-    value, scores, information = density.at(np.zeros(fit.observed.rows))
-    groupings = sorted(groupings_of(fit), key=lambda grouping: -len(grouping.labels))
-    if not groupings:
-        return Modes({}, {}, scores, information)
-    shapes = [grouping.shape for grouping in groupings]
-    loads = sparse.hstack([_loads(fit, grouping) for grouping in groupings], format="csr")
-    transposed, u = loads.T.tocsr(), np.zeros(loads.shape[1])
-    length = math.inf
-    for _ in range(_MOST_STEPS):
-        weighted = transposed @ (sparse.diags_array(information) @ loads)
-        curvature = eliminate(weighted + sparse.eye_array(len(u), format="csr"), shapes)
-        if length < _LAST:
-            break
-        gradient = transposed @ scores - u
-        step, before = curvature.solve(gradient), value
-        length = step @ gradient
-        while True:
-            value, scores, information = density.at(loads @ (u + step))
-            if not step @ gradient > _SAFE or (value - before).sum() > step @ (u + step / 2):
-                break
-            step /= 2
-        u += step
-    if not length < _SAFE:
+    """With b = Λu, they maximise Σℓ(η + ZΛu) − u′u/2, and have the variance ΛH⁻¹Λ′ there."""
+    solved, batch = fit.solved, fit.observed.batch
+    layout, theta, unit = solved.layout, solved.maxima.theta, solved.packing.unit[0]
+    fixed, rows = fixed_predictors(fit, batch.offset, batch.fixed), np.arange(len(batch.trials))
+    eta, response = fixed[0], batch.response
+    if layout.thresholds:
+        # A category is an event at the threshold below it, and none at the one above.
+        fixed, category = (
+            np.pad(fixed, ((1, 1), (0, 0)), constant_values=np.inf),
+            response.astype(int),
+        )
+        eta = np.concatenate([fixed[category, rows], fixed[category + 1, rows]])
+        response, rows = np.repeat([1.0, 0.0], len(rows)), np.tile(rows, 2)
+    # A separated row is certain, whatever its effects.
+    kept = np.isfinite(eta)
+    response = np.where(kept, response / unit, layout.model.family.lowest)
+    batch = batch.rows(rows, np.array([0, len(rows)]))
+    found = Rows(layout, replace(batch, response=response, trials=batch.trials * kept)).at(
+        np.zeros(1, dtype=np.int64),
+        slice(None),
+        np.where(kept, eta / unit, 0.0),
+        effect_map(solved.likelihood, solved.numbers) @ layout.root(theta) / unit,
+        theta[:, layout.auxiliary],
+        effects=True,
+    )
+    if np.isnan(found.predictor).any():
         raise GlmmsimError("The search for the random effects' modes did not converge.")
-
-    blocks = [sparse.kron(sparse.eye_array(len(one.labels)), one.root) for one in groupings]
-    root = sparse.csr_array(sparse.block_diag(blocks))
-    ends = np.cumsum([clusters * width for clusters, width in shapes])
-
-    def by_factor(stacked: Floats) -> dict[str, Floats]:
-        parts = zip(groupings, np.split(stacked, ends[:-1]), strict=True)
-        return {grouping.name: part.reshape(grouping.shape) for grouping, part in parts}
-
-    sds = np.sqrt(curvature.variances(root))
-    return Modes(by_factor(root @ u), by_factor(sds), scores, information)
-
-
-def _loads(fit: SingleFit, grouping: Grouping) -> sparse.csr_array:
-    """One factor's columns of ZΛ."""
-    batch, (clusters, width) = fit.observed.batch, grouping.shape
-    values = batch.effects[grouping.rows].T @ grouping.root
-    columns = batch.groups[grouping.term][:, None] * width + np.arange(width)
-    parts = values.ravel(), columns.ravel(), np.arange(len(values) + 1) * width
-    return sparse.csr_array(parts, shape=(len(values), clusters * width))
-
-
-class _Density:
-    """The fitted density of each row, as a function of what the effects add to its predictor."""
-
-    def __init__(self, fit: SingleFit) -> None:
-        family, batch = fit.model.family, fit.observed.batch
-        self._sweep, self._phi = sweep_address(family), 0.0
-        if family.dispersion:
-            unit = fit.solved.packing.unit[0]
-            self._phi = float(fit.solved.maxima.theta[0, -1] + math.log(unit))
-        fixed = fixed_predictors(fit, batch.offset, batch.fixed)
-        parts = [(batch.response - family.lowest, batch.trials, fixed[0])]
-        if fit.model.thresholds:
-            # A category is an event at the threshold below it, and none at the one above.
-            fixed = np.pad(fixed, ((1, 1), (0, 0)), constant_values=np.inf)
-            category, rows = batch.response.astype(np.int64), np.arange(len(batch.trials))
-            ones = batch.trials
-            parts = [
-                (ones, ones, fixed[category, rows]),
-                (0 * ones, ones, fixed[category + 1, rows]),
-            ]
-        # A separated row is certain, whatever its effects.
-        self._parts = [
-            [np.where(np.isfinite(part[2]), values, 0.0) for values in part] for part in parts
-        ]
-
-    def at(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
-        """ℓ up to a constant, ℓ′ and −ℓ″."""
-        slots = -(-len(eta) // WIDTH)
-        rows, found = (aligned(slots * n * WIDTH).reshape(slots, n, -1) for n in (FIRST_FIXED, 3))
-        total = np.zeros(found.shape)
-        for response, count, fixed in self._parts:
-            for column, values in ((RESPONSE, response), (COUNT, count), (OFFSET, fixed + eta)):
-                rows[:, column] = np.pad(values, (0, -len(eta) % WIDTH)).reshape(slots, WIDTH)
-            with_work_space(derivatives.row_derivatives, self._sweep, rows, self._phi, found)
-            total += found
-        value, first, second = total.transpose(1, 0, 2).reshape(3, -1)[:, : len(eta)]
-        return value, first, -second
+    values, sds = {}, {}
+    for number, factor in enumerate(layout.factors):
+        own, codes = slice(*layout.factor_starts[number : number + 2]), batch.groups[factor.term]
+        any_row = np.zeros(codes.max() + 1, dtype=np.int64)
+        any_row[codes] = np.arange(len(codes))
+        values[factor.name] = unit * found.modes[own, any_row].T
+        sds[factor.name] = unit * np.sqrt(np.abs(found.variances[own, any_row].T))
+    scores, information = (np.bincount(rows, one) for one in (found.scores, found.information))
+    return Modes(values, sds, scores / unit, information / unit**2)

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
-from glmmsim.fitting.estimators.solving import Solved, Solver
+from glmmsim.fitting.estimators import check_serves, solve
+from glmmsim.fitting.estimators.auto import choose
 from glmmsim.fitting.existence.estimable import Particular, particular
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.inference.significance import JointTest, infer, joint_test
@@ -16,12 +17,12 @@ from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.structures import (
     NESTED,
     Structure,
-    check_serves,
-    choose,
     may_nest,
     structure_of,
 )
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout, lay_out
+from glmmsim.fitting.prepared import Prepared
+from glmmsim.fitting.solved import Solved
 from glmmsim.model.batch import Batch
 from glmmsim.model.parameters import Model
 
@@ -76,33 +77,33 @@ def check_method(model: Model, method: Method, inference: Inference, batch: Batc
 
 
 class Fitter:
-    """What all methods share: the packed data, whether a maximum exists, and the start."""
+    """A batch, prepared once for all methods."""
 
     def __init__(
         self, model: Model, batch: Batch, rule: FittingRule, assess: Collection[str] | None = None
     ) -> None:
         designs = Designs(batch)
         self._assess = assess
-        self._solvers = []
+        self._parts = []
         for numbers, layout, structure in _structures(model, designs):
             own = designs if len(numbers) == len(batch) else designs.only(numbers)
-            self._solvers.append((numbers, Solver(layout, structure, own, rule, assess)))
+            self._parts.append((numbers, Prepared(layout, structure, own, rule, assess)))
 
     def fit(self, method: Method, inference: Inference = _WALD) -> Fitted:
         parts = []
-        for numbers, solver in self._solvers:
-            layout, structure = solver.likelihood.layout, solver.likelihood.structure
+        for numbers, prepared in self._parts:
+            layout, structure = prepared.layout, prepared.structure
             check_serves(layout, structure, method, inference)
             if method.integration is not Integration.AUTO:
-                parts.append((numbers, solver.solve(method, np.arange(len(numbers)))))
+                parts.append((numbers, solve(prepared, method, np.arange(len(numbers)))))
                 continue
-            rows = np.diff(solver.designs.batch.starts)
+            rows = np.diff(prepared.designs.batch.starts)
             chosen = {
                 size: choose(layout, structure, inference, size) for size in set(rows.tolist())
             }
             for choice in set(chosen.values()):
                 own = np.flatnonzero(np.isin(rows, [n for n in chosen if chosen[n] == choice]))
-                parts.append((numbers[own], solver.solve(choice, own)))
+                parts.append((numbers[own], solve(prepared, choice, own)))
         return Fitted(tuple(parts), inference, self._assess)
 
 

@@ -26,6 +26,8 @@ class Estimator:
     """What sets one of our own methods apart. Its `Integration` is its name and stored code."""
 
     description: str
+    module: str = "maximum_likelihood"
+    """Of `estimators`. Empty for `auto`, which only chooses among the others."""
     fewest_nodes: int = 0
     """0 if its name takes no number of nodes."""
     adaptive: bool = True
@@ -40,7 +42,7 @@ ESTIMATORS = {
     Integration.GH: Estimator("fixed Gauss-Hermite quadrature", fewest_nodes=2, adaptive=False),
     Integration.AGQ: Estimator("adaptive quadrature", fewest_nodes=1),
     Integration.BENCHMARK: Estimator("adaptive quadrature", climbs=True),
-    Integration.AUTO: Estimator("the best method that the model allows", climbs=True),
+    Integration.AUTO: Estimator("the best method that the model allows", module="", climbs=True),
     Integration.REML: Estimator("restricted maximum likelihood", restricted=True),
 }
 _NAMED = {integration.name.lower(): integration for integration in ESTIMATORS}
@@ -57,10 +59,14 @@ class Method:
     def estimator(self) -> Estimator:
         return ESTIMATORS[self.integration]
 
-    def __str__(self) -> str:
-        name = self.integration.name.lower()
+    @property
+    def pattern(self) -> str:
+        """Its name, with K for any number of nodes."""
         has_nodes = self.integration in ESTIMATORS and self.estimator.fewest_nodes
-        return f"{name}:{self.nodes}" if has_nodes else name
+        return self.integration.name.lower() + ":K" * bool(has_nodes)
+
+    def __str__(self) -> str:
+        return self.pattern.replace("K", str(self.nodes))
 
 
 def parse_method(text: str) -> Method:
@@ -106,12 +112,17 @@ class InferenceRule:
     joint_test: str
     """The names of its tests of one coefficient and of several. Their degrees of freedom replace
     `{t_df}`, `{f_df}` or `{chi_squared_df}`."""
-    has_df: bool = False
-    """Whether it refers to t or F, and not to their limits."""
+    degrees: str = ""
+    """The module of `inference` that gives its degrees of freedom, if it refers to t or F."""
     refits: bool = False
     """Whether its tests compare likelihoods, and do not rest on standard errors."""
     profiles: bool = False
     """Whether its intervals do so too."""
+
+    @property
+    def has_df(self) -> bool:
+        return bool(self.degrees)
+
     gaussian_df: str = "Satterthwaite"
     other_df: str = "between-within"
     """The names of its rules for the degrees of freedom, if it has any."""
@@ -131,13 +142,13 @@ INFERENCES = {
         "intervals and tests from the t distribution",
         test="t test with {t_df}",
         joint_test="Wald F test with {f_df}",
-        has_df=True,
+        degrees="degrees",
     ),
     "lrt": InferenceRule(
         "intervals from the t distribution; likelihood-ratio tests referred to F",
         test=_RATIO_TO + " F with {f_df}",
         joint_test=_RATIO_TO + " F with {f_df}",
-        has_df=True,
+        degrees="degrees",
         refits=True,
     ),
     "profile": InferenceRule(

@@ -30,7 +30,7 @@ class Batch:
     """Each term's cluster: shape (terms, rows). Small codes from 0, which may have gaps."""
     weights: Floats | None = None
     """How many times each row's cluster counts, stacked like the response. Only for a model with
-    at most one grouping factor, and not Gaussian."""
+    at most one grouping factor, whose family sums responses."""
 
     def __len__(self) -> int:
         return len(self.starts) - 1

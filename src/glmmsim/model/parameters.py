@@ -58,6 +58,11 @@ class Model:
         """NaN for a family that has none."""
         return values[self.family.dispersion.name] if self.family.dispersion else math.nan
 
+    @property
+    def predictors(self) -> dict[str, tuple[str, ...]]:
+        """The parameters of each linear predictor beside the mean's. One alone is an intercept."""
+        return {"dispersion": (self.family.dispersion.name,)} if self.family.dispersion else {}
+
     @cached_property
     def kinds(self) -> dict[str, Kind]:
         """Every parameter, in the order of all results."""
@@ -65,8 +70,8 @@ class Model:
         for term in self.terms:
             kinds |= dict.fromkeys(term.sd_names, Kind.SD)
             kinds |= dict.fromkeys(term.correlation_names, Kind.CORRELATION)
-        if self.family.dispersion:
-            kinds[self.family.dispersion.name] = Kind.DISPERSION
+        for names in self.predictors.values():
+            kinds |= dict.fromkeys(names, Kind.DISPERSION)
         return kinds | dict.fromkeys(self.thresholds, Kind.THRESHOLD)
 
     @cached_property

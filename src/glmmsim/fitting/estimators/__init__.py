@@ -1,1 +1,59 @@
-"""What each method maximises, and the status that it ends with."""
+"""One module for each kind of estimator. A record in `methods.ESTIMATORS` names it."""
+
+from importlib import import_module
+from typing import Protocol, cast
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.errors import GlmmsimError
+from glmmsim.fitting.methods import ESTIMATORS, Inference, Method
+from glmmsim.fitting.prepare.structures import Structure
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.prepared import Prepared
+from glmmsim.fitting.solved import Solved
+from glmmsim.model.families import Support
+
+
+class Estimating(Protocol):
+    """What such a module holds."""
+
+    def objection(self, layout: ThetaLayout, structure: Structure, method: Method) -> str:
+        """Why it cannot fit this model. Empty if it can."""
+
+    def solve(self, prepared: Prepared, method: Method, given: Ints, start: Floats) -> Solved:
+        """Fit the data sets `given`, with a start for each."""
+
+
+def _module(method: Method) -> Estimating:
+    return cast(Estimating, import_module(f"{__name__}.{method.estimator.module}"))
+
+
+def solve(prepared: Prepared, method: Method, given: Ints, start: Floats | None = None) -> Solved:
+    """From the start that all methods share, unless told."""
+    start = prepared.start[given] if start is None else start
+    return _module(method).solve(prepared, method, given, start)
+
+
+def check_serves(
+    layout: ThetaLayout, structure: Structure, method: Method, inference: Inference
+) -> None:
+    """Refuse a named method that cannot fit this structure, and say which can."""
+    if not method.estimator.module:
+        return
+    gaussian = layout.model.family.support is Support.REAL
+    if reason := _module(method).objection(layout, structure, method):
+        each = (Method(code, 1 + bool(one.fewest_nodes)) for code, one in ESTIMATORS.items())
+        usable = [
+            repr(other.pattern)
+            for other in each
+            if other.estimator.module and not _module(other).objection(layout, structure, other)
+        ]
+        advice = f"{', '.join(usable[:-1])} or {usable[-1]}".removeprefix(" or ")
+        advice = "'reml', or 'laplace' for exact maximum likelihood" if gaussian else advice
+        raise GlmmsimError(
+            f"Method '{method}' cannot fit '{layout.model.formula}': {reason}. Use {advice}."
+        )
+    if method.estimator.restricted and inference.rule.refits:
+        raise GlmmsimError(
+            f"Inference '{inference.kind}' compares likelihoods, which REML does not allow. "
+            "Use inference 't', or maximum likelihood (method 'laplace', exact for this model)."
+        )

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.estimators.solving import Solved
 from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.packing import INVOLVED, Packing
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.natural_scale import coefficient_map, estimates_at
+from glmmsim.fitting.solved import Solved
 
 # In the linear predictor: as good as infinite for every link.
 _FAR = 40.0

@@ -137,7 +137,7 @@ def _inner_points(likelihood: Likelihood, numbers: Ints, count: int) -> Floats:
     theta = np.random.default_rng(0).uniform(0.4, 1.0, (count, layout.size))
     theta[:, layout.covariances] -= 0.7 * ~layout.on_diagonal
     if layout.model.family.support is Support.REAL:
-        theta[:, -1] = np.log(theta[:, -1])
+        theta[:, layout.phi] = np.log(theta[:, layout.phi])
     theta = np.tile(theta, (len(numbers), 1))
     theta[:, : layout.coefficients] = np.repeat(level_coefficients(likelihood)[numbers], count, 0)
     return theta
@@ -189,8 +189,8 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
     spread = (rows @ maxima.covariance[:, block, block] * rows).sum(axis=2)
     flat = converged & (np.abs(spread) > _FLAT**2 * (rows * rows).sum(axis=2)).any(axis=1)
     if dispersion and not dispersion.can_vanish:
-        log_noise = maxima.theta[:, -1] * dispersion.power / 2
-        vague = maxima.covariance[:, -1, -1] > _VAGUE**2
+        log_noise = maxima.theta[:, layout.phi] * dispersion.power / 2
+        vague = maxima.covariance[:, layout.phi, layout.phi] > _VAGUE**2
         rounds = may_fit_exactly(likelihood, numbers)
         least = np.where(converged, np.where(rounds, _ROUNDED, _VANISHED), _VANISHING)
         flat |= (converged & vague) | (log_noise < np.log(least))

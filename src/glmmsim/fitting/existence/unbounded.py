@@ -5,19 +5,20 @@ import math
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.estimators.benchmark import climb_ladder
 from glmmsim.fitting.existence.identification import is_flat, may_fit_exactly
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.structures import ONE_INTERCEPT
+from glmmsim.fitting.search.ladder import climb_ladder
 from glmmsim.fitting.search.likelihood import Approximation, Likelihood
 from glmmsim.fitting.search.maxima import take_maxima
 from glmmsim.fitting.search.natural_scale import latent_sd
+from glmmsim.fitting.search.penalties import holding_curved
 from glmmsim.kernels.existence import infinite_covariance, infinite_intercept
 from glmmsim.kernels.runtime.work_space import with_work_space
+from glmmsim.kernels.search.holding import QUADRATIC
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
-from glmmsim.kernels.search.penalised import QUADRATIC
 from glmmsim.model.parameters import INTERCEPT
 
 # The verdict must not depend on a study's convergence rule.
@@ -114,19 +115,14 @@ class Existence:
     def _falls_beyond(self, numbers: Ints, maxima: Maxima, nodes: int) -> Flags:
         """Whether the profile likelihood is clearly lower with Λ's free part held further out."""
         layout, (rows, columns) = self._likelihood.layout, self._likelihood.layout.entries.T
-        penalties = np.zeros((len(numbers), 1 + 3 * layout.size, layout.size + 1))
-        form = penalties[:, 1 : 1 + layout.size, :-1]
+        forms = np.zeros((len(numbers), 3, layout.size, layout.size))
         block, same_column = layout.covariances, columns[:, None] == columns
-        form[:, block, block] = self._free[numbers][:, rows[:, None], rows] * same_column
+        forms[:, 0, block, block] = self._free[numbers][:, rows[:, None], rows] * same_column
         theta = _FURTHER * maxima.theta
-        square = np.einsum("na,nab,nb->n", theta, form, theta)
-        penalties[:, 0, 0], penalties[:, 1, -1], penalties[:, 2, -1] = (
-            QUADRATIC,
-            square,
-            100 / square**2,
-        )
+        square = np.einsum("na,nab,nb->n", theta, forms[:, 0], theta)
+        penalty = holding_curved(QUADRATIC, forms, square, 100 / square**2)
         held = self._likelihood.maximise(
-            Approximation(nodes), _ROUGH_PROBE, numbers, theta, penalties=penalties
+            Approximation(nodes), _ROUGH_PROBE, numbers, theta, penalties=[penalty]
         )
         return (held.outcome == CONVERGED) & (held.value < maxima.value - _CLEAR_FALL)
 

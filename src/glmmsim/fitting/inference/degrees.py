@@ -3,13 +3,13 @@
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.estimators.solving import Solved
 from glmmsim.fitting.existence.estimable import without_separated_rows
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.packing import INVOLVED
 from glmmsim.fitting.prepare.theta_layout import GroupingFactor, ThetaLayout
 from glmmsim.fitting.search.natural_scale import coefficient_map
+from glmmsim.fitting.solved import Solved
 from glmmsim.model.families import Support
 
 _STAND_STILL = FittingRule(max_iterations=0)
@@ -22,10 +22,7 @@ _BETWEEN = 10
 
 
 def degrees_of_freedom(solved: Solved) -> Floats:
-    """A row for each data set given, and a column for each coefficient in the layout's order.
-
-    Separated rows say nothing about a finite coefficient, and count only for the infinite ones.
-    """
+    """Separated rows say nothing about a finite coefficient, and count only for infinite ones."""
     likelihood, designs, given = solved.likelihood, solved.designs, solved.given
     layout, packing = likelihood.layout, likelihood.packing
     if layout.model.family.support is Support.REAL:
@@ -41,7 +38,22 @@ def degrees_of_freedom(solved: Solved) -> Floats:
     return df
 
 
-def least_df(solved: Solved, places: list[int]) -> Floats:
+def joint_df(solved: Solved, places: list[int], axes: Floats, used: Flags) -> Floats:
+    if solved.layout.model.family.support is Support.REAL:
+        return _pooled_df(solved, places, axes, used)
+    return _least_df(solved, places)
+
+
+def _pooled_df(solved: Solved, places: list[int], axes: Floats, used: Flags) -> Floats:
+    """Fai and Cornelius: match the mean of F to that of a sum of independent squared t's."""
+    forms = coefficient_map(solved.likelihood, solved.numbers)[0][:, places]
+    each = np.full(used.shape, np.nan)
+    each[solved.reached] = satterthwaite(solved, axes[solved.reached].transpose(0, 2, 1) @ forms)
+    mean = np.where(used, each / (each - 2), 0.0).sum(axis=1)
+    return np.where(((each > 2) | ~used).all(axis=1), 2 * mean / (mean - used.sum(axis=1)), 2)
+
+
+def _least_df(solved: Solved, places: list[int]) -> Floats:
     """Between-within for a joint test: the least of the contrasts that it can make."""
     layout, whole = solved.layout, solved.packing.whole
     df = np.fmin.reduce(degrees_of_freedom(solved)[:, places], axis=1)

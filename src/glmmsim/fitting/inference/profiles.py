@@ -1,4 +1,4 @@
-"""Profile likelihoods: refits with a parameter held, through `kernels.search.penalised`."""
+"""Profile likelihoods: refits with a parameter held, through `kernels.search.holding`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,13 @@ import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.errors import quoted
-from glmmsim.fitting.estimators.solving import Solved
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.search.maxima import put_maxima, take_maxima
 from glmmsim.fitting.search.natural_scale import coefficient_map, effect_map
+from glmmsim.fitting.search.penalties import Penalty, holding_curved, holding_linear
+from glmmsim.fitting.solved import Solved
+from glmmsim.kernels.search.holding import LINEAR, QUADRATIC, RATIO
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
-from glmmsim.kernels.search.penalised import LINEAR, QUADRATIC, RATIO
 
 # Stiffness ρ in squared standard errors. A linear penalty can be so stiff that it holds exactly.
 # A curved one would make Newton's method creep, so it is aimed off by the profile's slope.
@@ -38,7 +39,7 @@ def _refit(
     solved: Solved,
     rows: Ints,
     known: Floats,
-    penalties: Floats,
+    penalty: Penalty,
     guess: tuple[Floats, Floats] | None = None,
 ) -> Maxima:
     """Climb from `known`, or from a `guess` at the maximum and its information.
@@ -46,15 +47,13 @@ def _refit(
     A profile needs only the height of a maximum. On a level ridge, or where rounding hides the
     gradient, the optimiser cannot vouch for that, but a second climb to the same height can.
     """
-    found = _climb(
-        solved, rows, guess[0] if guess else known, penalties, guess[1] if guess else None
-    )
+    found = _climb(solved, rows, guess[0] if guess else known, penalty, guess[1] if guess else None)
     for shrinkage in (0.98, 0.95):
         failed = np.flatnonzero(~_is_sound(found))
         if not len(failed):
             break
         start = np.where(np.isnan(found.value[:, None]), known, shrinkage * found.theta)[failed]
-        other = _climb(solved, rows[failed], start, penalties[failed], None)
+        other = _climb(solved, rows[failed], start, penalty.take(failed), None)
         gain = other.value - found.value[failed]
         other.outcome[(np.abs(gain) < _SAME_HEIGHT) & (other.outcome != CONVERGED)] = _LEVEL
         better = np.isfinite(other.value) & ~(gain <= -_SAME_HEIGHT)
@@ -67,22 +66,27 @@ def _is_sound(maxima: Maxima) -> Flags:
 
 
 def _climb(
-    solved: Solved, rows: Ints, start: Floats, penalties: Floats, information: Floats | None
+    solved: Solved, rows: Ints, start: Floats, penalty: Penalty, information: Floats | None
 ) -> Maxima:
     """Maximise each of `rows` of the fits again, penalised, by the function that it maximised."""
-    solver, nodes = solved.solver, solved.nodes[solved.reached][rows]
+    prepared, nodes = solved.prepared, solved.nodes[solved.reached][rows]
     numbers = solved.numbers[rows]
     # 0 is stationary, so a parameter that was on its boundary starts afresh.
-    fresh = solver.start[numbers]
-    fresh[:, : solver.likelihood.layout.coefficients] = 0.0
+    fresh = prepared.start[numbers]
+    fresh[:, : solved.layout.coefficients] = 0.0
     start = np.where(start == 0, fresh, start)
     found = take_maxima(solved.maxima, rows)
     for count in np.unique(nodes).tolist():
-        own = nodes == count
+        own = np.flatnonzero(nodes == count)
         guess = None if information is None else information[own]
         approximation = solved.approximation(count)
-        maxima = solver.likelihood.maximise(
-            approximation, solver.rule, numbers[own], start[own], guess, penalties=penalties[own]
+        maxima = solved.likelihood.maximise(
+            approximation,
+            prepared.rule,
+            numbers[own],
+            start[own],
+            guess,
+            penalties=[penalty.take(own)],
         )
         put_maxima(found, own, maxima)
     return found
@@ -98,11 +102,10 @@ def _refit_linear(
     misses = targets - (forms * theta[:, None, :]).sum(axis=2)
     start = theta + (np.linalg.solve(covariance, misses[:, :, None]) * images).sum(axis=1)
     stiffness = np.sqrt(_STRAIGHT / np.diagonal(covariance, axis1=1, axis2=2))
-    penalties = np.full((len(rows), 1 + forms.shape[1], theta.shape[1] + 1), float(LINEAR))
-    penalties[:, 1:, :-1], penalties[:, 1:, -1] = forms * stiffness[:, :, None], targets * stiffness
-    scaled = penalties[:, 1:, :-1]
+    scaled = forms * stiffness[:, :, None]
+    penalty = holding_linear(scaled, targets * stiffness)
     information = maxima.information[rows] + scaled.transpose(0, 2, 1) @ scaled
-    found = _refit(solved, rows, theta, penalties, (start, information))
+    found = _refit(solved, rows, theta, penalty, (start, information))
     return found, stiffness**2 * ((forms * found.theta[:, None, :]).sum(axis=2) - targets)
 
 
@@ -181,13 +184,13 @@ def _quantity(solved: Solved, place: int) -> _Quantity:
     if position < 0:
         return _Quantity(LINEAR, _coefficient_forms(solved, [place])[0])
     forms = np.zeros((count, 3, size, size))
-    if (dispersion := layout.model.family.dispersion) and position == len(layout.entries):
-        forms[:, 0, -1, -1] = 1.0
+    if (dispersion := layout.model.family.dispersion) and place == layout.phi:
+        forms[:, 0, place, place] = 1.0
         if dispersion.can_vanish:
             return _Quantity(QUADRATIC, forms)
         silent = 2 * _NO_SCATTER / abs(dispersion.power)
         reach = (np.inf, silent) if dispersion.power < 0 else (silent, np.inf)
-        return _Quantity(LINEAR, forms[:, :1, -1], reach)
+        return _Quantity(LINEAR, forms[:, :1, place], reach)
     mixing = effect_map(likelihood, solved.numbers)[:, :, layout.entries[:, 0]]
     same_column = layout.entries[:, 1, None] == layout.entries[:, 1]
     is_sd = position < layout.effects
@@ -220,7 +223,7 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
         limits[side, rows] = _follow(solved, quantity, rows, side, critical)
     if place < layout.coefficients:
         limits += _coefficient_forms(solved, [place])[1][:, 0]
-    elif (dispersion := layout.model.family.dispersion) and place == layout.covariances.stop:
+    elif (dispersion := layout.model.family.dispersion) and place == layout.phi:
         limits = dispersion.natural(limits, likelihood.packing.unit[solved.numbers])[0]
         limits = limits[::-1] if dispersion.can_vanish and dispersion.power < 0 else limits
     return limits[0], limits[1]
@@ -262,7 +265,7 @@ def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical
         marks = centre, centre + sign * inside, centre + sign * distance, bound
         starts = [theta]
         if step >= _USUAL_STEPS:
-            starts += [solved.maxima.theta[rows], solved.solver.start[solved.numbers[rows]]]
+            starts += [solved.maxima.theta[rows], solved.prepared.start[solved.numbers[rows]]]
         held, height, slope = _highest(solved, quantity, rows, starts, marks, slope)
         room = np.abs(bound - centre)
         value, sound = quantity.at(rows, held.theta), _is_sound(held)
@@ -348,15 +351,8 @@ def _refit_curved(
     )
     stiffness = _CURVED / scale**2
     target = np.where(past, bound + 0.1 * (bound - nearest), aim - slope / stiffness)
-    count, size = start.shape
-    penalties = np.zeros((count, 1 + 3 * size, size + 1))
-    penalties[:, 0, 0], penalties[:, 1, size], penalties[:, 2, size] = (
-        quantity.kind,
-        target,
-        stiffness,
-    )
-    penalties[:, 1:, :size] = quantity.forms[rows].reshape(count, 3 * size, size)
-    held = _refit(solved, rows, start, penalties)
+    penalty = holding_curved(quantity.kind, quantity.forms[rows], target, stiffness)
+    held = _refit(solved, rows, start, penalty)
     slack = quantity.at(rows, held.theta) ** power - target
     height = held.value + stiffness * slack**2 / 2
     return held, height, np.nan_to_num(stiffness * slack)

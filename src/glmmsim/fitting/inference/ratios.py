@@ -6,12 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.estimators.solving import Solved, Solver
+from glmmsim.fitting.estimators import solve
+from glmmsim.fitting.estimators.auto import AUTO_BENCHMARK
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.inference.profiles import loss_when_held
 from glmmsim.fitting.prepare.designs import Designs
-from glmmsim.fitting.prepare.structures import AUTO_BENCHMARK, ONE_INTERCEPT
+from glmmsim.fitting.prepare.structures import ONE_INTERCEPT
+from glmmsim.fitting.prepared import Prepared
 from glmmsim.fitting.search.natural_scale import coefficient_map
+from glmmsim.fitting.solved import Solved
 from glmmsim.model.batch import Batch
 
 _MOST_STEPS, _CLOSE_ENOUGH = 60, 1e-5
@@ -38,8 +41,7 @@ def tested_rank(solved: Solved, places: list[int]) -> Ints:
 
 def likelihood_ratio(solved: Solved, places: list[int]) -> Ratio:
     """For holding some coefficients at 0. `places` are in the layout's order."""
-    solver, given = solved.solver, solved.given
-    likelihood, rank = solver.likelihood, tested_rank(solved, places)
+    likelihood, given, rank = solved.likelihood, solved.given, tested_rank(solved, places)
     column = likelihood.layout.order.tolist().index(places[0])
     loss, sign = np.full(len(given), np.nan), np.sign(solved.estimates.values[:, column])
     loss[solved.reached] = loss_when_held(solved, places)
@@ -49,7 +51,8 @@ def likelihood_ratio(solved: Solved, places: list[int]) -> Ratio:
         loss[rows] = _loss_without(solved, rows, places, np.zeros((len(rows), len(places))))
     if len(rows := np.flatnonzero(unbounded & np.isnan(sign))):
         matrix = coefficient_map(likelihood, given[rows])[0][:, places[0]]
-        sign[rows] = np.sign((matrix * solver.existence.limit(given[rows])[1]).sum(axis=1))
+        heading = solved.prepared.existence.limit(given[rows])[1]
+        sign[rows] = np.sign((matrix * heading).sum(axis=1))
     return Ratio(2 * np.maximum(loss, 0.0), sign)
 
 
@@ -74,9 +77,8 @@ def _columns(solved: Solved, rows: Ints, places: list[int]) -> tuple[Batch, Ints
 
 def _refit(solved: Solved, batch: Batch) -> Solved:
     """A model with other columns has its own separated rows."""
-    likelihood, rule = solved.likelihood, solved.solver.rule
-    solver = Solver(likelihood.layout, likelihood.structure, Designs(batch), rule, ())
-    return solver.solve(solved.method, np.arange(len(batch)))
+    prepared = Prepared(solved.layout, solved.structure, Designs(batch), solved.prepared.rule, ())
+    return solve(prepared, solved.method, np.arange(len(batch)))
 
 
 @np.errstate(invalid="ignore")
@@ -89,18 +91,18 @@ def _loss_without(solved: Solved, rows: Ints, places: list[int], values: Floats)
     loss = solved.llf[rows] - held.llf
     # A limit is one of the true likelihood, so the other side must be that too.
     if (limits := _has_limit(solved)[rows] | _has_limit(held)).any():
-        larger = _supremum(solved.solver, solved.given[rows[limits]])
-        loss[limits] = larger - _supremum(held.solver, held.given[limits])
+        larger = _supremum(solved.prepared, solved.given[rows[limits]])
+        loss[limits] = larger - _supremum(held.prepared, held.given[limits])
         if solved.structure != ONE_INTERCEPT:
             # Other effects could raise a limit, so only the larger model's gives a safe test.
             loss[_has_limit(held) | (loss < 0)] = np.nan
     return loss
 
 
-def _supremum(solver: Solver, numbers: Ints) -> Floats:
-    best = solver.solve(AUTO_BENCHMARK, numbers)
+def _supremum(prepared: Prepared, numbers: Ints) -> Floats:
+    best = solve(prepared, AUTO_BENCHMARK, numbers)
     heights, unbounded = best.llf.copy(), _has_limit(best)
-    heights[unbounded] = solver.existence.limit(numbers[unbounded])[0]
+    heights[unbounded] = prepared.existence.limit(numbers[unbounded])[0]
     return heights
 
 

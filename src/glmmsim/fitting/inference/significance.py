@@ -1,16 +1,15 @@
 """Add intervals and tests to a method's estimates."""
 
 from collections.abc import Collection, Sequence
+from importlib import import_module
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats
-from glmmsim.fitting.estimators.solving import Solved
 from glmmsim.fitting.existence.estimable import particular
 from glmmsim.fitting.fits import Fits
-from glmmsim.fitting.inference.degrees import degrees_of_freedom, least_df, satterthwaite
 from glmmsim.fitting.inference.profiles import profile_limits
 from glmmsim.fitting.inference.ratios import (
     likelihood_ratio,
@@ -20,7 +19,7 @@ from glmmsim.fitting.inference.ratios import (
 )
 from glmmsim.fitting.inference.wald import two_sided_p, wald_columns
 from glmmsim.fitting.methods import Inference
-from glmmsim.fitting.search.natural_scale import coefficient_map
+from glmmsim.fitting.solved import Solved
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 
@@ -33,6 +32,20 @@ class JointTest(NamedTuple):
     """Of the denominator."""
     sign: Floats
     """Of the first coefficient."""
+
+
+class Degrees(Protocol):
+    """What the module that an `InferenceRule` names holds."""
+
+    def degrees_of_freedom(self, solved: Solved) -> Floats:
+        """For each data set given, and each coefficient in the layout's order."""
+
+    def joint_df(self, solved: Solved, places: list[int], axes: Floats, used: Flags) -> Floats:
+        """For a test of several, whose uncorrelated combinations are the `used` of `axes`."""
+
+
+def _rule_of(inference: Inference) -> Degrees:
+    return cast(Degrees, import_module(f"{__package__}.{inference.rule.degrees}"))
 
 
 def default_inference(model: Model) -> str:
@@ -77,7 +90,9 @@ def _degrees(solved: Solved, inference: Inference) -> Floats:
     layout = solved.layout
     df = np.full((len(solved.given), layout.size), np.inf)
     if inference.rule.has_df:
-        df[:, : layout.coefficients] = inference.df or degrees_of_freedom(solved)
+        df[:, : layout.coefficients] = inference.df or _rule_of(inference).degrees_of_freedom(
+            solved
+        )
     return df
 
 
@@ -106,10 +121,8 @@ def joint_test(
         statistic = np.where(whole, (scores**2 / variances).sum(axis=1), np.nan)
     if count == 1 or inference.df or not inference.rule.has_df:
         df = _degrees(solved, inference)[:, places[0]]
-    elif layout.model.family.support is Support.REAL:
-        df = _pooled_df(solved, places, axes, used)
     else:
-        df = least_df(solved, places)
+        df = _rule_of(inference).joint_df(solved, places, axes, used)
     tail = np.where(np.isinf(df), chdtrc(rank, statistic), fdtrc(rank, df, statistic / rank))
     if along is not None:
         # That of b′V⁻¹ times `along`, which depends neither on units nor on the reference level.
@@ -139,12 +152,3 @@ def _independent_contrasts(
     variances, axes = np.linalg.eigh(covariance - free * np.where(size > 0, size, 1.0))
     scores = (np.nan_to_num(values)[:, :, None] * axes).sum(axis=1)
     return axes, np.where(variances > 0, variances, np.inf), scores
-
-
-def _pooled_df(solved: Solved, places: list[int], axes: Floats, used: Flags) -> Floats:
-    """Fai and Cornelius: match the mean of F to that of a sum of independent squared t's."""
-    forms = coefficient_map(solved.likelihood, solved.numbers)[0][:, places]
-    each = np.full(used.shape, np.nan)
-    each[solved.reached] = satterthwaite(solved, axes[solved.reached].transpose(0, 2, 1) @ forms)
-    mean = np.where(used, each / (each - 2), 0.0).sum(axis=1)
-    return np.where(((each > 2) | ~used).all(axis=1), 2 * mean / (mean - used.sum(axis=1)), 2)

@@ -96,10 +96,6 @@ class Packing:
         return np.linalg.pinv(moves, 1e-10) @ moves
 
     @cached_property
-    def most_slots(self) -> int:
-        return int(_slots(self.packed).max())
-
-    @cached_property
     def most_clusters(self) -> int:
         return int(self.packed.sets[:, FIRST_LEVELS:].max(initial=1))
 
@@ -167,11 +163,12 @@ def _stack(
     effects = [batch.effects[row] for row in layout.effect_rows]
     design = np.array([batch.offset, *batch.fixed, *effects, *groups], dtype=float)
     weights = np.empty(0) if batch.weights is None else batch.weights
-    lowest = layout.model.family.lowest
-    response = batch.response - lowest if lowest else batch.response
+    family = layout.model.family
+    response = batch.response - family.lowest if family.lowest else batch.response
     return collapse.Stack(
-        batch.starts, response, batch.trials, weights, design, codes, structure.clustered
-    )
+        batch.starts, response, batch.trials, weights, design, codes, structure.clustered,
+        family.sums_responses,
+    )  # fmt: skip
 
 
 def _slots(packed: Packed) -> Ints:

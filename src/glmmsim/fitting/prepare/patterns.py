@@ -3,8 +3,7 @@
 import numpy as np
 
 from glmmsim.errors import GlmmsimError
-from glmmsim.fitting.prepare.packing import Packing
-from glmmsim.kernels.data.packed import FIRST_PATTERN, Packed
+from glmmsim.kernels.data.packed import BLOCKS, FIRST_BLOCK, FIRST_LEVELS, FIRST_PATTERN, Packed
 from glmmsim.kernels.linalg import sparse_pattern
 from glmmsim.kernels.runtime.lanes import WIDTH
 from glmmsim.kernels.runtime.work_space import with_work_space
@@ -13,11 +12,12 @@ MOST_CROSSED_EFFECTS = 12_000
 """Outside the largest factor. Their dense matrix then takes 1.2 GB."""
 
 
-def with_patterns(packing: Packing) -> Packed:
-    packed = packing.packed
-    effects, rows = int(packed.factor_starts[-1]), packing.most_slots * WIDTH
-    count = 1 if packing.same_rows else len(packed.sets)
-    length = count * ((rows + packing.most_clusters) * effects * (effects + 4) + 16)
+def with_patterns(packed: Packed, same_rows: bool) -> Packed:
+    """With `same_rows` all data sets share the first one's."""
+    slots = packed.blocks[packed.sets[:, FIRST_BLOCK] + packed.sets[:, BLOCKS]].max()
+    units = int(slots * WIDTH + packed.sets[:, FIRST_LEVELS:].max(initial=1))
+    effects, count = int(packed.factor_starts[-1]), 1 if same_rows else len(packed.sets)
+    length = count * (units * effects * (effects + 4) + 16)
     while True:
         packed = packed._replace(pattern=np.empty(length, dtype=np.int64))
         found = np.empty(1, dtype=np.int64)

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from glmmsim.errors import GlmmsimError
-from glmmsim.fitting.methods import MOST_NODES, Inference, Integration, Method
+from glmmsim.fitting.methods import MOST_NODES
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.model.families import Support
 
-_SPARSE_LAPLACE = "likelihood.sparse_laplace"
+_SPARSE_LAPLACE = "likelihood.sparse.laplace"
 _DENSE_GAUSSIAN, _SPARSE_GAUSSIAN = "likelihood.gaussian.dense", "likelihood.gaussian.sparse"
 
 MOST_DIMENSIONS = 3
@@ -21,11 +20,6 @@ _RUNGS = {
     3: (5, 7, 11, 15, 21, 29, 41, 57),
 }
 _RESERVE = 301, 451
-
-# `auto` runs the benchmark up to this many rows × points in a typical grid × (parameters + 8).
-_BEARABLE_COST, _TYPICAL_NODES = 3e8, 15
-
-AUTO_BENCHMARK = Method(Integration.BENCHMARK, tolerated=0.01)
 
 
 @dataclass(frozen=True)
@@ -90,56 +84,4 @@ def structure_of(layout: ThetaLayout) -> Structure:
         return ONE_INTERCEPT
     return Structure(
         "likelihood.vector", True, layout.effects if layout.effects <= MOST_DIMENSIONS else None
-    )
-
-
-def choose(layout: ThetaLayout, structure: Structure, inference: Inference, rows: float) -> Method:
-    """What `auto` means for a data set."""
-    if layout.model.family.support is Support.REAL:
-        # Restricted likelihoods cannot be compared across fixed effects.
-        return Method(Integration.LAPLACE if inference.rule.refits else Integration.REML)
-    dimensions = structure.dimensions
-    if dimensions is None:
-        return Method(Integration.LAPLACE)
-    cost = rows * _TYPICAL_NODES**dimensions * (layout.size + 8)
-    bearable = dimensions <= 1 or cost <= _BEARABLE_COST
-    return AUTO_BENCHMARK if bearable else Method(Integration.LAPLACE)
-
-
-def check_serves(
-    layout: ThetaLayout, structure: Structure, method: Method, inference: Inference
-) -> None:
-    """Refuse a named method that cannot fit this structure, and say which can."""
-    estimator, dimensions = method.estimator, structure.dimensions
-    gaussian = layout.model.family.support is Support.REAL
-    one_node = method.integration is not Integration.BENCHMARK and method.nodes == 1
-    if estimator.restricted and not gaussian:
-        reason = f"REML is for Gaussian models, and this one is {layout.model.family.name}"
-    elif not estimator.adaptive and gaussian and layout.factors:
-        reason = "a Gaussian model's likelihood has a closed form, which needs no fixed grid"
-    elif dimensions is None and not one_node:
-        reason = (
-            f"quadrature needs one grouping factor with up to {MOST_DIMENSIONS} effects, "
-            "or two nested intercepts"
-        )
-    elif method.nodes > structure.most_nodes:
-        raise GlmmsimError(
-            f"Method '{method}' needs {method.nodes}^{dimensions} points for each cluster of "
-            f"'{layout.model.formula}'. Use fewer nodes: at most {structure.most_nodes}."
-        )
-    elif estimator.restricted and inference.rule.refits:
-        raise GlmmsimError(
-            f"Inference '{inference.kind}' compares likelihoods, which REML does not allow. "
-            "Use inference 't', or maximum likelihood (method 'laplace', exact for this model)."
-        )
-    else:
-        return
-    if gaussian:
-        usable = "'reml', or 'laplace' for exact maximum likelihood"
-    elif dimensions is None:
-        usable = "'laplace'"
-    else:
-        usable = "'laplace', 'gh:K', 'agq:K' or 'benchmark'"
-    raise GlmmsimError(
-        f"Method '{method}' cannot fit '{layout.model.formula}': {reason}. Use {usable}."
     )

@@ -25,7 +25,7 @@ class GroupingFactor:
 
 @dataclass(frozen=True)
 class ThetaLayout:
-    """θ holds any thresholds, the fixed effects, the free entries of Λ, and φ if there is one."""
+    """θ holds any thresholds, the fixed effects, Λ's entries, and the auxiliary coefficients."""
 
     model: Model
     factors: tuple[GroupingFactor, ...]
@@ -39,8 +39,10 @@ class ThetaLayout:
     runs: Ints
     """The ranges of packed columns that may be mixed without changing the model."""
     order: Ints
-    """For each of the model's parameters, its place among coefficients, SDs, correlations, φ."""
+    """Each of the model's parameters' place among coefficients, SDs, correlations and the rest."""
     thresholds: int
+    predictors: dict[str, slice]
+    """The auxiliary coefficients of each linear predictor beside the mean's."""
 
     @property
     def coefficients(self) -> int:
@@ -63,6 +65,15 @@ class ThetaLayout:
     def covariances(self) -> slice:
         """The part of θ that fills Λ."""
         return slice(self.coefficients, self.coefficients + len(self.entries))
+
+    @property
+    def auxiliary(self) -> slice:
+        return slice(self.covariances.stop, self.size)
+
+    @property
+    def phi(self) -> int:
+        """The place of the dispersion's intercept."""
+        return int(self.predictors["dispersion"].start)
 
     def rows_of(self, factor: int) -> Ints:
         """One grouping factor's rows of `Batch.effects`."""
@@ -104,13 +115,10 @@ def lay_out(model: Model, reverse: bool = False) -> ThetaLayout:
                 entries += [(row, column) for column in block for row in block if row >= column]
                 # Last column first: that keeps Λ lower triangular, and the nodes in place.
                 runs.append((coefficients + block[-1], coefficients + block[0] - 1, -1))
-    names = [
-        *model.parameters[len(model.parameters) - thresholds :],
-        *model.fixed,
-        *sd_names,
-        *pairs,
-        model.family.dispersion and model.family.dispersion.name,
-    ]
+    names, predictors = [*model.thresholds, *model.fixed, *sd_names, *pairs], {}
+    for name, own_names in model.predictors.items():
+        predictors[name] = slice(len(names), len(names) + len(own_names))
+        names += own_names
     return ThetaLayout(
         model,
         tuple(factors),
@@ -121,4 +129,5 @@ def lay_out(model: Model, reverse: bool = False) -> ThetaLayout:
         np.array(runs, dtype=np.int64),
         np.array([names.index(name) for name in model.parameters], dtype=np.int64),
         thresholds,
+        predictors,
     )

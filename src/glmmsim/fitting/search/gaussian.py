@@ -27,7 +27,7 @@ def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags, Floats]
     variance = np.minimum(np.fmax(variance, floor), 1.0)
     theta = np.zeros((count, layout.size))
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
-    theta[:, -1] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
+    theta[:, layout.phi] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
     return theta, excess > 0, rows**2 / squares
 
 
@@ -37,13 +37,15 @@ def information(layout: ThetaLayout, packing: Packing, numbers: Ints, theta: Flo
     levels = packing.packed.sets[numbers, FIRST_LEVELS:]
     clusters = np.repeat(levels, np.diff(layout.factor_starts), axis=1)
     signal = (layout.root(theta) ** 2).sum(axis=2)
-    spread = signal + np.exp(2 * theta[:, -1:]) * clusters / rows
+    spread = signal + np.exp(2 * theta[:, [layout.phi]]) * clusters / rows
     share, (row, column) = np.maximum(signal / spread, 0.1), layout.entries.T
     diagonal = np.ones(theta.shape)
     diagonal[:, layout.covariances] = (
         (1 + layout.on_diagonal) * (clusters / spread)[:, row] * share[:, column]
     )
-    diagonal[:, -1] = 2 * np.maximum(rows[:, 0] - (clusters * share * (2 - share)).sum(axis=1), 1)
+    diagonal[:, layout.phi] = 2 * np.maximum(
+        rows[:, 0] - (clusters * share * (2 - share)).sum(axis=1), 1
+    )
     return diagonal[:, :, None] * np.eye(layout.size)
 
 

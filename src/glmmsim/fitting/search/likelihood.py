@@ -1,5 +1,6 @@
 """A batch's likelihood under one structure, and the call that maximises it."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,7 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.methods import FittingRule
+from glmmsim.fitting.methods import FittingRule, Method
 from glmmsim.fitting.prepare.packing import Packing
 from glmmsim.fitting.prepare.patterns import with_patterns
 from glmmsim.fitting.prepare.structures import Structure
@@ -17,20 +18,20 @@ from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search import gaussian
 from glmmsim.fitting.search.hermite import hermite_grid
 from glmmsim.fitting.search.interruptible import maximise
+from glmmsim.fitting.search.penalties import Penalty, stacked
 from glmmsim.fitting.search.pivoting import climb_with_pivoting
 from glmmsim.fitting.search.ridges import Ridges
 from glmmsim.kernels.families import constants, sweep
-from glmmsim.kernels.likelihood.problem import OBJECTIVE, Rule
+from glmmsim.kernels.likelihood.problem import OBJECTIVE, PENALTY, Rule
 from glmmsim.kernels.linalg import sparse_cholesky
 from glmmsim.kernels.runtime.compiling import callback
 from glmmsim.kernels.runtime.work_space import aligned
 from glmmsim.kernels.search import optimiser
 from glmmsim.kernels.search.optimiser import Maxima
-from glmmsim.kernels.search.penalised import LINEAR
 from glmmsim.model.families import Family, Support
 from glmmsim.threads import one_thread
 
-_NO_PENALTIES = np.empty((0, 0, 0))
+_NO_PENALTIES = np.empty((0, 3), dtype=np.int64), np.empty((0, 0, 0))
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,25 @@ class Approximation:
     restricted: bool = False
 
 
+def approximation_of(method: Method, nodes: int) -> Approximation:
+    return Approximation(nodes, method.estimator.adaptive, method.estimator.restricted)
+
+
 @cache
 def _objective(kernel: str) -> int:
     return int(callback(import_module(f"glmmsim.kernels.{kernel}").objective, OBJECTIVE).address)
 
 
 @cache
+def _penalty(kernel: str) -> int:
+    return int(callback(import_module(f"glmmsim.kernels.{kernel}").penalty, PENALTY).address)
+
+
+@cache
 def sweep_address(family: Family) -> int:
     density = getattr(_kernels_of(family.name), f"{family.link}_density")
-    return int(callback(sweep.sweep, sweep.SWEEP, density=density).address)
+    dispersed = bool(family.dispersion)
+    return int(callback(sweep.sweep, sweep.SWEEP, density=density, dispersed=dispersed).address)
 
 
 @cache
@@ -62,12 +73,24 @@ def _kernels_of(family: str) -> ModuleType:
     return import_module(f"glmmsim.kernels.families.{family}")
 
 
+def row_rule(layout: ThetaLayout, sparse: bool, sweeps: bool = True) -> Rule:
+    """A rule with no objective: all that is needed to read the rows, and to factorise."""
+    family = layout.model.family
+    # Only several factors leave a dense tail, and SciPy is slow to import.
+    dense_tail = sparse and len(layout.factors) > 1
+    potrf, potri = sparse_cholesky.lapack_addresses() if dense_tail else (0, 0)
+    return Rule(
+        0, sweep_address(family) if sweeps else 0, 0, potrf, potri, hermite_grid(1), True, False,
+        family.is_concave, layout.size - layout.auxiliary.start, *_NO_PENALTIES,
+    )  # fmt: skip
+
+
 class Likelihood:
     def __init__(self, layout: ThetaLayout, structure: Structure, packing: Packing) -> None:
         self.layout, self.structure = layout, structure
         family = layout.model.family
         if structure.sparse:
-            packing = replace(packing, packed=with_patterns(packing))
+            packing = replace(packing, packed=with_patterns(packing.packed, packing.same_rows))
         self.packing = packing
         self._memory: Floats | None = None
         self._shift = np.zeros(len(packing.totals))
@@ -87,24 +110,13 @@ class Likelihood:
 
     def rule(self, structure: Structure, approximation: Approximation) -> Rule:
         """It holds addresses, which mean nothing to another process, so it is never kept."""
-        family = self.layout.model.family
-        # Only several factors leave a dense tail, and SciPy is slow to import.
-        potrf, potri = (
-            sparse_cholesky.lapack_addresses()
-            if structure.sparse and len(self.layout.factors) > 1
-            else (0, 0)
-        )
-        return Rule(
-            _objective(structure.kernel),
-            0 if self._closed_form else sweep_address(family),
-            _constant(family.name) if self._constant_varies else 0,
-            potrf,
-            potri,
-            hermite_grid(approximation.nodes),
-            approximation.adaptive,
-            approximation.restricted,
-            0,
-            _NO_PENALTIES,
+        family, sparse = self.layout.model.family, structure.sparse
+        return row_rule(self.layout, sparse, not self._closed_form)._replace(
+            objective=_objective(structure.kernel),
+            constant=_constant(family.name) if self._constant_varies else 0,
+            grid=hermite_grid(approximation.nodes),
+            adaptive=approximation.adaptive,
+            restricted=approximation.restricted,
         )
 
     def maximise(
@@ -115,27 +127,23 @@ class Likelihood:
         start: Floats,
         information: Floats | None = None,
         free: Ints | None = None,
-        penalties: Floats | None = None,
+        penalties: Sequence[Penalty] = (),
     ) -> Maxima:
         """Maximise for the data sets `numbers`. The other arrays have a row for each of those.
 
-        `information` is a guess at minus the Hessian. `penalised` describes `penalties`.
+        `information` is a guess at minus the Hessian.
         """
         rule, exact = self.rule(self.structure, approximation), self.structure.exact(self.layout)
-        if penalties is not None:
-            everyone = np.zeros((len(self.free), *penalties.shape[1:]))
-            everyone[numbers] = penalties
-            address = _objective("search.penalised")
-            rule = rule._replace(objective=address, unpenalised=rule.objective, penalties=everyone)
-            if (penalties[:, 0, 0] != LINEAR).any():
+        if penalties:
+            lengths = [penalty.tables.shape[1] for penalty in penalties]
+            addresses = [_penalty(penalty.kernel) for penalty in penalties]
+            listed = np.column_stack([addresses, np.cumsum(lengths) - lengths, lengths])
+            tables = stacked(penalties, numbers, len(self.free))
+            rule = rule._replace(penalties=listed, penalty_tables=tables)
+            if not all(penalty.in_coefficients for penalty in penalties):
                 exact = min(exact, self.layout.coefficients)
         free = self.free[numbers] if free is None else free
-        if (
-            self._closed_form
-            and information is None
-            and penalties is None
-            and fitting.max_iterations
-        ):
+        if self._closed_form and information is None and not penalties and fitting.max_iterations:
             information = gaussian.information(self.layout, self.packing, numbers, start)
 
         def search(own: Ints, theta: Floats, moving: Ints, guess: Floats | None) -> Maxima:
@@ -149,7 +157,7 @@ class Likelihood:
                 )
 
             # A penalty is tied to Λ's own entries, and a fixed grid's value depends on them.
-            if len(self.layout.pairs) and approximation.adaptive and penalties is None:
+            if len(self.layout.pairs) and approximation.adaptive and not penalties:
                 return climb_with_pivoting(self.layout, climb, theta, fitting.max_iterations, guess)
             return climb(self.layout.entries, slice(None), theta, fitting.max_iterations, guess)
 

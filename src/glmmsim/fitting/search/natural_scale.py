@@ -41,7 +41,7 @@ def snap_to_boundary(layout: ThetaLayout, maxima: Maxima, tolerance: float) -> N
     apart = columns[:, None] != columns
     zero[:, layout.covariances] = (near[:, None, : len(columns)] | apart).all(axis=2)
     if (dispersion := layout.model.family.dispersion) and dispersion.can_vanish:
-        zero[:, -1] = near[:, -1]
+        zero[:, layout.phi] = near[:, layout.phi - first]
     rows = zero.any(axis=1) & (maxima.outcome == CONVERGED)
     theta[zero & rows[:, None]] = 0.0
     # The other parameters' covariance is that with these held.
@@ -106,10 +106,10 @@ def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estim
         )
     boundary = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
     if dispersion := layout.model.family.dispersion:
-        unit = likelihood.packing.unit[numbers]
-        values[:, -1], jacobian[:, -1, -1] = dispersion.natural(theta[:, -1], unit)
-        edge[:, -1] = np.isinf(values[:, -1]) | (dispersion.can_vanish & (theta[:, -1] == 0))
-        boundary |= edge[:, -1]
+        unit, phi = likelihood.packing.unit[numbers], layout.phi
+        values[:, phi], jacobian[:, phi, phi] = dispersion.natural(theta[:, phi], unit)
+        edge[:, phi] = np.isinf(values[:, phi]) | (dispersion.can_vanish & (theta[:, phi] == 0))
+        boundary |= edge[:, phi]
     jacobian[edge] = np.nan
     jacobian = np.ascontiguousarray(jacobian[:, layout.order])
     covariance = jacobian @ maxima.covariance @ jacobian.transpose(0, 2, 1)

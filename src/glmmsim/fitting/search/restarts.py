@@ -104,7 +104,7 @@ def _in_doubt(likelihood: Likelihood, numbers: Ints, maxima: Maxima, thin: Flags
 def _noise(layout: ThetaLayout, theta: Floats) -> Floats:
     """The size of an effect that matters beside a row's own variation."""
     gaussian = layout.model.family.support is Support.REAL
-    return np.exp(theta[..., -1:]) if gaussian else np.ones((*theta.shape[:-1], 1))
+    return np.exp(theta[..., [layout.phi]]) if gaussian else np.ones((*theta.shape[:-1], 1))
 
 
 def _starts(layout: ThetaLayout, theta: Floats, first: Floats, doubted: Flags) -> Floats:
@@ -117,7 +117,8 @@ def _starts(layout: ThetaLayout, theta: Floats, first: Floats, doubted: Flags) -
     size = np.linalg.norm(entries * doubted, axis=1, keepdims=True)
     near, far = np.maximum(size, noise / 2), 3 * np.maximum(size, noise)
     outside = first.copy()
-    outside[:, -1] -= 0.7 * (layout.model.family.support is Support.REAL)
+    if layout.model.family.support is Support.REAL:
+        outside[:, layout.phi] -= 0.7
 
     weights = np.square(entries * doubted) @ (columns[:, None] == np.arange(layout.effects))
     lightest = np.where(weights > 0, weights, np.inf).argmin(axis=1, keepdims=True)
@@ -171,12 +172,12 @@ def second_start(
     start = theta.copy()
     raised = zero[:, layout.entries[:, 0]] & layout.on_diagonal
     if family.support is Support.REAL:
-        start[:, layout.covariances] += raised * np.exp(theta[:, -1:])
-        start[:, -1] -= 1.5
+        start[:, layout.covariances] += raised * np.exp(theta[:, [layout.phi]])
+        start[:, layout.phi] -= 1.5
     else:
         start[:, layout.covariances] += raised * 2.0
     if family.dispersion and family.support is not Support.REAL:
-        absorbed = singular & (theta[:, -1] != 0)
+        absorbed = singular & (theta[:, layout.phi] != 0)
         start[absorbed] = _from_dispersion(likelihood, numbers[absorbed], theta[absorbed])
         hiding |= absorbed
     return np.flatnonzero(hiding), start[hiding]
@@ -190,14 +191,15 @@ def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Fl
     layout, start = likelihood.layout, theta.copy()
     dispersion = layout.model.family.dispersion
     assert dispersion
-    inverse_shape = dispersion.noise(theta[:, -1:])
+    inverse_shape = dispersion.noise(theta[:, [layout.phi]])
     # About the SD of the log of a gamma variable.
     sd = np.minimum(np.sqrt(inverse_shape * (1 + inverse_shape)), 6.0)
     level = likelihood.packing.summary[numbers, : layout.coefficients, standard.MEAN]
     start[:, : layout.coefficients] -= np.minimum(sd / 2, 1.0) * sd * level
     start[:, layout.covariances] = sd * layout.on_diagonal / np.sqrt(layout.effects)
     if dispersion.can_vanish:
-        start[:, -1] = 0.2 * np.minimum(sd[:, 0], 1.0)
+        start[:, layout.phi] = 0.2 * np.minimum(sd[:, 0], 1.0)
     else:
-        start[:, -1] = (np.minimum(dispersion.power * theta[:, -1], 0.0) - 2.0) / dispersion.power
+        log_noise = np.minimum(dispersion.power * theta[:, layout.phi], 0.0)
+        start[:, layout.phi] = (log_noise - 2.0) / dispersion.power
     return start

@@ -35,7 +35,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     family, size = layout.model.family, layout.coefficients
     if family.support is Support.REAL:
         return Start(*gaussian.start(layout, packing))
-    glm = np.full((len(packing.totals), size + bool(family.dispersion)), 0.7)
+    glm = np.full((len(packing.totals), layout.size - len(layout.entries)), 0.7)
     glm[:, :size] = level_coefficients(likelihood)
     if not layout.factors:
         return Start(glm, np.zeros((len(glm), 0), dtype=bool), np.zeros((len(glm), 0)))
@@ -46,11 +46,12 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     glm[numbers] = likelihood.climb(packed, rule, size, _ROUGHLY, numbers, glm[numbers], free).theta
     # The GLM's dispersion has taken in the effects too. With less of it, the moments err towards
     # large SDs, from which a search is not caught by a lesser maximum at 0.
-    dispersion, phi = family.dispersion, glm[:, size:].copy()
+    dispersion, fitted = family.dispersion, glm.copy()
+    place = layout.phi - len(layout.entries) if dispersion else 0
     if dispersion and dispersion.can_vanish:
-        glm[:, -1] = np.minimum(0.5 * np.abs(glm[:, -1]), 0.3)
+        glm[:, place] = np.minimum(0.5 * np.abs(glm[:, place]), 0.3)
     elif dispersion:
-        glm[:, -1] -= 0.7 / dispersion.power
+        glm[:, place] -= 0.7 / dispersion.power
     found = np.zeros((len(glm), layout.effects, start_moments.MOMENTS))
     with_work_space(
         start_moments.cluster_moments, packed, rule, likelihood.structure.clustered, glm, found
@@ -63,7 +64,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     variance[~packing.independent[:, size:]] = _UNSEEN_VARIANCE
 
     theta = np.zeros((len(glm), layout.size))
-    theta[:, :size] = glm[:, :size]
+    theta[:, :size], theta[:, layout.auxiliary] = glm[:, :size], glm[:, size:]
     if family.latent_variance:
         # Averaging over the effects flattens the GLM's curve, and with it these moments.
         variance = np.minimum(variance * (1 + variance / family.latent_variance), _LARGEST_VARIANCE)
@@ -74,9 +75,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
         theta[:, :size] -= 0.5 * variance.sum(axis=1, keepdims=True) * level
     if dispersion and dispersion.can_vanish:
         least = np.sqrt(variance.min(axis=1)) / 2
-        theta[:, -1] = np.minimum(np.maximum(0.7 * np.abs(phi[:, 0]), least), 1.0)
-    elif dispersion:
-        theta[:, -1] = glm[:, -1]
+        theta[:, layout.phi] = np.minimum(np.maximum(0.7 * np.abs(fitted[:, place]), least), 1.0)
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
     return Start(theta, excess > 0, information**2 / squares)
 

@@ -1,8 +1,8 @@
 """Pack data sets into lanes, merging what is identical. The likelihood is unchanged, exactly.
 
-Rows of a cluster with the same design become one row that sums their responses and counts, and
-clusters that are then alike become one with a weight. Everything is numbered in order of first
-appearance, so the result does not depend on how clusters were labelled.
+Where the family allows, rows of a cluster with the same design become one row that sums their
+responses and counts. Clusters that are then alike become one with a weight. Everything is numbered
+in order of first appearance, so the result does not depend on how clusters were labelled.
 """
 
 from typing import NamedTuple
@@ -66,6 +66,7 @@ class Stack(NamedTuple):
     """Above every cluster code."""
     clustered: bool
     """Whether the last grouping factor's clusters become lanes."""
+    sums_responses: bool
 
 
 class _Sorted(NamedTuple):
@@ -194,6 +195,7 @@ def _merge_rows(
     weights: View,
     rows: int,
     loose: bool,
+    sums: bool,
     by: _Sorted,
     merged: _Merged,
 ) -> int:
@@ -205,7 +207,7 @@ def _merge_rows(
             cluster, pattern = by.cluster[i], -1
             merged.starts[cluster] = 3 * (last + 1)
             merged.weight[cluster] = 1.0 if loose else weights[i]
-        if by.pattern[i] != pattern:
+        if by.pattern[i] != pattern or not sums:
             pattern, last = by.pattern[i], last + 1
             merged.source[last] = i
             keys[3 * last], keys[3 * last + 1], keys[3 * last + 2] = pattern, 0.0, 0.0
@@ -352,7 +354,8 @@ def collapse(stack: Stack, longest: int, packed: Packed, memory: Floats) -> int:
         else:
             for f in range(factors):
                 levels[f] = sets[0, FIRST_LEVELS + f]
-        clusters = _merge_rows(response, trials, weights, rows, not clustered, by, merged)
+        sums = stack.sums_responses
+        clusters = _merge_rows(response, trials, weights, rows, not clustered, sums, by, merged)
         kinds = _merge_clusters(clusters, repeats, merged, spare)
         sets[r, FIRST_SLOT], sets[r, FIRST_BLOCK], sets[r, FIRST_TALLY] = slot, block, tallied
         tally = part(view_of(packed.tally), tallied, 0)

@@ -1,8 +1,8 @@
 """What a family's `<link>_density` returns: ℓ as a function of the predictor η, with derivatives.
 
-A row stands for n merged rows (or trials) whose responses, each counted from the family's lowest,
-sum to y; padding has y = n = 0. A density is also given e = exp(η), which the rules get as a
-product, and the dispersion parameter φ. It is concave in η. Terms free of η are in its `constant`.
+A row has n trials and the response y, counted from the family's lowest; padding has y = n = 0. If
+the family `sums_responses`, both can be sums over merged rows. A density is also given e = exp(η),
+which the rules get as a product, and the dispersion parameter φ. Terms free of η are in `constant`.
 """
 
 from typing import NamedTuple

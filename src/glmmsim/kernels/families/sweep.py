@@ -1,21 +1,26 @@
-"""The one loop through which every integration rule reads a family's density."""
+"""The one loop through which every integration rule reads a family's density.
+
+A rule knows only the mean's predictor. θ ends with the *auxiliary* coefficients, those of any other
+predictor. The sweep alone knows what they mean, and gives the density's derivatives in each.
+"""
 
 from numba import types
 
 from glmmsim.kernels.data.packed import COUNT, RESPONSE
 from glmmsim.kernels.families.density import CAP
-from glmmsim.kernels.runtime.compiling import caller
+from glmmsim.kernels.runtime.compiling import caller, inlined
 from glmmsim.kernels.runtime.elementary import log
-from glmmsim.kernels.runtime.lanes import at_least, at_most, every, splat
-from glmmsim.kernels.runtime.views import View, lanes_view
+from glmmsim.kernels.runtime.lanes import Lanes, at_least, at_most, every, splat
+from glmmsim.kernels.runtime.views import View, floats_view, lanes_view
 
-# The columns of `terms` and `sums`. Only a `full` sweep fills those from D3 on. VALUE and BY_PHI
-# exist only as sums, and D4 only as terms.
-D1, D2, VALUE, BY_PHI, D3, D4, D1_BY_PHI, D2_BY_PHI = range(8)
-BRIEF_TERMS, FULL = 2, 8
+# The columns of `terms` and `sums`. The last three, the derivatives of ℓ, ℓ′ and ℓ″ in an auxiliary
+# coefficient, repeat for each. VALUE and VALUE_BY exist only as sums, and D4 only as terms. Only a
+# `full` sweep fills D3, D4, D1_BY and D2_BY.
+D1, D2, VALUE, D3, D4, VALUE_BY, D1_BY, D2_BY = range(8)
+BRIEF_TERMS, FOR_EACH = 2, 3
 
 SWEEP = types.void(
-    lanes_view, types.int64, lanes_view, lanes_view, types.int64, types.int64, types.float64,
+    lanes_view, types.int64, lanes_view, lanes_view, types.int64, types.int64, floats_view,
     types.boolean, lanes_view, lanes_view,
 )  # fmt: skip
 call_sweep = caller(SWEEP)
@@ -23,7 +28,28 @@ call_sweep = caller(SWEEP)
 # 32 factors of at least 1e-9 cannot underflow.
 _ROWS_FOR_EACH_LOG = 32
 
-density = None  # `callback` puts a family's density here.
+# `callback` puts a family's density here, and whether it has a dispersion parameter φ.
+density, dispersed = None, False
+
+
+@inlined
+def full_width(auxiliaries: int) -> int:
+    """Of `sums`, and of a full sweep's `terms`."""
+    return VALUE_BY + FOR_EACH * auxiliaries
+
+
+@inlined
+def add_by_value(sums: View, count: int, on_value: Lanes, scores: View) -> None:
+    """Add `on_value` times ℓ's derivative in each of `count` auxiliary coefficients."""
+    for c in range(count):
+        scores[c] += on_value * sums[VALUE_BY + FOR_EACH * c]
+
+
+@inlined
+def add_by_slopes(terms: View, count: int, on_d1: Lanes, on_d2: Lanes, scores: View) -> None:
+    """The same for ℓ′ and ℓ″, of one row or of the sums."""
+    for c in range(count):
+        scores[c] += on_d1 * terms[D1_BY + FOR_EACH * c] + on_d2 * terms[D2_BY + FOR_EACH * c]
 
 
 def sweep(
@@ -33,7 +59,7 @@ def sweep(
     shifts: View,
     stride: int,
     nodes: int,
-    phi: float,
+    auxiliary: View,
     full: bool,
     terms: View,
     sums: View,
@@ -42,16 +68,16 @@ def sweep(
 
     `base[j]` holds ηⱼ and exp(ηⱼ), and `shifts[k]` holds sₖ and exp(sₖ) from column `stride·j` on:
     a stride of 0 shifts all rows alike. `terms[k·size + j]` gets the derivatives at ηⱼ + sₖ, and
-    `sums[k]` their sums over the rows.
+    `sums[k]` their sums over the rows. Here the only auxiliary coefficient is φ itself.
     """
-    dispersion = splat(phi)
+    phi = splat(auxiliary[0] if dispersed else 0.0)
     for k in range(nodes):
         value = d1 = d2 = d3 = by_phi = d1_by_phi = d2_by_phi = splat(0.0)
         product = splat(1.0)
         for j in range(size):
             eta = base[j, 0] + shifts[k, stride * j]
             e = at_most(at_least(base[j, 1] * shifts[k, stride * j + 1], 1.0 / CAP), CAP)
-            row = density(eta, e, rows[j, RESPONSE], rows[j, COUNT], dispersion)  # type: ignore[misc]
+            row = density(eta, e, rows[j, RESPONSE], rows[j, COUNT], phi)  # type: ignore[misc]
             value += row.value
             product *= row.factor
             d1 += row.d1
@@ -62,20 +88,16 @@ def sweep(
             terms[place, D2] = row.d2
             if full:
                 d3 += row.d3
-                d1_by_phi += row.d1_by_phi
-                d2_by_phi += row.d2_by_phi
                 terms[place, D3] = row.d3
                 terms[place, D4] = row.d4
-                terms[place, D1_BY_PHI] = row.d1_by_phi
-                terms[place, D2_BY_PHI] = row.d2_by_phi
+                if dispersed:
+                    d1_by_phi += row.d1_by_phi
+                    d2_by_phi += row.d2_by_phi
+                    terms[place, D1_BY], terms[place, D2_BY] = row.d1_by_phi, row.d2_by_phi
             if (j + 1) % _ROWS_FOR_EACH_LOG == 0:
                 value += log(product)
                 product = splat(1.0)
         sums[k, VALUE] = value if every(product == 1.0) else value + log(product)
-        sums[k, D1] = d1
-        sums[k, D2] = d2
-        sums[k, BY_PHI] = by_phi
-        if full:
-            sums[k, D3] = d3
-            sums[k, D1_BY_PHI] = d1_by_phi
-            sums[k, D2_BY_PHI] = d2_by_phi
+        sums[k, D1], sums[k, D2], sums[k, D3] = d1, d2, d3
+        if dispersed:
+            sums[k, VALUE_BY], sums[k, D1_BY], sums[k, D2_BY] = by_phi, d1_by_phi, d2_by_phi

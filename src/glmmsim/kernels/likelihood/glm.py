@@ -1,18 +1,25 @@
 """The likelihood with every random effect at 0: a plain GLM, and the start of every other fit."""
 
 from glmmsim.kernels.data.packed import FIRST_FIXED, WEIGHT
-from glmmsim.kernels.families.sweep import BRIEF_TERMS, BY_PHI, D1, D2, FULL, VALUE, call_sweep
+from glmmsim.kernels.families.sweep import (
+    BRIEF_TERMS,
+    D1,
+    D2,
+    VALUE,
+    add_by_value,
+    call_sweep,
+    full_width,
+)
 from glmmsim.kernels.likelihood.problem import (
     HESSIAN,
     MEASURE,
     RESET,
     Problem,
+    auxiliary_of,
     block_of,
     column_sum,
     fixed_predictor,
-    has_phi,
     longest_block,
-    phi_of,
     set_no_shift,
     set_predictor,
 )
@@ -29,23 +36,24 @@ def objective(
     base, rest = take_lanes(space, longest, 2)
     terms, rest = take_lanes(rest, longest, BRIEF_TERMS)
     shifts, rest = take_lanes(rest, 1, 2)
-    sums, rest = take_lanes(rest, 1, FULL)
+    sums, rest = take_lanes(rest, 1, full_width(problem.auxiliaries))
+    scores, rest = take_lanes(rest, 1, problem.auxiliaries)
     if request == MEASURE:
         return measured(rest)
     if request == RESET:
         return 0.0
     set_no_shift(shifts)
-    clear(gradient, problem.size)
-    phi, value = phi_of(problem, theta), 0.0
+    clear(gradient, fixed)
+    clear(scores, problem.auxiliaries)
+    auxiliary, value = auxiliary_of(problem, theta), 0.0
     for block in range(problem.block_count):
         rows, size = block_of(problem, block)
         weight = rows[0, WEIGHT]
         for j in range(size):
             set_predictor(base, j, 0, fixed_predictor(rows, j, fixed, theta))
-        call_sweep(problem.sweep, (rows, size, base, shifts, 0, 1, phi, False, terms, sums))
+        call_sweep(problem.sweep, (rows, size, base, shifts, 0, 1, auxiliary, False, terms, sums))
         value += total(weight * sums[VALUE])
-        if has_phi(problem):
-            gradient[problem.size - 1] += total(weight * sums[BY_PHI])
+        add_by_value(sums, problem.auxiliaries, weight, scores)
         for a in range(fixed):
             gradient[a] += total(weight * column_sum(rows, size, FIRST_FIXED + a, terms, D1))
             if request == HESSIAN:
@@ -54,4 +62,6 @@ def objective(
                 for b in range(a + 1):
                     hessian[a, b] += total(column_sum(rows, size, FIRST_FIXED + b, base, 0))
                     hessian[b, a] = hessian[a, b]
+    for c in range(problem.auxiliaries):
+        gradient[fixed + c] = total(scores[c])
     return value

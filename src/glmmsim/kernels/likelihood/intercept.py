@@ -12,32 +12,31 @@ from typing import NamedTuple
 from glmmsim.kernels.data.packed import FIRST_FIXED, WEIGHT
 from glmmsim.kernels.families.sweep import (
     BRIEF_TERMS,
-    BY_PHI,
     D1,
-    D1_BY_PHI,
     D2,
-    D2_BY_PHI,
     D3,
     D4,
-    FULL,
     VALUE,
+    add_by_slopes,
+    add_by_value,
     call_sweep,
+    full_width,
 )
 from glmmsim.kernels.likelihood.problem import (
     HESSIAN,
+    LEAST_CURVATURE,
     LOG_WEIGHT,
     MEASURE,
     MOST_MODE_STEPS,
     NODE,
     RESET,
     Problem,
+    auxiliary_of,
     block_of,
     column_sum,
     fixed_predictor,
-    has_phi,
     longest_block,
     longest_mode_step,
-    phi_of,
     set_predictor,
 )
 from glmmsim.kernels.runtime.compiling import inlined, inner
@@ -62,7 +61,7 @@ _LAST_STEP = 2e-5
 _TILE, _TILE_TERMS = 14, 4096
 _NEGLIGIBLE = -42.0
 
-# Rows of `Bench.by_theta`: derivatives in θ of û, s, σû, σs, S₁, S₂ and of one node's log term,
+# Rows of `by_theta`: derivatives in θ of û, s, σû, σs, S₁, S₂ and of one node's log term,
 # then E of the last, and two spare rows.
 _MODE, _SCALE, _CENTRE, _SPREAD, _S1, _S2, _TERM, SCORE, _TILT, _CROSS = range(10)
 
@@ -91,24 +90,23 @@ class Moments(NamedTuple):
     d1: Lanes
     z_d1: Lanes
     zz_d2: Lanes
-    by_phi: Lanes
 
 
 @inner
 def take_block_tables(space: Space, problem: Problem, columns: int) -> tuple[BlockTables, Space]:
-    longest = longest_block(problem)
+    longest, width = longest_block(problem), full_width(problem.auxiliaries)
     most = _TILE if problem.adaptive else problem.nodes
     tile = min(problem.nodes, most, max(2, _TILE_TERMS // max(longest, 1)))
     base, space = take_lanes(space, longest, 2)
-    mode_terms, space = take_lanes(space, longest, FULL)
-    mode_sums, space = take_lanes(space, 1, FULL)
+    mode_terms, space = take_lanes(space, longest, width)
+    mode_sums, space = take_lanes(space, 1, width)
     shifts, space = take_lanes(space, tile, 2)
     terms, space = take_lanes(space, tile * longest, BRIEF_TERMS)
-    sums, space = take_lanes(space, tile, FULL)
+    sums, space = take_lanes(space, tile, width)
     shares, space = take_lanes(space, tile, 1)
     bends, space = take_lanes(space, longest, 2)
     moved, space = take_lanes(space, longest, columns + 1)
-    by_theta, space = take_lanes(space, _CROSS + 1, columns + 2)
+    by_theta, space = take_lanes(space, _CROSS + 1, columns + 1 + problem.auxiliaries)
     products, space = take_lanes(space, columns + 1, columns + 1)
     tables = BlockTables(
         base, mode_terms, mode_sums, shifts, terms, sums, shares, bends, moved, by_theta, products,
@@ -120,7 +118,7 @@ def take_block_tables(space: Space, problem: Problem, columns: int) -> tuple[Blo
 @inlined
 def halley_step(point: Lanes, sigma: float, s1: Lanes, s2: Lanes, s3: Lanes) -> Lanes:
     """Halley's step for σS₁ − u = 0, kept within a factor 2 of Newton's."""
-    inverse = 1.0 / (1.0 - sigma * sigma * s2)
+    inverse = 1.0 / at_least(abs(1.0 - sigma * sigma * s2), LEAST_CURVATURE)
     newton = (sigma * s1 - point) * inverse
     bend = 1.0 - 0.5 * sigma * sigma * sigma * s3 * inverse * newton
     return newton / at_most(at_least(bend, 0.5), 2.0)
@@ -147,7 +145,13 @@ def guarded_step(
 
 @inner
 def find_mode(
-    sweep: int, rows: View, size: int, tables: BlockTables, sigma: float, phi: float, mode: Lanes
+    sweep: int,
+    rows: View,
+    size: int,
+    tables: BlockTables,
+    sigma: float,
+    auxiliary: View,
+    mode: Lanes,
 ) -> Lanes:
     """Solve h′(u) = σS₁ − u = 0 from `mode` by Halley's method, and leave the terms there."""
     sums, shifts = tables.mode_sums, tables.shifts
@@ -156,7 +160,7 @@ def find_mode(
     for attempt in range(MOST_MODE_STEPS):
         set_predictor(shifts, 0, 0, sigma * mode)
         call_sweep(
-            sweep, (rows, size, tables.base, shifts, 0, 1, phi, True, tables.mode_terms, sums)
+            sweep, (rows, size, tables.base, shifts, 0, 1, auxiliary, True, tables.mode_terms, sums)
         )
         if finished:
             return mode
@@ -208,18 +212,29 @@ def _sweep_tile(
     tables: BlockTables,
     first: int,
     sigma: float,
-    phi: float,
+    auxiliary: View,
     mode: Lanes,
     scale: Lanes,
 ) -> Lanes:
-    """Put the log terms of the nodes from `first` in `bench.shares`, and return the largest."""
+    """Put the log terms of the nodes from `first` in `tables.shares`, and return the largest."""
     count, grid = min(tables.tile, problem.nodes - first), part(problem.grid, first, 0)
     sums = tables.mode_sums
     if problem.nodes > 1:
         sums = tables.sums
         for k in range(count):
             set_predictor(tables.shifts, k, 0, sigma * (mode + scale * grid[k, NODE]))
-        arguments = rows, size, tables.base, tables.shifts, 0, count, phi, False, tables.terms, sums
+        arguments = (
+            rows,
+            size,
+            tables.base,
+            tables.shifts,
+            0,
+            count,
+            auxiliary,
+            False,
+            tables.terms,
+            sums,
+        )
         call_sweep(problem.sweep, arguments)
     largest = splat(-math.inf)
     for k in range(count):
@@ -237,7 +252,7 @@ def _sum_nodes(
     columns: int,
     tables: BlockTables,
     sigma: float,
-    phi: float,
+    auxiliary: View,
     mode: Lanes,
     scale: Lanes,
     curved: bool,
@@ -258,12 +273,13 @@ def _sum_nodes(
     top = splat(-math.inf)
     if not problem.adaptive:  # Any of the fixed nodes can have the largest term.
         for first in range(tables.tile, problem.nodes, tables.tile):
-            largest = _sweep_tile(problem, rows, size, tables, first, sigma, phi, mode, scale)
+            largest = _sweep_tile(problem, rows, size, tables, first, sigma, auxiliary, mode, scale)
             top = at_least(largest, top)
-    mass = z1 = z2 = d1 = z_d1 = zz_d2 = by_phi = splat(0.0)
+    mass = z1 = z2 = d1 = z_d1 = zz_d2 = splat(0.0)
+    by_auxiliary = part(by_theta, SCORE, columns + 1)
     for first in range(0, problem.nodes, tables.tile):
         count, grid = min(tables.tile, problem.nodes - first), part(problem.grid, first, 0)
-        largest = _sweep_tile(problem, rows, size, tables, first, sigma, phi, mode, scale)
+        largest = _sweep_tile(problem, rows, size, tables, first, sigma, auxiliary, mode, scale)
         if first == 0:
             top = at_least(largest, top)
         for k in range(count):
@@ -278,7 +294,7 @@ def _sum_nodes(
             d1 += share * slope
             z_d1 += share * slope * z
             zz_d2 += share * sums[k, D2] * (z * z)
-            by_phi += share * sums[k, BY_PHI]
+            add_by_value(part(sums, k, 0), problem.auxiliaries, share, by_auxiliary)
             for a in range(columns + 1):
                 score = slope * u
                 if a < columns:
@@ -297,12 +313,12 @@ def _sum_nodes(
                     bend += weighted
                     tilt += weighted * grid[k, NODE]
                 bends[j, 0], bends[j, 1] = bend, tilt
-        # h is concave, so once both tails have died away the nodes beyond add nothing.
+        # If h is concave, then once both tails have died away the nodes beyond add nothing.
         tail = shares[count - 1] + shares[max(count - 2, 0)]
-        if problem.adaptive and every(tail < math.exp(_NEGLIGIBLE)):
+        if problem.adaptive and problem.concave and every(tail < math.exp(_NEGLIGIBLE)):
             break
     per = 1.0 / mass
-    return top, Moments(mass, z1 * per, z2 * per, d1 * per, z_d1 * per, zz_d2 * per, by_phi * per)
+    return top, Moments(mass, z1 * per, z2 * per, d1 * per, z_d1 * per, zz_d2 * per)
 
 
 @inlined
@@ -371,33 +387,36 @@ def integrate(
     columns: int,
     tables: BlockTables,
     sigma: float,
-    phi: float,
+    auxiliary: View,
     mode: Lanes,
     curved: bool,
     hessian: View,
 ) -> tuple[Lanes, Lanes]:
-    """log L and û for a block whose predictors are in `bench.base`; û is sought from `mode`.
+    """log L and û for a block whose predictors are in `tables.base`; û is sought from `mode`.
 
-    Row SCORE of `bench.by_theta` gets the gradient in the coefficients of the first `columns`
-    columns, in σ and in φ. If `curved`, the Hessian in all but φ is added to `hessian`.
+    Row SCORE of `tables.by_theta` gets the gradient in the coefficients of the first `columns`
+    columns, in σ and in the auxiliary ones. If `curved`, `hessian` gains that in all but the last.
     """
     by_theta, sums = tables.by_theta, tables.mode_sums
-    clear(by_theta, (SCORE + 1) * (columns + 2))
+    count, width = columns + 1 + problem.auxiliaries, full_width(problem.auxiliaries)
+    clear(by_theta, (SCORE + 1) * count)
     if curved:
         clear(tables.products, (columns + 1) * (columns + 1))
         clear(tables.bends, 2 * size)
     if problem.adaptive:
-        mode = find_mode(problem.sweep, rows, size, tables, sigma, phi, mode)
+        mode = find_mode(problem.sweep, rows, size, tables, sigma, auxiliary, mode)
         scale = 1.0 / sqrt(1.0 - sigma * sigma * sums[D2])
         _node_derivatives(rows, size, columns, tables, sigma, mode, scale)
     else:
         mode, scale = splat(0.0), splat(1.0)
-        clear(sums, FULL)
-        clear(tables.mode_terms, FULL * size)
+        clear(sums, width)
+        clear(tables.mode_terms, width * size)
         by_theta[_SPREAD, columns] = 1.0
-    top, moments = _sum_nodes(problem, rows, size, columns, tables, sigma, phi, mode, scale, curved)
+    top, moments = _sum_nodes(
+        problem, rows, size, columns, tables, sigma, auxiliary, mode, scale, curved
+    )
     per = 1.0 / moments.mass
-    for a in range(columns + 1):
+    for a in range(count):
         by_theta[SCORE, a] *= per
 
     # How log L responds, through the nodes, to a change in H (c) and in σS₁ (κ).
@@ -412,8 +431,8 @@ def integrate(
     inverse_scale = 1.0 / scale
     for a in range(columns + 1):
         by_theta[SCORE, a] += by_theta[_SCALE, a] * inverse_scale
-    through_nodes = sigma * (on_s1 * sums[D1_BY_PHI] - on_h * sigma * sums[D2_BY_PHI])
-    by_theta[SCORE, columns + 1] = moments.by_phi + through_nodes
+    by_auxiliary = part(by_theta, SCORE, columns + 1)
+    add_by_slopes(sums, problem.auxiliaries, sigma * on_s1, -sigma * sigma * on_h, by_auxiliary)
     return top + log(moments.mass * scale), mode
 
 
@@ -421,9 +440,9 @@ def objective(
     problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     """Σ log L over the clusters. The Hessian is exact in β and σ."""
-    fixed = problem.fixed
+    fixed, count = problem.fixed, problem.fixed + 1 + problem.auxiliaries
     modes, rest = take_lanes(space, problem.block_count, 1)
-    scores, rest = take_lanes(rest, 1, fixed + 2)
+    scores, rest = take_lanes(rest, 1, count)
     curvatures, rest = take_lanes(rest, fixed + 1, fixed + 1)
     tables, rest = take_block_tables(rest, problem, fixed)
     if request == MEASURE:
@@ -431,8 +450,8 @@ def objective(
     if request == RESET:
         clear(modes, problem.block_count)
         return 0.0
-    curved, sigma, phi = request == HESSIAN, theta[fixed], phi_of(problem, theta)
-    clear(scores, fixed + 2)
+    curved, sigma, auxiliary = request == HESSIAN, theta[fixed], auxiliary_of(problem, theta)
+    clear(scores, count)
     clear(curvatures, (fixed + 1) * (fixed + 1))
     value = splat(0.0)
     for block in range(problem.block_count):
@@ -440,12 +459,12 @@ def objective(
         for j in range(size):
             set_predictor(tables.base, j, 0, fixed_predictor(rows, j, fixed, theta))
         log_likelihood, modes[block] = integrate(
-            problem, rows, size, fixed, tables, sigma, phi, modes[block], curved, curvatures
+            problem, rows, size, fixed, tables, sigma, auxiliary, modes[block], curved, curvatures
         )
         value += rows[0, WEIGHT] * log_likelihood
-        for a in range(fixed + 2):
+        for a in range(count):
             scores[a] += rows[0, WEIGHT] * tables.by_theta[SCORE, a]
-    for a in range(fixed + 2 if has_phi(problem) else fixed + 1):
+    for a in range(count):
         gradient[a] = total(scores[a])
     for a in range(fixed + 1 if curved else 0):
         for b in range(a + 1):

@@ -10,7 +10,12 @@ import math
 from typing import NamedTuple
 
 from glmmsim.kernels.data.packed import FIRST_FIXED, WEIGHT
-from glmmsim.kernels.families.sweep import D1, D1_BY_PHI, D2, D2_BY_PHI, D3
+from glmmsim.kernels.families.sweep import (
+    D1,
+    D2,
+    D3,
+    add_by_slopes,
+)
 from glmmsim.kernels.likelihood.intercept import (
     SCORE,
     BlockTables,
@@ -27,14 +32,13 @@ from glmmsim.kernels.likelihood.problem import (
     NODE,
     RESET,
     Problem,
+    auxiliary_of,
     block_of,
     column_sum,
     fixed_predictor,
-    has_phi,
-    phi_of,
     set_predictor,
 )
-from glmmsim.kernels.runtime.compiling import inner
+from glmmsim.kernels.runtime.compiling import inlined, inner
 from glmmsim.kernels.runtime.elementary import exp_or_zero, log
 from glmmsim.kernels.runtime.lanes import WIDTH, Lanes, at_least, every, splat, sqrt, total, where
 from glmmsim.kernels.runtime.views import View, clear, gather, part, scatter_add
@@ -48,8 +52,15 @@ class _Work(NamedTuple):
     parents: View
     groups: int  # of WIDTH parents
     modes: View  # of the children: a row for each outer node, then one for the joint mode
-    table: View  # for each outer node: Σᵢ log Lᵢ, then its gradient in β, the shift, σ_b and φ
+    table: (
+        View  # for each outer node: Σᵢ log Lᵢ, then its gradient in β, the shift, σ_b and the rest
+    )
     scores: View
+
+
+@inlined
+def _table_width(problem: Problem) -> int:
+    return problem.fixed + 3 + problem.auxiliaries
 
 
 @inner
@@ -68,7 +79,11 @@ def _open_block(
 @inner
 def _find_joint_mode(problem: Problem, theta: View, work: _Work, tables: BlockTables) -> bool:
     """Halley's method on each parent's v, with its children at their modes."""
-    outer, sigma, phi = theta[problem.fixed], theta[problem.fixed + 1], phi_of(problem, theta)
+    outer, sigma, auxiliary = (
+        theta[problem.fixed],
+        theta[problem.fixed + 1],
+        auxiliary_of(problem, theta),
+    )
     parents, modes, sums = work.parents, part(work.modes, problem.nodes, 0), tables.mode_sums
     finished = False
     for i in range(work.groups):
@@ -77,7 +92,9 @@ def _find_joint_mode(problem: Problem, theta: View, work: _Work, tables: BlockTa
         clear(parents, 3 * work.groups)
         for block in range(problem.block_count):
             rows, size, parent = _open_block(problem, block, theta, part(parents, _MODE, 0), tables)
-            modes[block] = find_mode(problem.sweep, rows, size, tables, sigma, phi, modes[block])
+            modes[block] = find_mode(
+                problem.sweep, rows, size, tables, sigma, auxiliary, modes[block]
+            )
             if not every(modes[block] == modes[block]):
                 return False
             weight, inverse = rows[0, WEIGHT], 1.0 / (1.0 - sigma * sigma * sums[D2])
@@ -106,8 +123,8 @@ def _find_joint_mode(problem: Problem, theta: View, work: _Work, tables: BlockTa
 @inner
 def _integrate_children(problem: Problem, theta: View, work: _Work, tables: BlockTables) -> None:
     """Fill the table. The parent's column of ones follows X, so its score is that of the shift."""
-    fixed, parents, width = problem.fixed, work.parents, problem.fixed + 4
-    sigma, phi = theta[fixed + 1], phi_of(problem, theta)
+    fixed, parents, width = problem.fixed, work.parents, _table_width(problem)
+    sigma, auxiliary = theta[fixed + 1], auxiliary_of(problem, theta)
     clear(work.table, problem.nodes * width * work.groups)
     for k in range(problem.nodes):
         for i in range(work.groups):
@@ -116,7 +133,16 @@ def _integrate_children(problem: Problem, theta: View, work: _Work, tables: Bloc
         for block in range(problem.block_count):
             rows, size, parent = _open_block(problem, block, theta, part(parents, _NODE, 0), tables)
             log_likelihood, modes[block] = integrate(
-                problem, rows, size, fixed + 1, tables, sigma, phi, modes[block], False, work.scores
+                problem,
+                rows,
+                size,
+                fixed + 1,
+                tables,
+                sigma,
+                auxiliary,
+                modes[block],
+                False,
+                work.scores,
             )
             for a in range(width):
                 amount = tables.by_theta[SCORE, a - 1] if a else log_likelihood
@@ -126,7 +152,7 @@ def _integrate_children(problem: Problem, theta: View, work: _Work, tables: Bloc
 @inner
 def _integrate_parents(problem: Problem, theta: View, work: _Work) -> float:
     """Σ log L and its gradient at fixed outer nodes, and the multipliers of their movement."""
-    fixed, parents, table, width = problem.fixed, work.parents, work.table, problem.fixed + 4
+    fixed, parents, table, width = problem.fixed, work.parents, work.table, _table_width(problem)
     outer, value = theta[fixed], splat(0.0)
     for i in range(work.groups):
         mode, scale, real = parents[_MODE, i], parents[_SCALE, i], parents[_REAL, i] > 0.0
@@ -161,11 +187,11 @@ def _follow_nodes(problem: Problem, theta: View, work: _Work, tables: BlockTable
     λᵢ = σ_b(αS₃ + σₐλS₂)/H. So row j's predictor has αℓ‴ⱼ + νℓ″ⱼ.
     """
     fixed, parents, sums, scores = problem.fixed, work.parents, tables.mode_sums, work.scores
-    outer, sigma, phi = theta[fixed], theta[fixed + 1], phi_of(problem, theta)
+    outer, sigma, auxiliary = theta[fixed], theta[fixed + 1], auxiliary_of(problem, theta)
     for block in range(problem.block_count):
         rows, size, parent = _open_block(problem, block, theta, part(parents, _MODE, 0), tables)
         mode = find_mode(
-            problem.sweep, rows, size, tables, sigma, phi, work.modes[problem.nodes, block]
+            problem.sweep, rows, size, tables, sigma, auxiliary, work.modes[problem.nodes, block]
         )
         on_h = rows[0, WEIGHT] * gather(part(parents, _ON_H, 0), parent)
         on_slope = rows[0, WEIGHT] * gather(part(parents, _ON_SLOPE, 0), parent)
@@ -181,18 +207,19 @@ def _follow_nodes(problem: Problem, theta: View, work: _Work, tables: BlockTable
         scores[fixed] -= 2.0 * outer * on_h * sums[D2] * inverse
         scores[fixed + 1] += on_shift * mode + on_child * sums[D1]
         scores[fixed + 1] += 2.0 * sigma * on_s2 * sums[D2] * sums[D2]
-        scores[fixed + 2] += on_s2 * sums[D2_BY_PHI] + on_s1 * sums[D1_BY_PHI]
+        add_by_slopes(sums, problem.auxiliaries, on_s1, on_s2, auxiliary_of(problem, scores))
 
 
 def objective(
     problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
-    """Σ log L over the parents. θ holds β, the parents' σₐ, the children's σ_b, and φ."""
+    """Σ log L over the parents. Λ's entries are the parents' σₐ and the children's σ_b."""
     fixed, groups = problem.fixed, (problem.levels[0] + WIDTH - 1) // WIDTH
+    count = _table_width(problem) - 1
     parents, rest = take_lanes(space, _REAL + 1, groups)
     modes, rest = take_lanes(rest, problem.nodes + 1, problem.block_count)
-    table, rest = take_lanes(rest, problem.nodes * (fixed + 4), groups)
-    scores, rest = take_lanes(rest, 1, fixed + 3)
+    table, rest = take_lanes(rest, problem.nodes * (count + 1), groups)
+    scores, rest = take_lanes(rest, 1, count)
     tables, rest = take_block_tables(rest, problem, fixed + 1)
     if request == MEASURE:
         return measured(rest)
@@ -204,7 +231,7 @@ def objective(
             scatter_add(part(parents, _REAL, 0), rows[0, FIRST_FIXED + fixed + 2], rows[0, WEIGHT])
         return 0.0
     work = _Work(parents, groups, modes, table, scores)
-    clear(scores, fixed + 3)
+    clear(scores, count)
     if problem.adaptive and not _find_joint_mode(problem, theta, work, tables):
         clear(part(parents, _MODE, 0), groups)
         return math.nan
@@ -214,6 +241,6 @@ def objective(
     value = _integrate_parents(problem, theta, work)
     if problem.adaptive:
         _follow_nodes(problem, theta, work, tables)
-    for a in range(fixed + 3 if has_phi(problem) else fixed + 2):
+    for a in range(count):
         gradient[a] = total(scores[a])
     return value

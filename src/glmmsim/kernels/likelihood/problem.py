@@ -1,14 +1,14 @@
 """One data set as an objective sees it, and the call by which the optimiser evaluates it.
 
-The parameters θ are the coefficients β, then the free entries of Λ (where the effects are b = Λu
-and u is standard normal), then φ if the family has one.
+The parameters θ are the mean's coefficients β, then the free entries of Λ (where the effects are
+b = Λu and u is standard normal), then the auxiliary coefficients that `sweep` describes.
 """
 
 from typing import NamedTuple
 
 from numba import types
 
-from glmmsim.arrays import Floats
+from glmmsim.arrays import Floats, Ints
 from glmmsim.kernels.data.packed import (
     BLOCKS,
     FIRST_BLOCK,
@@ -45,6 +45,9 @@ NEWTON_LAST_STEP = 5e-7
 # A step this short always gains, though rounding in a large likelihood may hide it.
 NEWTON_SAFE_STEP = 1e-2
 
+# Where h is not concave its curvature is taken as its size, and at least this, so steps go uphill.
+LEAST_CURVATURE = 1e-3
+
 # The columns of a grid: zₖ, log wₖ + zₖ²/2.
 NODE, LOG_WEIGHT = range(2)
 
@@ -63,10 +66,13 @@ class Rule(NamedTuple):
     """Nodes in order of their distance from 0."""
     adaptive: bool
     restricted: bool
-    unpenalised: int
-    """The objective that `penalised` wraps, where that is the one in use."""
-    penalties: Floats
-    """A table for each data set, in the form that `penalised` describes."""
+    concave: bool
+    """Whether every row's ℓ is concave in η."""
+    auxiliaries: int
+    penalties: Ints
+    """For each, its address, the first of its rows in `penalty_tables`, and their number."""
+    penalty_tables: Floats
+    """One for each data set. Its rows have one entry more than θ."""
 
 
 class Problem(NamedTuple):
@@ -95,16 +101,19 @@ class Problem(NamedTuple):
     nodes: int
     adaptive: bool
     restricted: bool
-    unpenalised: int
-    penalty: View
-    penalty_rows: int
+    concave: bool
+    auxiliaries: int
+    penalties: View
+    penalty_count: int
+    penalty_table: View
 
 
 _FIELD_TYPES = {
     "rows": lanes_view,
     **dict.fromkeys(("blocks", "levels", "pattern", "entries", "factor_starts"), ints_view),
-    **dict.fromkeys(("tally", "magnitude", "grid", "penalty"), floats_view),
-    **dict.fromkeys(("adaptive", "restricted"), types.boolean),
+    **dict.fromkeys(("tally", "magnitude", "grid", "penalty_table"), floats_view),
+    **dict.fromkeys(("adaptive", "restricted", "concave"), types.boolean),
+    "penalties": ints_view,
 }
 _PROBLEM = types.NamedTuple([_FIELD_TYPES.get(f, types.int64) for f in Problem._fields], Problem)
 
@@ -115,6 +124,13 @@ It fills all of the gradient. Asked for the HESSIAN, it also fills the leading b
 exactly; the rest arrives as zeros.
 """
 call_objective = caller(OBJECTIVE)
+
+PENALTY = types.float64(_PROBLEM, floats_view, types.int64, floats_view, floats_view, floats_view)
+"""penalty(problem, table, its rows, θ, gradient, hessian) returns what to add to the objective.
+
+It adds to the gradient, and to the Hessian in β.
+"""
+call_penalty = caller(PENALTY)
 
 
 @inner
@@ -148,9 +164,11 @@ def open_problem(packed: Packed, rule: Rule, number: int, size: int) -> Problem:
         len(rule.grid),
         rule.adaptive,
         rule.restricted,
-        rule.unpenalised,
-        reshaped(part(view_of(rule.penalties), number, 0), size + 1),
-        rule.penalties.shape[1],
+        rule.concave,
+        rule.auxiliaries,
+        view_of(rule.penalties),
+        len(rule.penalties),
+        reshaped(part(view_of(rule.penalty_tables), number, 0), size + 1),
     )
 
 
@@ -223,10 +241,6 @@ def longest_mode_step(reach: float, attempt: int) -> float:
 
 
 @inlined
-def has_phi(problem: Problem) -> bool:
-    return problem.size > problem.fixed + problem.entry_count
-
-
-@inlined
-def phi_of(problem: Problem, theta: View) -> float:
-    return theta[problem.size - 1] if has_phi(problem) else 0.0
+def auxiliary_of(problem: Problem, parameters: View) -> View:
+    """The auxiliary coefficients' part of θ, or of a gradient."""
+    return part(parameters, 0, problem.fixed + problem.entry_count)

@@ -11,17 +11,17 @@ from typing import NamedTuple
 from glmmsim.kernels.data.packed import FIRST_FIXED, WEIGHT
 from glmmsim.kernels.families.sweep import (
     BRIEF_TERMS,
-    BY_PHI,
     D1,
-    D1_BY_PHI,
     D2,
-    D2_BY_PHI,
     D3,
-    FULL,
     VALUE,
+    add_by_slopes,
+    add_by_value,
     call_sweep,
+    full_width,
 )
 from glmmsim.kernels.likelihood.problem import (
+    LEAST_CURVATURE,
     LOG_WEIGHT,
     MEASURE,
     MOST_MODE_STEPS,
@@ -30,15 +30,14 @@ from glmmsim.kernels.likelihood.problem import (
     NODE,
     RESET,
     Problem,
+    auxiliary_of,
     block_of,
     column_sum,
     fixed_predictor,
-    has_phi,
     load_effects,
     longest_block,
     longest_mode_step,
     mode_reach,
-    phi_of,
     set_no_shift,
     set_predictor,
 )
@@ -49,7 +48,7 @@ from glmmsim.kernels.runtime.lanes import Lanes, at_least, at_most, every, splat
 from glmmsim.kernels.runtime.views import View, clear, part
 from glmmsim.kernels.runtime.work_space import Space, measured, take_floats, take_lanes
 
-# Rows of `_Bench.vectors`.
+# Rows of `_BlockTables.vectors`.
 _BEST, _STEP, _PULL, _POINT, _MEAN_Z = range(5)
 
 
@@ -70,6 +69,7 @@ class _BlockTables(NamedTuple):
     matrix: View
     spare: View
     z: View
+    by_auxiliary: View  # the derivatives of log L in those coefficients
 
 
 @inner
@@ -78,7 +78,7 @@ def _find_mode(
     rows: View,
     size: int,
     tables: _BlockTables,
-    phi: float,
+    auxiliary: View,
     reach: float,
     mode: View,
 ) -> Lanes:
@@ -92,7 +92,7 @@ def _find_mode(
             set_predictor(tables.base, j, 0, tables.eta[j] + dot_lanes(part(loads, j, 0), mode, q))
         call_sweep(
             problem.sweep,
-            (rows, size, tables.base, tables.shifts, 0, 1, phi, True, terms, tables.sums),
+            (rows, size, tables.base, tables.shifts, 0, 1, auxiliary, True, terms, tables.sums),
         )
         height = tables.sums[VALUE] - 0.5 * dot_lanes(mode, mode, q)
         for a in range(q):
@@ -104,7 +104,7 @@ def _find_mode(
                 for j in range(size):
                     bend -= tables.spread[j] * loads[j, b]
                 matrix[a, b] = bend
-        inverse_root(matrix, q, tables.root)
+        inverse_root(matrix, q, 1.0 if problem.concave else LEAST_CURVATURE, tables.root)
         if finished:
             return height
         if attempt == 0 and not every(abs(height) < math.inf):
@@ -124,9 +124,9 @@ def _find_mode(
 
 @inner
 def _sum_nodes(
-    problem: Problem, rows: View, size: int, tables: _BlockTables, phi: float, mode: View
-) -> tuple[Lanes, Lanes]:
-    """The log of the sum over nodes, and E ∂h/∂φ. Leaves the moments of z and of each ℓ′ⱼ.
+    problem: Problem, rows: View, size: int, tables: _BlockTables, auxiliary: View, mode: View
+) -> Lanes:
+    """The log of the sum over nodes. Leaves the moments of z and of the rows' derivatives.
 
     The grid is swept one line along its last axis at a time. Sums are kept relative to the
     largest term so far.
@@ -152,7 +152,7 @@ def _sum_nodes(
             set_predictor(tables.shifts, k, 2 * j, spread[j, last] * grid[k, NODE])
     for a in range(q):
         axis[a] = root[a, last]
-    top, mass, by_phi = splat(-math.inf), splat(0.0), splat(0.0)
+    top, mass, by_auxiliary = splat(-math.inf), splat(0.0), tables.by_auxiliary
     for line in range(nodes**last):
         log_weight, digits = 0.0, line
         for a in range(last):
@@ -170,7 +170,18 @@ def _sum_nodes(
             set_predictor(tables.base, j, 0, eta)
         call_sweep(
             problem.sweep,
-            (rows, size, tables.base, tables.shifts, 2, nodes, phi, False, tables.terms, sums),
+            (
+                rows,
+                size,
+                tables.base,
+                tables.shifts,
+                2,
+                nodes,
+                auxiliary,
+                False,
+                tables.terms,
+                sums,
+            ),
         )
         level = log_weight - 0.5 * dot_lanes(point, point, q)
         tilt, bend, previous = dot_lanes(point, axis, q), 0.5 * dot_lanes(axis, axis, q), top
@@ -181,14 +192,16 @@ def _sum_nodes(
             )
             top = at_least(shares[k], top)
         keep = exp_or_zero(previous - top)
-        m0 = m1 = m2 = on_phi = splat(0.0)
+        m0 = m1 = m2 = splat(0.0)
+        for c in range(problem.auxiliaries):
+            by_auxiliary[c] *= keep
         for k in range(nodes):
             shares[k] = exp_or_zero(shares[k] - top)
             m0 += shares[k]
             m1 += shares[k] * grid[k, NODE]
             m2 += shares[k] * grid[k, NODE] ** 2
-            on_phi += shares[k] * sums[k, BY_PHI]
-        mass, by_phi = keep * mass + m0, keep * by_phi + on_phi
+            add_by_value(part(sums, k, 0), problem.auxiliaries, shares[k], by_auxiliary)
+        mass = keep * mass + m0
         for a in range(q):
             mean_z[a] = keep * mean_z[a] + (m1 if a == last else m0 * z[a])
             for b in range(a + 1):
@@ -211,7 +224,9 @@ def _sum_nodes(
             square[a, b] = square[b, a] = square[a, b] * per
     for i in range(size * (q + 1)):
         slopes[i] *= per
-    return top + log(mass), by_phi * per
+    for c in range(problem.auxiliaries):
+        by_auxiliary[c] *= per
+    return top + log(mass)
 
 
 @inner
@@ -254,14 +269,14 @@ def _follow_nodes(q: int, size: int, tables: _BlockTables, mode: View) -> None:
 def _add_gradient(
     problem: Problem, rows: View, size: int, tables: _BlockTables, mode: View, scores: View
 ) -> None:
-    """Chain the derivatives of log L in each row's ηⱼ and aⱼ to β, Λ and φ."""
+    """Chain the derivatives of log L in each row's ηⱼ and aⱼ to θ."""
     q, fixed, terms, slopes = problem.effects, problem.fixed, tables.mode_terms, tables.slopes
-    pull, weight, on_phi = part(tables.vectors, _PULL, 0), rows[0, WEIGHT], splat(0.0)
+    pull, weight = part(tables.vectors, _PULL, 0), rows[0, WEIGHT]
     for j in range(size):
         load, image = part(tables.loads, j, 0), part(tables.spread, j, 0)
         leverage, moved = 0.5 * dot_lanes(load, image, q), dot_lanes(load, pull, q)
         slopes[j, q] += terms[j, D3] * leverage + terms[j, D2] * moved
-        on_phi += terms[j, D2_BY_PHI] * leverage + terms[j, D1_BY_PHI] * moved
+        add_by_slopes(part(terms, j, 0), problem.auxiliaries, moved, leverage, tables.by_auxiliary)
         for a in range(q):
             direct = slopes[j, q] * mode[a] + dot_lanes(
                 part(tables.root, a, 0), part(slopes, j, 0), q
@@ -274,17 +289,19 @@ def _add_gradient(
         scores[fixed + a] += weight * column_sum(
             rows, size, column, tables.spread, problem.entries[a, 1]
         )
-    scores[fixed + problem.entry_count] += weight * on_phi
+    for c in range(problem.auxiliaries):
+        auxiliary_of(problem, scores)[c] += weight * tables.by_auxiliary[c]
 
 
 @inlined
 def _take_block_tables(space: Space, problem: Problem) -> tuple[_BlockTables, Space]:
     q, longest, nodes = problem.effects, longest_block(problem), problem.nodes
+    width = full_width(problem.auxiliaries)
     eta, space = take_lanes(space, longest, 1)
     loads, space = take_lanes(space, longest, q)
     base, space = take_lanes(space, longest, 2)
-    mode_terms, space = take_lanes(space, longest, FULL)
-    sums, space = take_lanes(space, nodes, FULL)
+    mode_terms, space = take_lanes(space, longest, width)
+    sums, space = take_lanes(space, nodes, width)
     shifts, space = take_lanes(space, nodes, 2 * longest)
     terms, space = take_lanes(space, nodes * longest, BRIEF_TERMS)
     shares, space = take_lanes(space, nodes, 1)
@@ -293,9 +310,10 @@ def _take_block_tables(space: Space, problem: Problem) -> tuple[_BlockTables, Sp
     vectors, space = take_lanes(space, _MEAN_Z + 1, q)
     small, space = take_lanes(space, 4 * q, q)
     z, space = take_floats(space, 1, q)
+    by_auxiliary, space = take_lanes(space, 1, problem.auxiliaries)
     tables = _BlockTables(
         eta, loads, base, mode_terms, sums, shifts, terms, shares, spread, slopes, vectors,
-        small, part(small, q, 0), part(small, 2 * q, 0), part(small, 3 * q, 0), z,
+        small, part(small, q, 0), part(small, 2 * q, 0), part(small, 3 * q, 0), z, by_auxiliary,
     )  # fmt: skip
     return tables, space
 
@@ -304,17 +322,17 @@ def objective(
     problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
     """Σ log L over the clusters."""
-    q, count = problem.effects, problem.fixed + problem.entry_count
+    q, count = problem.effects, problem.fixed + problem.entry_count + problem.auxiliaries
     modes, rest = take_lanes(space, problem.block_count, q)
-    scores, rest = take_lanes(rest, 1, count + 1)
+    scores, rest = take_lanes(rest, 1, count)
     tables, rest = _take_block_tables(rest, problem)
     if request == MEASURE:
         return measured(rest)
     if request == RESET:
         clear(modes, problem.block_count * q)
         return 0.0
-    clear(scores, count + 1)
-    phi, reach, value = phi_of(problem, theta), mode_reach(problem, theta), splat(0.0)
+    clear(scores, count)
+    auxiliary, reach, value = auxiliary_of(problem, theta), mode_reach(problem, theta), splat(0.0)
     for block in range(problem.block_count):
         rows, size = block_of(problem, block)
         mode = part(modes, block, 0)
@@ -322,29 +340,29 @@ def objective(
             tables.eta[j] = fixed_predictor(rows, j, problem.fixed, theta)
             load_effects(problem, rows, j, theta, part(tables.loads, j, 0))
         clear(tables.vectors, (_MEAN_Z + 1) * q)
+        clear(tables.by_auxiliary, problem.auxiliaries)
         clear(tables.root, 2 * q * q)
         clear(tables.slopes, size * (q + 1))
         log_likelihood, determinant = splat(0.0), splat(1.0)
         if problem.adaptive:
-            log_likelihood = _find_mode(problem, rows, size, tables, phi, reach, mode)
+            log_likelihood = _find_mode(problem, rows, size, tables, auxiliary, reach, mode)
             if not every(log_likelihood == log_likelihood):
                 return math.nan
         for a in range(q):
             tables.root[a, a] = tables.root[a, a] if problem.adaptive else splat(1.0)
             determinant *= tables.root[a, a]
         if problem.nodes == 1:
-            by_phi = tables.sums[BY_PHI]
+            add_by_value(tables.sums, problem.auxiliaries, splat(1.0), tables.by_auxiliary)
             for j in range(size):
                 tables.slopes[j, q] = tables.mode_terms[j, D1]
         else:
-            log_likelihood, by_phi = _sum_nodes(problem, rows, size, tables, phi, mode)
+            log_likelihood = _sum_nodes(problem, rows, size, tables, auxiliary, mode)
         if problem.adaptive:
             _follow_nodes(q, size, tables, mode)
         else:
-            clear(tables.mode_terms, size * FULL)
+            clear(tables.mode_terms, size * full_width(problem.auxiliaries))
         _add_gradient(problem, rows, size, tables, mode, scores)
-        scores[count] += rows[0, WEIGHT] * by_phi
         value += rows[0, WEIGHT] * (log_likelihood + log(determinant))
-    for a in range(count + 1 if has_phi(problem) else count):
+    for a in range(count):
         gradient[a] = total(scores[a])
     return total(value)

@@ -14,15 +14,15 @@ def dot_lanes(left: View, right: View, size: int) -> Lanes:
 
 
 @inner
-def inverse_root(matrix: View, q: int, root: View) -> None:
-    """R = L⁻ᵀ, where LL′ is `matrix`, a curvature H. L overwrites its lower triangle."""
+def inverse_root(matrix: View, q: int, least: float, root: View) -> None:
+    """R = L⁻ᵀ, where LL′ is `matrix`, with pivots of at least `least`. L overwrites it."""
     for i in range(q):
         for j in range(i):
             entry = matrix[i, j] - dot_lanes(part(matrix, i, 0), part(matrix, j, 0), j)
             matrix[i, j] = entry * root[j, j]
             root[i, j] = 0.0
         pivot = matrix[i, i] - dot_lanes(part(matrix, i, 0), part(matrix, i, 0), i)
-        root[i, i] = 1.0 / sqrt(at_least(pivot, 1.0))  # H − I is semidefinite.
+        root[i, i] = 1.0 / sqrt(at_least(pivot if least >= 1.0 else abs(pivot), least))
         for j in range(i):
             root[j, i] = -dot_lanes(part(root, j, 0), part(matrix, i, 0), i) * root[i, i]
 

@@ -20,6 +20,7 @@ from glmmsim.kernels.likelihood.problem import (
     Problem,
     Rule,
     call_objective,
+    call_penalty,
     open_problem,
 )
 from glmmsim.kernels.linalg.small import add_scaled, dot, factorise, invert, solve, solve_upper
@@ -104,7 +105,7 @@ class _Work(NamedTuple):
 
 @inner
 def _evaluate(problem: Problem, request: int, theta: View, gradient: View, work: _Work) -> float:
-    """The log likelihood, or NaN if it or its gradient is not finite."""
+    """The penalised log likelihood, or NaN if it or its gradient is not finite."""
     if work.watch[ABANDONED]:
         return math.nan
     work.watch[EVALUATIONS] += 1
@@ -116,6 +117,10 @@ def _evaluate(problem: Problem, request: int, theta: View, gradient: View, work:
     if problem.constant:
         tally = problem.tally, problem.tallies, theta, size, gradient, hessian
         value += call_constant(problem.constant, tally)
+    for i in range(problem.penalty_count):
+        own = part(problem.penalties, i, 0)
+        table = problem, part(problem.penalty_table, own[1], 0), own[2], theta, gradient, hessian
+        value += call_penalty(own[0], table)
     for a in range(size):
         gradient[a] *= work.free[a]
     return value if math.isfinite(value + dot(gradient, gradient, size)) else math.nan

@@ -2,13 +2,19 @@
 
 from glmmsim.arrays import Floats
 from glmmsim.kernels.data.packed import FIRST_FIXED, WEIGHT, Packed, largest_sizes
-from glmmsim.kernels.families.sweep import BRIEF_TERMS, D1, D2, FULL, call_sweep
+from glmmsim.kernels.families.sweep import (
+    BRIEF_TERMS,
+    D1,
+    D2,
+    call_sweep,
+    full_width,
+)
 from glmmsim.kernels.likelihood.problem import (
     Rule,
+    auxiliary_of,
     block_of,
     fixed_predictor,
     open_problem,
-    phi_of,
     set_no_shift,
     set_predictor,
 )
@@ -37,7 +43,8 @@ def cluster_moments(
     most_slots, most_clusters = largest_sizes(packed)
     base, space = take_lanes(space_of(memory), most_slots, 2)
     terms, space = take_lanes(space, most_slots, BRIEF_TERMS)
-    sums, space = take_lanes(space, 1, FULL + 2)
+    sums, space = take_lanes(space, 1, full_width(rule.auxiliaries))
+    shifts, space = take_lanes(space, 1, 2)
     by_cluster, space = take_floats(space, 2 * moments.shape[1], most_clusters)
     if measured(space):
         return measured(space)
@@ -48,15 +55,17 @@ def cluster_moments(
         for f in range(problem.factors):
             clusters = max(clusters, problem.levels[f])
         by_cluster = reshaped(by_cluster, clusters)
-        shifts, found = part(sums, 0, FULL), reshaped(part(view_of(moments), r, 0), MOMENTS)
+        found = reshaped(part(view_of(moments), r, 0), MOMENTS)
         set_no_shift(shifts)
         clear(by_cluster, 2 * problem.effects * clusters)
         for block in range(problem.block_count):
             rows, size = block_of(problem, block)
             for j in range(size):
                 set_predictor(base, j, 0, fixed_predictor(rows, j, fixed, point))
-            phi, weight = phi_of(problem, point), rows[0, WEIGHT]
-            call_sweep(problem.sweep, (rows, size, base, shifts, 0, 1, phi, False, terms, sums))
+            auxiliary, weight = auxiliary_of(problem, point), rows[0, WEIGHT]
+            call_sweep(
+                problem.sweep, (rows, size, base, shifts, 0, 1, auxiliary, False, terms, sums)
+            )
             for f in range(problem.factors):
                 in_lanes = clustered and f == problem.factors - 1
                 for e in range(problem.factor_starts[f], problem.factor_starts[f + 1]):

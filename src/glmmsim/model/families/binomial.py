@@ -9,6 +9,9 @@ def _variance(mu: Floats, _: float) -> Floats:
 
 
 RECORDS = [
-    Family("binomial", link, Support.EVENTS, "binomial", _variance, ratio=ratio)
+    Family(
+        "binomial", link, Support.EVENTS, "binomial", _variance, ratio=ratio, sums_responses=True,
+        is_concave=True,
+    )
     for link, ratio in (("logit", "odds ratio"), ("probit", None), ("cloglog", "hazard ratio"))
-]
+]  # fmt: skip

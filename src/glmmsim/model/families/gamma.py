@@ -18,6 +18,6 @@ RECORDS = [
     Family(
         "gamma", "log", Support.POSITIVE, "gamma", _variance,
         dispersion=Dispersion("shape", power=-1), variance_on_link=_variance_of_log,
-        ratio="ratio of means",
+        ratio="ratio of means", sums_responses=True, is_concave=True,
     )
 ]  # fmt: skip

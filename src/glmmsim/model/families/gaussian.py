@@ -17,6 +17,6 @@ def _square(sd: float) -> float:
 RECORDS = [
     Family(
         "gaussian", "identity", Support.REAL, "gaussian", _variance,
-        dispersion=Dispersion("sd(residual)", power=2), variance_on_link=_square,
+        dispersion=Dispersion("sd(residual)", power=2), variance_on_link=_square, is_concave=True,
     )
 ]  # fmt: skip

@@ -12,6 +12,6 @@ RECORDS = [
     Family(
         "negative_binomial", "log", Support.COUNTS, "negative_binomial", _variance,
         dispersion=Dispersion("size", power=-1, can_vanish=True), ratio="rate ratio",
-        reduces_to=("poisson",),
+        reduces_to=("poisson",), sums_responses=True, is_concave=True,
     )
 ]  # fmt: skip

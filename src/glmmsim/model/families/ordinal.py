@@ -6,5 +6,6 @@ RECORDS = [
     Family(
         "ordinal", "logit", Support.CATEGORIES, "ordinal", variance=None, ratio="odds ratio",
         remark="A positive coefficient favours the higher categories.",
+        sums_responses=True, is_concave=True,
     )
 ]  # fmt: skip

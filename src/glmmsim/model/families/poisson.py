@@ -8,4 +8,9 @@ def _variance(mu: Floats, _: float) -> Floats:
     return mu
 
 
-RECORDS = [Family("poisson", "log", Support.COUNTS, "poisson", _variance, ratio="rate ratio")]
+RECORDS = [
+    Family(
+        "poisson", "log", Support.COUNTS, "poisson", _variance, ratio="rate ratio",
+        sums_responses=True, is_concave=True,
+    )
+]  # fmt: skip

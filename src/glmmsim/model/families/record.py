@@ -25,7 +25,7 @@ class Support(Enum):
 
 @dataclass(frozen=True)
 class Dispersion:
-    """A parameter of the rows' own noise. The search works on φ, the last entry of θ."""
+    """A parameter of the rows' own noise. The search works on φ, an entry of θ."""
 
     name: str
     power: float
@@ -62,6 +62,10 @@ class Family:
     lowest: int = 0
     """The least count. Kernels count from it, so that 0 is the outcome of η = −∞ in any family."""
     dispersion: Dispersion | None = None
+    sums_responses: bool = False
+    """Whether its log density is linear in the response and trials, so that like rows can merge."""
+    is_concave: bool = False
+    """Whether its log density is concave in the predictor, so that a cluster has one mode."""
     variance_on_link: Callable[[float], float] | None = None
     """Of the link of y, from the dispersion parameter, where it is the same for every μ."""
     ratio: str | None = None

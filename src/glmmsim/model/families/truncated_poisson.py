@@ -23,7 +23,7 @@ def _variance(mu: Floats, _: float) -> Floats:
 RECORDS = [
     Family(
         "truncated_poisson", "log", Support.COUNTS, "truncated_poisson.positive_count", _variance,
-        own_mean=_mean, lowest=1, ratio="rate ratio",
+        own_mean=_mean, lowest=1, ratio="rate ratio", sums_responses=True, is_concave=True,
         remark="Coefficients and ratios are those of the count's rate before truncation.",
     )
 ]  # fmt: skip

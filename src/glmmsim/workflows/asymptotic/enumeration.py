@@ -87,6 +87,7 @@ def _is_enumerable(scenario: Scenario, coding: Coding) -> bool:
     return (
         len(responses) == 1
         and coding.model.family.support in (Support.EVENTS, Support.CATEGORIES)
+        and coding.model.family.sums_responses
         and len({term.group for c in both for term in c.model.terms}) <= 1
         and not (generator.dropout or design.units.varying or used & drawn)
         and not (outcome.extra_zeros and coding.formula.trials)

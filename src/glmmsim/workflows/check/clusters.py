@@ -122,7 +122,7 @@ def _odd_slopes(fit: SingleFit, modes: Modes, grouping: Grouping) -> dict[int, s
 
     Each column is first cleared of the cluster's own effects, so the score does not involve them.
     """
-    batch, (count, width) = fit.observed.batch, grouping.shape
+    batch, count, width = fit.observed.batch, len(grouping.labels), len(grouping.effects)
     codes, own = batch.groups[grouping.term], batch.effects[grouping.rows]
     own = own / np.maximum(np.abs(own).max(axis=1, keepdims=True), 1e-300)
 

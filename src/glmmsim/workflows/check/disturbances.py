@@ -11,6 +11,7 @@ from glmmsim.analysis.wording import counted, figure, stated
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitted.modes import Modes
 from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.estimators import solve
 from glmmsim.fitting.inference.significance import infer
 from glmmsim.fitting.methods import Inference
 from glmmsim.fitting.search.natural_scale import coefficient_map
@@ -77,22 +78,20 @@ def _row_names(fit: SingleFit, rows: Ints) -> list[str]:
 
 def change_start(fit: SingleFit, random: np.random.Generator) -> Refits:
     """Scatter the usual start: coefficients by about 1 in the predictor, SDs by a factor of 3."""
-    solver = fit.solved.solver
-    layout, numbers = solver.likelihood.layout, np.zeros(_STARTS, dtype=np.int64)
-    size, starts = layout.coefficients, solver.start[numbers]
+    prepared = fit.solved.prepared
+    layout, numbers = prepared.layout, np.zeros(_STARTS, dtype=np.int64)
+    size, starts = layout.coefficients, prepared.start[numbers]
     noise = random.standard_normal(starts.shape)
     starts[:, :size] += noise[:, :size] / np.sqrt(max(size, 1))
     if layout.thresholds:
-        matrix = coefficient_map(solver.likelihood, numbers[:1])[0][0]
+        matrix = coefficient_map(prepared.likelihood, numbers[:1])[0][0]
         natural = starts[:, :size] @ matrix.T
         natural[:, : layout.thresholds].sort(axis=1)
         starts[:, :size] = np.linalg.lstsq(matrix, natural.T)[0].T
     own, scatter = starts[:, layout.covariances], noise[:, layout.covariances]
-    on_diagonal = layout.entries[:, 0] == layout.entries[:, 1]
-    starts[:, layout.covariances] = np.where(on_diagonal, own * 3.0**scatter, scatter / 2)
-    if fit.model.family.dispersion:
-        starts[:, -1] += noise[:, -1] / 2
-    fits = infer(solver.solve(fit.solved.method, numbers, starts), Inference())
+    starts[:, layout.covariances] = np.where(layout.on_diagonal, own * 3.0**scatter, scatter / 2)
+    starts[:, layout.auxiliary] += noise[:, layout.auxiliary] / 2
+    fits = infer(solve(prepared, fit.solved.method, numbers, starts), Inference())
     return Refits(fit.model, fit.fits, [f"start {number + 1}" for number in range(_STARTS)], fits)
 
 

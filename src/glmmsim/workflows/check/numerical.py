@@ -10,9 +10,10 @@ from glmmsim.analysis.wording import figure, level, listed
 from glmmsim.arrays import Floats
 from glmmsim.fitted.causes import cause_of
 from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.estimators.auto import AUTO_BENCHMARK, choose
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.methods import Inference, Integration, Method
-from glmmsim.fitting.prepare.structures import AUTO_BENCHMARK, MOST_DIMENSIONS, choose
+from glmmsim.fitting.prepare.structures import MOST_DIMENSIONS
 from glmmsim.model.parameters import Kind
 from glmmsim.workflows.check.answers import CheckPart, Remark, Verdict, not_checked
 from glmmsim.workflows.check.refits import Refits, in_ses

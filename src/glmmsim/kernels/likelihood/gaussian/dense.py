@@ -129,7 +129,7 @@ def _eliminate_clusters(work: _Work) -> float:
             for b in range(a + 1):
                 curvature[a, b] = dot_lanes(part(image, a, 0), part(root, b, 0), q)
             curvature[a, a] += 1.0
-        inverse_root(curvature, q, roots)
+        inverse_root(curvature, q, 1.0, roots)
         determinant = splat(1.0)
         for a in range(q):
             determinant *= roots[a, a]

@@ -1,9 +1,9 @@
-"""An objective with a function c(θ) held near a target, for likelihood ratios and profiles.
+"""A penalty that holds a function c(θ) near a target, for likelihood ratios and profiles.
 
 It subtracts ρ(c − t)²/2. Whatever ρ is, the maximum is the highest point of the likelihood among
 those with the c that it reaches, so it lies exactly on c's profile, whose slope there is ρ(c − t).
 
-A penalty is a table whose rows have one entry more than θ. Its first row starts with its kind.
+Its table's first row starts with its kind.
 LINEAR: every other row is (a, t), already scaled by √ρ, for c = a′θ. Otherwise three symmetric
 matrices follow, C, A and B, with t and ρ in the last column of their first two rows.
 QUADRATIC: c = θ′Cθ, a variance. RATIO: c = θ′Cθ/√(θ′Aθ · θ′Bθ), a correlation.
@@ -11,11 +11,10 @@ QUADRATIC: c = θ′Cθ, a variance. RATIO: c = θ′Cθ/√(θ′Aθ · θ′B�
 
 import math
 
-from glmmsim.kernels.likelihood.problem import GRADIENT, Problem, call_objective
+from glmmsim.kernels.likelihood.problem import Problem
 from glmmsim.kernels.linalg.small import add_scaled, dot
 from glmmsim.kernels.runtime.compiling import inner
 from glmmsim.kernels.runtime.views import View, part
-from glmmsim.kernels.runtime.work_space import Space
 
 LINEAR, QUADRATIC, RATIO = range(3)
 
@@ -31,38 +30,31 @@ def _form(matrix: View, theta: View, size: int, scale: float, gradient: View) ->
     return value
 
 
-def objective(
-    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
+def penalty(
+    problem: Problem, table: View, rows: int, theta: View, gradient: View, hessian: View
 ) -> float:
-    """The Hessian stays exact in β, which only a linear penalty involves."""
-    value = call_objective(problem.unpenalised, (problem, request, theta, gradient, hessian, space))
-    if request < GRADIENT:
-        return value
-    size, penalty = problem.size, problem.penalty
-    if penalty[0] == LINEAR:
-        for row in range(1, problem.penalty_rows):
-            form = part(penalty, row, 0)
+    """Only a linear one involves β."""
+    size, value = problem.size, 0.0
+    if table[0] == LINEAR:
+        for row in range(1, rows):
+            form = part(table, row, 0)
             slack = dot(form, theta, size) - form[size]
             value -= 0.5 * slack * slack
             add_scaled(gradient, -slack, form, size)
             for a in range(problem.fixed):
                 add_scaled(part(hessian, a, 0), -form[a], form, size)
         return value
-    top, left, right = (
-        part(penalty, 1, 0),
-        part(penalty, 1 + size, 0),
-        part(penalty, 1 + 2 * size, 0),
-    )
+    top, left, right = part(table, 1, 0), part(table, 1 + size, 0), part(table, 1 + 2 * size, 0)
     first = second = 1.0
-    if penalty[0] == RATIO:
+    if table[0] == RATIO:
         first = _form(left, theta, size, 0.0, gradient)
         second = _form(right, theta, size, 0.0, gradient)
     scale = 1.0 / math.sqrt(first * second)
     held = scale * _form(top, theta, size, 0.0, gradient)
-    slack = held - penalty[1, size]
-    pull = penalty[2, size] * slack
+    slack = held - table[1, size]
+    pull = table[2, size] * slack
     _form(top, theta, size, -pull * scale, gradient)
-    if penalty[0] == RATIO:
+    if table[0] == RATIO:
         _form(left, theta, size, 0.5 * pull * held / first, gradient)
         _form(right, theta, size, 0.5 * pull * held / second, gradient)
-    return value - 0.5 * pull * slack
+    return -0.5 * pull * slack

@@ -1,0 +1,154 @@
+"""Maximum likelihood, full or restricted, by one rule of integration or by the benchmark's."""
+
+import numpy as np
+
+from glmmsim.arrays import Floats, Ints
+from glmmsim.fitting.existence.identification import is_flat
+from glmmsim.fitting.fits import Status
+from glmmsim.fitting.methods import MOST_NODES, Method
+from glmmsim.fitting.prepare.structures import MOST_DIMENSIONS, Structure
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.prepared import Prepared
+from glmmsim.fitting.search.ladder import SearchResult, climb_ladder
+from glmmsim.fitting.search.likelihood import approximation_of
+from glmmsim.fitting.search.maxima import take_maxima
+from glmmsim.fitting.search.natural_scale import (
+    covariance_holding,
+    snap_to_boundary,
+)
+from glmmsim.fitting.search.restarts import (
+    across_the_boundary,
+    has_run_away,
+    second_start,
+    thinly_seen,
+)
+from glmmsim.fitting.solved import Solved, solve_where_it_exists
+from glmmsim.kernels.search import optimiser
+from glmmsim.kernels.search.optimiser import Maxima
+from glmmsim.model.families import Support
+
+_STATUS_OF_OUTCOME = np.zeros(3, dtype=np.int64)
+_STATUS_OF_OUTCOME[optimiser.ITERATION_LIMIT] = Status.ITERATION_LIMIT
+_STATUS_OF_OUTCOME[optimiser.STUCK] = Status.NUMERICAL_ERROR
+_CLEAR_GAIN = 1e-4
+
+
+def objection(layout: ThetaLayout, structure: Structure, method: Method) -> str:
+    estimator, family, dimensions = method.estimator, layout.model.family, structure.dimensions
+    if estimator.restricted and family.support is not Support.REAL:
+        return f"REML is for Gaussian models, and this one is {family.name}"
+    if not estimator.adaptive and family.support is Support.REAL and layout.factors:
+        return "a Gaussian model's likelihood has a closed form, which needs no fixed grid"
+    if dimensions is None and (estimator.climbs or method.nodes > 1):
+        return (
+            f"quadrature needs one grouping factor with up to {MOST_DIMENSIONS} effects, "
+            "or two nested intercepts"
+        )
+    if method.nodes > structure.most_nodes:
+        return (
+            f"it needs {method.nodes}^{dimensions} points for each cluster, and takes at most "
+            f"{structure.most_nodes} nodes"
+        )
+    return ""
+
+
+def solve(prepared: Prepared, method: Method, given: Ints, start: Floats) -> Solved:
+    return solve_where_it_exists(_search_and_judge, prepared, method, given, start)
+
+
+def _search_and_judge(
+    prepared: Prepared, method: Method, numbers: Ints, start: Floats
+) -> tuple[SearchResult, Ints]:
+    solution = search(prepared, method, numbers, start)
+    if method.estimator.restricted:
+        use_generalised_least_squares(solution.maxima, prepared.layout.coefficients)
+    return solution, _judge(prepared, method, numbers, solution)
+
+
+def search(prepared: Prepared, method: Method, numbers: Ints, start: Floats) -> SearchResult:
+    """Where the method's search ends: the highest maximum found, if there may be several."""
+    likelihood, solution = prepared.likelihood, _maximise(prepared, method, numbers, start)
+    maxima = solution.maxima
+    if not maxima.theta[:, likelihood.layout.covariances].all():
+        designs, scattered = prepared.designs, prepared.moments.scattered[numbers]
+        sizes = designs.rows[designs.of(numbers)]
+        doubted, again = second_start(likelihood, numbers, maxima.theta, scattered, sizes)
+        _improve(prepared, method, numbers, solution, doubted, again)
+    thinly = thinly_seen(prepared.layout, prepared.moments)
+    rows = np.flatnonzero(thinly[numbers].any(axis=1))
+    while len(rows):
+        # The benchmark's rough searches need only know that it has many nodes.
+        nodes = MOST_NODES if method.estimator.climbs else method.nodes
+        own = approximation_of(method, 1 if likelihood.structure.dimensions == 0 else nodes)
+        thin = thinly[numbers[rows]]
+        places = across_the_boundary(
+            likelihood,
+            own,
+            numbers[rows],
+            take_maxima(maxima, rows),
+            start[rows],
+            thin,
+            method.estimator.climbs,
+        )
+        moved = [_improve(prepared, method, numbers, solution, rows[at], to) for at, to in places]
+        rows = np.unique(np.concatenate([rows[:0], *moved]))
+    return solution
+
+
+def _improve(
+    prepared: Prepared,
+    method: Method,
+    numbers: Ints,
+    solution: SearchResult,
+    rows: Ints,
+    start: Floats,
+) -> Ints:
+    """Search again for some rows, and return those that reach a higher maximum."""
+    if not len(rows):
+        return rows
+    other = _maximise(prepared, method, numbers[rows], start)
+    flat = is_flat(prepared.likelihood, numbers[rows], other.maxima)
+    sound = (other.maxima.outcome == optimiser.CONVERGED) & ~flat
+    if not method.estimator.climbs:
+        sound &= ~has_run_away(prepared.layout, other.maxima.theta)
+    better = sound & (other.maxima.value > solution.maxima.value[rows] + _CLEAR_GAIN)
+    solution.put(rows[better], other, better)
+    return rows[better]
+
+
+def _maximise(prepared: Prepared, method: Method, numbers: Ints, start: Floats) -> SearchResult:
+    likelihood = prepared.likelihood
+    if method.estimator.climbs:
+        rungs, tolerated = likelihood.structure.rungs, method.tolerated
+        return climb_ladder(likelihood, prepared.rule, numbers, start, rungs, tolerated=tolerated)
+    nodes = 1 if likelihood.structure.dimensions == 0 else method.nodes
+    maxima = likelihood.maximise(approximation_of(method, nodes), prepared.rule, numbers, start)
+    snap_to_boundary(likelihood.layout, maxima, prepared.rule.tolerance)
+    return SearchResult(maxima, *(np.full(len(numbers), value) for value in (nodes, np.nan, True)))
+
+
+def _judge(prepared: Prepared, method: Method, numbers: Ints, solution: SearchResult) -> Ints:
+    maxima = solution.maxima
+    status = _STATUS_OF_OUTCOME[maxima.outcome]
+    status[(maxima.outcome == optimiser.CONVERGED) & ~solution.verified] = Status.UNVERIFIED
+    flat = is_flat(prepared.likelihood, numbers, maxima)
+    # A fixed grid cannot follow a Gamma's noise as it vanishes.
+    gamma = prepared.layout.model.family.support is Support.POSITIVE
+    doubtful = flat | (gamma and not method.estimator.adaptive)
+    if doubtful.any():
+        # If the probe finds a maximum, then only this method's own objective is flat. REML's is
+        # no approximation: it is flat where the fixed effects can stand in for the random ones.
+        restricted = method.estimator.restricted
+        status[flat] = Status.NOT_IDENTIFIED if restricted else Status.NUMERICAL_ERROR
+        verdicts = prepared.existence.probe(numbers[doubtful])
+        status[doubtful] = np.where(verdicts == Status.CONVERGED, status[doubtful], verdicts)
+    return status
+
+
+def use_generalised_least_squares(maxima: Maxima, size: int) -> None:
+    """REML's coefficients have the covariance (X′V⁻¹X)⁻¹, apart from the variances'."""
+    sound = maxima.outcome == optimiser.CONVERGED
+    maxima.covariance[:, :size, size:] = maxima.covariance[:, size:, :size] = 0.0
+    maxima.covariance[sound, :size, :size] = covariance_holding(
+        maxima.information[sound, :size, :size], maxima.free[sound, :size] == 0
+    )

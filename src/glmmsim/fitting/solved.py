@@ -1,0 +1,136 @@
+"""One method's result, and the statuses that every method gives in the same way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.fits import Status
+from glmmsim.fitting.methods import Method
+from glmmsim.fitting.prepare.designs import Designs
+from glmmsim.fitting.prepare.packing import Packing
+from glmmsim.fitting.prepare.structures import Structure
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.prepared import Prepared
+from glmmsim.fitting.search.ladder import SearchResult
+from glmmsim.fitting.search.likelihood import Approximation, Likelihood, approximation_of
+from glmmsim.fitting.search.maxima import take_maxima
+from glmmsim.fitting.search.natural_scale import Estimates, estimates_at
+from glmmsim.kernels.search.optimiser import Maxima
+
+Search = Callable[[Prepared, Method, Ints, Floats], tuple[SearchResult, Ints]]
+"""From data sets' numbers and starts to where a method ends, and the status there."""
+
+
+@dataclass(frozen=True)
+class Solved:
+    """One method's result. All but `maxima` have a row for each data set given."""
+
+    prepared: Prepared
+    method: Method
+    given: Ints
+    """Their numbers in `prepared`."""
+    status: Ints
+    search_status: Ints
+    """The status apart from any parameters that do not exist: CONVERGED if the rest were found."""
+    missing: Flags
+    """Those parameters."""
+    llf: Floats
+    nodes: Ints
+    change: Floats
+    iterations: Ints
+    estimates: Estimates
+    maxima: Maxima
+    """A row for each data set that `reached` its supremum."""
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.prepared.likelihood
+
+    @property
+    def layout(self) -> ThetaLayout:
+        return self.likelihood.layout
+
+    @property
+    def structure(self) -> Structure:
+        return self.likelihood.structure
+
+    @property
+    def packing(self) -> Packing:
+        return self.likelihood.packing
+
+    @property
+    def designs(self) -> Designs:
+        return self.prepared.designs
+
+    @cached_property
+    def reached(self) -> Flags:
+        return self.search_status == Status.CONVERGED
+
+    @cached_property
+    def numbers(self) -> Ints:
+        """Those of `given` that have `maxima`."""
+        return self.given[self.reached]
+
+    def approximation(self, nodes: int) -> Approximation:
+        return approximation_of(self.method, nodes)
+
+
+def solve_where_it_exists(
+    search: Search, prepared: Prepared, method: Method, given: Ints, start: Floats
+) -> Solved:
+    """Search where the likelihood has a supremum, and leave out what the data do not determine."""
+    identification, restricted = prepared.identification, method.estimator.restricted
+    missing, searched = identification.missing(given, restricted), prepared.status[given]
+    tried = np.flatnonzero(searched == Status.CONVERGED)
+    numbers = given[tried]
+    solution, searched[tried] = search(prepared, method, numbers, start[tried])
+    failed = numbers[searched[tried] != Status.CONVERGED]
+    # A design's quick tests can miss a ridge, which a failed search then gives away.
+    if len(failed) and identification.examine(failed, restricted):
+        return solve_where_it_exists(search, prepared, method, given, start)
+
+    maxima = solution.maxima
+    found = estimates_at(prepared.likelihood, numbers, maxima)
+    reached, llf = searched == Status.CONVERGED, maxima.value
+    effort: list[np.ndarray] = [solution.nodes, solution.change, maxima.iterations]
+    if not reached.all():
+        good = reached[tried]
+        llf, maxima = _spread(llf[good], reached, len(given)), take_maxima(maxima, good)
+        effort = [_spread(values, tried, len(given)) for values in effort]
+        found = Estimates(
+            *(_spread(values[good], reached, len(given)) for values in vars(found).values())
+        )
+    status = identification.status(given, missing, prepared.assess)
+    status = np.where(status == Status.CONVERGED, searched, status)
+    if missing.any():
+        _leave_out(prepared, given, missing, found)
+    nodes, change, iterations = effort
+    return Solved(
+        prepared, method, given, status, searched, missing, llf, nodes, change, iterations, found,
+        maxima,
+    )  # fmt: skip
+
+
+def _leave_out(prepared: Prepared, given: Ints, missing: Flags, estimates: Estimates) -> None:
+    """A parameter with no finite estimate is ±inf where it has a direction, else NaN."""
+    layout, values = prepared.layout, estimates.values
+    escape = np.zeros(values.shape)
+    escape[:, : layout.coefficients] = prepared.packing.escape[given]
+    escape = escape[:, layout.order]
+    values[missing] = np.where(escape == 0, np.nan, np.copysign(np.inf, escape))[missing]
+    estimates.covariance[missing[:, :, None] | missing[:, None, :]] = np.nan
+    # Where a ridge ends Λ is singular, which says nothing about the data.
+    on_ridge = (missing & (layout.order >= layout.coefficients)).any(axis=1)
+    on_edge = np.isnan(estimates.se) & ~missing & ~np.isnan(values)
+    estimates.boundary[on_ridge] &= on_edge[on_ridge].any(axis=1)
+
+
+def _spread(values: np.ndarray, rows: Ints | Flags, count: int) -> np.ndarray:
+    """An array of `count` rows with `values` in some, and NaN, 0 or False in the others."""
+    missing = np.nan if values.dtype.kind == "f" else 0
+    spread = np.full((count, *values.shape[1:]), missing, dtype=values.dtype)
+    spread[rows] = values
+    return spread

@@ -1,0 +1,1 @@
+"""Any mix of random terms, through one sparse Cholesky factor of all the effects' curvature."""

@@ -1,0 +1,68 @@
+"""The Laplace approximation, log L = h(û) − ½ log|H|, with its exact gradient."""
+
+import math
+
+from glmmsim.kernels.families.sweep import D1, D2, D3, add_by_slopes, add_by_value
+from glmmsim.kernels.likelihood.problem import MEASURE, RESET, Problem
+from glmmsim.kernels.likelihood.sparse.joint import (
+    Joint,
+    chain_gradient,
+    find_mode,
+    invert_curvature,
+    load_rows,
+    loaded,
+    of_effect,
+    set_image,
+    solve_for_rows,
+    take_joint,
+)
+from glmmsim.kernels.linalg.sparse_pattern import Pattern
+from glmmsim.kernels.runtime.compiling import inner
+from glmmsim.kernels.runtime.lanes import splat
+from glmmsim.kernels.runtime.views import View, clear, part
+from glmmsim.kernels.runtime.work_space import Space, measured
+
+
+@inner
+def _differentiate(problem: Problem, pattern: Pattern, joint: Joint) -> None:
+    """With cⱼ = ½ℓ‴ⱼ aⱼ′Saⱼ and v = S Σⱼ cⱼaⱼ, the derivative of log L in ηⱼ is
+
+    Gⱼ = ℓ′ⱼ + cⱼ + ℓ″ⱼ aⱼ′v, and that in aⱼ is Gⱼû + ℓ′ⱼv + ℓ″ⱼ Saⱼ.
+    """
+    effects, images, terms, count = problem.effects, joint.images, joint.terms, problem.auxiliaries
+    invert_curvature(problem, pattern, joint)
+    clear(joint.by_auxiliary, count)
+    add_by_value(joint.sums, count, splat(1.0), joint.by_auxiliary)
+    for j in range(problem.slots):
+        leverage = 0.5 * set_image(problem, pattern, joint, j)
+        images[j, effects] = terms[j, D3] * leverage
+        add_by_slopes(part(terms, j, 0), count, splat(0.0), leverage, joint.by_auxiliary)
+    clear(joint.step, pattern.columns)
+    solve_for_rows(problem, pattern, joint, images, effects)
+    for j in range(problem.slots):
+        moved = loaded(problem, pattern, joint, j, joint.step)
+        images[j, effects] += terms[j, D1] + terms[j, D2] * moved
+        add_by_slopes(part(terms, j, 0), count, moved, splat(0.0), joint.by_auxiliary)
+        for e in range(effects):
+            images[j, e] = (
+                terms[j, D1] * of_effect(pattern, joint.step, j, e)
+                + terms[j, D2] * images[j, e]
+                + images[j, effects] * of_effect(pattern, joint.mode, j, e)
+            )
+
+
+def objective(
+    problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
+) -> float:
+    pattern, joint, rest = take_joint(space, problem)
+    if request == MEASURE:
+        return measured(rest)
+    if request == RESET:
+        clear(joint.mode, pattern.columns)
+        return 0.0
+    load_rows(problem, theta, joint)
+    value = find_mode(problem, pattern, theta, joint)
+    if not math.isnan(value):
+        _differentiate(problem, pattern, joint)
+        chain_gradient(problem, joint, gradient)
+    return value
