@@ -2,7 +2,9 @@
 
 import math
 import sys
+import zlib
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numba
@@ -45,6 +47,10 @@ def inflated_density(eta, e, y, n, phi):
         n * where(zero, e * (-p + e * (3.0 * k2 - e * k3)), -e),
         n * where(zero, e * (-p + e * (7.0 * k2 + e * (-6.0 * k3 + e * k4))), -e),
     )
+
+
+# The cache follows only the package's own files.
+inflated_density.__name__ += str(zlib.crc32(Path(__file__).read_bytes()))
 
 
 def inflated_log_density(y, eta):
