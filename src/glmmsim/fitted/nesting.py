@@ -51,8 +51,8 @@ def _blocks(fit: SingleFit) -> Iterator[tuple[str, Ints, Floats]]:
     for term, clusters in zip(fit.model.terms, batch.groups, strict=True):
         effects = batch.effects[first : first + len(term.effects)]
         first += len(term.effects)
-        for block in [effects] if term.correlated else effects[:, None]:
-            yield term.group, clusters, block
+        for block in term.covariance.blocks(len(effects)):
+            yield term.group, clusters, effects[block]
 
 
 def _same_clusters(ours: Ints, theirs: Ints) -> bool:

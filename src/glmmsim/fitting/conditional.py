@@ -60,7 +60,7 @@ class Rows:
             sets[sizes > 0, columns.FIRST_LEVELS + number] = largest + 1
         self._packed = columns.Packed(
             table, np.column_stack([0 * slots, slots]).ravel(), sets, np.empty((0, 0)),
-            np.zeros(len(batch)), np.empty(0, np.int64), layout.entries, layout.factor_starts, 0,
+            np.zeros(len(batch)), np.empty(0, np.int64), layout.cells, layout.factor_starts, 0,
         )  # fmt: skip
         self._packed = with_patterns(self._packed, same_groups)
 
@@ -79,7 +79,7 @@ class Rows:
         """
         layout, packed, slot, lane = self._layout, self._packed, self._slot[rows], self._lane[rows]
         packed.rows[slot, columns.OFFSET, lane] = fixed
-        entries = (root * self._scales[:, None])[:, layout.entries[:, 0], layout.entries[:, 1]]
+        entries = (root * self._scales[:, None])[:, layout.cells[:, 0], layout.cells[:, 1]]
         theta = np.ascontiguousarray(np.hstack([entries, auxiliary]))
         first, count = conditional.FIRST_MODE, layout.effects * effects
         found = aligned(len(packed.rows) * (first + 2 * count) * WIDTH)

@@ -118,14 +118,13 @@ class InferenceRule:
     """Whether its tests compare likelihoods, and do not rest on standard errors."""
     profiles: bool = False
     """Whether its intervals do so too."""
+    gaussian_df: str = "Satterthwaite"
+    other_df: str = "between-within"
+    """The names of its rules for the degrees of freedom, if it has any."""
 
     @property
     def has_df(self) -> bool:
         return bool(self.degrees)
-
-    gaussian_df: str = "Satterthwaite"
-    other_df: str = "between-within"
-    """The names of its rules for the degrees of freedom, if it has any."""
 
     def df_name(self, family: str) -> str:
         return self.gaussian_df if family == "gaussian" else self.other_df

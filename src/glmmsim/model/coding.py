@@ -16,6 +16,7 @@ from glmmsim.formula.transforms import Levels, States
 from glmmsim.formula.values import as_factor, label_of
 from glmmsim.model.batch import Batch
 from glmmsim.model.columns import Column, Columns, Factor, repeated, row_error, values_of
+from glmmsim.model.covariances import DIAGONAL, UNSTRUCTURED
 from glmmsim.model.families import Family, Support
 from glmmsim.model.groups import cluster_ranks, serves_as_codes
 from glmmsim.model.matrices import Regressor, fill_matrix, regressors_of
@@ -201,7 +202,11 @@ def _coding(
     effects = [regressors_of(part.effects, shape_of) for part in formula.random]
     seen: Counter[tuple[str, str]] = Counter()
     terms = tuple(
-        RandomTerm(part.group_name, _effect_names(part.group_name, own, seen), part.correlated)
+        RandomTerm(
+            part.group_name,
+            _effect_names(part.group_name, own, seen),
+            UNSTRUCTURED if part.correlated else DIAGONAL,
+        )
         for part, own in zip(formula.random, effects, strict=True)
     )
     model = Model(formula.text, family, tuple(r.name for r in fixed), terms, categories)

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import pairwise
 
+from glmmsim.model.covariances import UNSTRUCTURED, Covariance
 from glmmsim.model.families import Family
 
 INTERCEPT = "Intercept"
@@ -28,19 +29,30 @@ class RandomTerm:
     group: str
     """The grouping factor, such as `cluster` or `school:class`."""
     effects: tuple[str, ...]
-    correlated: bool = True
+    covariance: Covariance = UNSTRUCTURED
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
         """The positions of the pairs of effects that have a correlation."""
-        return list(combinations(range(len(self.effects)), 2)) if self.correlated else []
+        return self.covariance.pairs(len(self.effects))
 
     @property
-    def sd_names(self) -> list[str]:
+    def effect_names(self) -> list[str]:
+        """What each effect's SD is called where it has its own."""
         return [f"sd({effect}|{self.group})" for effect in self.effects]
 
     @property
+    def sd_names(self) -> list[str]:
+        shared = f"sd({self.covariance.name}|{self.group})"
+        return [shared] if self.covariance.shares_sd else self.effect_names
+
+    def sd_of(self, effect: int) -> str:
+        return self.sd_names[0 if self.covariance.shares_sd else effect]
+
+    @property
     def correlation_names(self) -> list[str]:
+        if self.covariance.mapped:
+            return [f"cor({self.covariance.name}|{self.group})" for _ in self.pairs]
         return [f"cor({self.effects[a]},{self.effects[b]}|{self.group})" for a, b in self.pairs]
 
 

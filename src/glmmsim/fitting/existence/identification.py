@@ -111,7 +111,7 @@ def find_ridges(likelihood: Likelihood, numbers: Ints, restricted: bool) -> Ridg
     """The directions of ψ in which the gradient is 0 wherever it is taken, if there are any."""
     layout, block = likelihood.layout, variances_of(likelihood.layout)
     width = block.stop - block.start
-    if not (len(numbers) and layout.factors):
+    if layout.mapped or not (len(numbers) and layout.factors):  # Its ridges would be curved.
         return None
     points, approximation = width + 2, Approximation(restricted=restricted)
     own = np.repeat(numbers, points)

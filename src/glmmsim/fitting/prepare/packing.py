@@ -185,7 +185,7 @@ def _room_for(
         tally,
         np.zeros(count),
         np.empty(0, dtype=np.int64),
-        layout.entries,
+        layout.cells,
         layout.factor_starts,
         layout.coefficients,
     )

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from importlib import import_module
 
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.kernels.covariances import mapping
+from glmmsim.kernels.runtime.compiling import callback
 from glmmsim.model.parameters import INTERCEPT, Model
 
 
@@ -25,7 +28,7 @@ class GroupingFactor:
 
 @dataclass(frozen=True)
 class ThetaLayout:
-    """θ holds any thresholds, the fixed effects, Λ's entries, and the auxiliary coefficients."""
+    """θ holds any thresholds, the fixed effects, those of Λ, and the auxiliary coefficients."""
 
     model: Model
     factors: tuple[GroupingFactor, ...]
@@ -33,7 +36,14 @@ class ThetaLayout:
     effect_rows: Ints
     """For each row of Λ, its row of `Batch.effects`."""
     entries: Ints
-    """The row and column of each free entry of Λ. Λ is lower triangular within a term."""
+    """The row and column of Λ at which each covariance parameter stands."""
+    cells: Ints
+    """Those of every entry that may not be 0. Λ is lower triangular within a term."""
+    mapped: tuple[tuple[int, str, int, int], ...]
+    """For each term with fewer parameters than cells: its first parameter, its covariance's name,
+    its first effect and their number."""
+    sd_rows: Ints
+    """The row of Λ behind each SD."""
     pairs: Ints
     """The two rows of Λ behind each correlation."""
     runs: Ints
@@ -61,6 +71,11 @@ class ThetaLayout:
         """For each of `entries`."""
         return self.entries[:, 0] == self.entries[:, 1]
 
+    @cached_property
+    def scaled_rows(self) -> Ints:
+        """The effect whose scale each of those on the diagonal is."""
+        return self.entries[self.on_diagonal, 0]
+
     @property
     def covariances(self) -> slice:
         """The part of θ that fills Λ."""
@@ -81,10 +96,32 @@ class ThetaLayout:
 
     def root(self, theta: Floats, entries: Ints | None = None) -> Floats:
         """The standardised Λ for each θ, which fills the layout's own entries unless told."""
+        if self.mapped:
+            return self._root_and_slopes(theta)[:, 0]
         rows, columns = (self.entries if entries is None else entries).T
         root = np.zeros((len(theta), self.effects, self.effects))
         root[:, rows, columns] = theta[:, self.covariances]
         return root
+
+    def to_parameters(self, theta: Floats, by_cells: Floats) -> Floats:
+        """Chain rows of derivatives in Λ's cells to the covariance parameters."""
+        if not self.mapped:
+            return by_cells
+        slopes = self._root_and_slopes(theta)[:, 1:, self.cells[:, 0], self.cells[:, 1]]
+        return by_cells @ slopes.transpose(0, 2, 1)
+
+    def maps(self) -> Ints:
+        """As `mapping` reads them. They hold addresses, so they are never kept."""
+        maps = np.pad(self.entries, ((0, 0), (0, 3)))
+        for parameter, name, first, size in self.mapped:
+            root = import_module(f"glmmsim.kernels.covariances.{name}").root
+            maps[parameter, mapping.ADDRESS :] = callback(root, mapping.ROOT).address, first, size
+        return maps
+
+    def _root_and_slopes(self, theta: Floats) -> Floats:
+        tables = np.empty((len(theta), (len(self.entries) + 1) * self.effects, self.effects))
+        mapping.set_roots(self.maps(), theta[:, self.covariances].copy(), tables)
+        return tables.reshape(len(theta), len(self.entries) + 1, self.effects, self.effects)
 
 
 def groups_of(model: Model) -> list[str]:
@@ -97,25 +134,34 @@ def lay_out(model: Model, reverse: bool = False) -> ThetaLayout:
     thresholds = max(len(model.categories) - 1, 0)
     coefficients = thresholds + len(model.fixed)
     first_rows = np.cumsum([0, *(len(term.effects) for term in model.terms)])
-    factors, entries, pairs, runs = [], [], {}, [(0, coefficients, 1)]
+    sds: dict[str, int] = {}
+    factors, pairs, runs = [], {}, [(0, coefficients, 1)]
     effect_rows: list[int] = []
-    sd_names: list[str] = []
+    entries: list[tuple[int, int]] = []
+    cells, mapped = [], []
     for group in groups_of(model)[:: -1 if reverse else 1]:
         own = [number for number, term in enumerate(model.terms) if term.group == group]
         effects = tuple(effect for number in own for effect in model.terms[number].effects)
         factors.append(GroupingFactor(group, own[0], effects))
         for number in own:
-            term, first = model.terms[number], len(sd_names)
-            rows = range(first, first + len(term.effects))
+            term, first = model.terms[number], len(effect_rows)
+            covariance, size, column = term.covariance, len(term.effects), coefficients + first
             effect_rows += range(first_rows[number], first_rows[number + 1])
-            sd_names += term.sd_names
+            sds |= {name: first + a for a, name in enumerate(term.sd_names)}
             for name, (a, b) in zip(term.correlation_names, term.pairs, strict=True):
-                pairs[name] = rows[a], rows[b]
-            for block in [rows] if term.correlated else [range(row, row + 1) for row in rows]:
-                entries += [(row, column) for column in block for row in block if row >= column]
+                pairs[name] = first + a, first + b
+            blocks = covariance.blocks(size)
+            places = [(a, b) for block in blocks for b in block for a in block if a >= b]
+            cells += [(first + a, first + b) for a, b in places]
+            if covariance.mapped:
+                mapped.append((len(entries), covariance.name, first, size))
+                places = covariance.mapped(size)
+                runs.append((column, column + size, 0))
+            else:
                 # Last column first: that keeps Λ lower triangular, and the nodes in place.
-                runs.append((coefficients + block[-1], coefficients + block[0] - 1, -1))
-    names, predictors = [*model.thresholds, *model.fixed, *sd_names, *pairs], {}
+                runs += [(column + block[-1], column + block[0] - 1, -1) for block in blocks]
+            entries += [(first + a, first + b) for a, b in places]
+    names, predictors = [*model.thresholds, *model.fixed, *sds, *pairs], {}
     for name, own_names in model.predictors.items():
         predictors[name] = slice(len(names), len(names) + len(own_names))
         names += own_names
@@ -125,6 +171,9 @@ def lay_out(model: Model, reverse: bool = False) -> ThetaLayout:
         np.cumsum([0, *(len(factor.effects) for factor in factors)], dtype=np.int64),
         np.array(effect_rows, dtype=np.int64),
         np.array(entries, dtype=np.int64).reshape(-1, 2),
+        np.array(cells, dtype=np.int64).reshape(-1, 2),
+        tuple(mapped),
+        np.array(list(sds.values()), dtype=np.int64),
         np.array(list(pairs.values()), dtype=np.int64).reshape(-1, 2),
         np.array(runs, dtype=np.int64),
         np.array([names.index(name) for name in model.parameters], dtype=np.int64),

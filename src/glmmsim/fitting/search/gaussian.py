@@ -26,7 +26,7 @@ def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags, Floats]
     variance = np.linalg.solve(system, (scores - rows)[:, :, None])[:, :, 0]
     variance = np.minimum(np.fmax(variance, floor), 1.0)
     theta = np.zeros((count, layout.size))
-    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
+    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance[:, layout.scaled_rows])
     theta[:, layout.phi] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
     return theta, excess > 0, rows**2 / squares
 

@@ -31,7 +31,7 @@ from glmmsim.kernels.search.optimiser import Maxima
 from glmmsim.model.families import Family, Support
 from glmmsim.threads import one_thread
 
-_NO_PENALTIES = np.empty((0, 3), dtype=np.int64), np.empty((0, 0, 0))
+_NO_ROWS, _NO_TABLES = np.empty((0, 0), dtype=np.int64), np.empty((0, 0, 0))
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,8 @@ def row_rule(layout: ThetaLayout, sparse: bool, sweeps: bool = True) -> Rule:
     potrf, potri = sparse_cholesky.lapack_addresses() if dense_tail else (0, 0)
     return Rule(
         0, sweep_address(family) if sweeps else 0, 0, potrf, potri, hermite_grid(1), True, False,
-        family.is_concave, layout.size - layout.auxiliary.start, *_NO_PENALTIES,
+        family.is_concave, layout.size - layout.auxiliary.start, 0, _NO_ROWS, _NO_ROWS,
+        _NO_TABLES,
     )  # fmt: skip
 
 
@@ -111,13 +112,17 @@ class Likelihood:
     def rule(self, structure: Structure, approximation: Approximation) -> Rule:
         """It holds addresses, which mean nothing to another process, so it is never kept."""
         family, sparse = self.layout.model.family, structure.sparse
-        return row_rule(self.layout, sparse, not self._closed_form)._replace(
+        rule = row_rule(self.layout, sparse, not self._closed_form)._replace(
             objective=_objective(structure.kernel),
             constant=_constant(family.name) if self._constant_varies else 0,
             grid=hermite_grid(approximation.nodes),
             adaptive=approximation.adaptive,
             restricted=approximation.restricted,
         )
+        if not self.layout.mapped or structure is not self.structure:
+            return rule
+        mapping = _objective("covariances.mapping")
+        return rule._replace(objective=mapping, unmapped=rule.objective, maps=self.layout.maps())
 
     def maximise(
         self,
@@ -157,9 +162,10 @@ class Likelihood:
                 )
 
             # A penalty is tied to Λ's own entries, and a fixed grid's value depends on them.
-            if len(self.layout.pairs) and approximation.adaptive and not penalties:
+            movable = approximation.adaptive and not (penalties or self.layout.mapped)
+            if len(self.layout.pairs) and movable:
                 return climb_with_pivoting(self.layout, climb, theta, fitting.max_iterations, guess)
-            return climb(self.layout.entries, slice(None), theta, fitting.max_iterations, guess)
+            return climb(self.layout.cells, slice(None), theta, fitting.max_iterations, guess)
 
         def search_holding(rows: Ints, theta: Floats, held: Flags) -> Maxima:
             guess = None

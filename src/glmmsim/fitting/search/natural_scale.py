@@ -74,10 +74,8 @@ def effect_map(likelihood: Likelihood, numbers: Ints) -> Floats:
 def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estimates:
     """The parameters, with their covariance by the delta method."""
     layout, theta = likelihood.layout, maxima.theta
-    size, sds = (
-        layout.coefficients,
-        slice(layout.coefficients, layout.coefficients + layout.effects),
-    )
+    size, own = layout.coefficients, layout.sd_rows
+    sds = slice(size, size + len(own))
     values, jacobian = np.empty(theta.shape), np.zeros(maxima.covariance.shape)
     edge = np.zeros(theta.shape, dtype=bool)
     matrix, origin = coefficient_map(likelihood, numbers)
@@ -87,22 +85,21 @@ def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estim
     mixing = effect_map(likelihood, numbers)
     root = mixing @ layout.root(theta)
     sd = np.sqrt((root * root).sum(axis=2, keepdims=True))
-    # Entry (r, c) of θ moves Λ by M[:, r] e_c′, and so Σᵢⱼ by Mᵢᵣ Λⱼ꜀ + Mⱼᵣ Λᵢ꜀.
+    # Cell (r, c) moves Λ by M[:, r] e_c′, and so Σᵢⱼ by Mᵢᵣ Λⱼ꜀ + Mⱼᵣ Λᵢ꜀.
     by_row, by_column = (
-        mixing[:, :, layout.entries[:, 0]] / sd,
-        root[:, :, layout.entries[:, 1]] / sd,
+        mixing[:, :, layout.cells[:, 0]] / sd,
+        root[:, :, layout.cells[:, 1]] / sd,
     )
     by_log_sd = by_row * by_column
-    values[:, sds], edge[:, sds] = sd[:, :, 0], sd[:, :, 0] == 0
-    jacobian[:, sds, layout.covariances] = sd * by_log_sd
+    values[:, sds], edge[:, sds] = sd[:, own, 0], sd[:, own, 0] == 0
+    jacobian[:, sds, layout.covariances] = layout.to_parameters(theta, (sd * by_log_sd)[:, own])
     if len(layout.pairs):
         (i, j), cors = layout.pairs.T, slice(sds.stop, layout.covariances.stop)
         cor = (root[:, i] * root[:, j]).sum(axis=2, keepdims=True) / (sd[:, i] * sd[:, j])
         values[:, cors], edge[:, cors] = np.clip(cor[:, :, 0], -1, 1), ~(np.abs(cor[:, :, 0]) < 1)
-        jacobian[:, cors, layout.covariances] = (
-            by_row[:, i] * by_column[:, j]
-            + by_row[:, j] * by_column[:, i]
-            - cor * (by_log_sd[:, i] + by_log_sd[:, j])
+        by_product = by_row[:, i] * by_column[:, j] + by_row[:, j] * by_column[:, i]
+        jacobian[:, cors, layout.covariances] = layout.to_parameters(
+            theta, by_product - cor * (by_log_sd[:, i] + by_log_sd[:, j])
         )
     boundary = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
     if dispersion := layout.model.family.dispersion:

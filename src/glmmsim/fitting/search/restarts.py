@@ -35,8 +35,8 @@ _NUDGE = 0.03
 
 
 def thinly_seen(layout: ThetaLayout, start: Start) -> Flags:
-    """For each data set and factor, whether it has few clusters for a model with slopes."""
-    if all(factor.is_intercept for factor in layout.factors):
+    """For each data set and factor, whether it has few clusters for free random slopes."""
+    if layout.mapped or all(factor.is_intercept for factor in layout.factors):
         return np.zeros((len(start.theta), len(layout.factors)), dtype=bool)
     return np.logical_or.reduceat(start.clusters < _MANY_CLUSTERS, layout.factor_starts[:-1], 1)
 

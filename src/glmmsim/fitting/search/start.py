@@ -76,7 +76,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     if dispersion and dispersion.can_vanish:
         least = np.sqrt(variance.min(axis=1)) / 2
         theta[:, layout.phi] = np.minimum(np.maximum(0.7 * np.abs(fitted[:, place]), least), 1.0)
-    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance)
+    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance[:, layout.scaled_rows])
     return Start(theta, excess > 0, information**2 / squares)
 
 

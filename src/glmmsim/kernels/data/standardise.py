@@ -74,6 +74,10 @@ def _orthonormalise(
     Returns whether every column's fate is clear. One that is not is left out of the later ones.
     """
     settled = True
+    if run[2] == 0:
+        for c in range(run[0], run[1]):
+            step[c, c] = summary[c, SCALE] = 1.0
+        return settled
     for c in range(run[0], run[1], run[2]):
         low, earlier = min(run[0], c + 1), abs(c - run[0])
         first, width = min(run[0], c), earlier + 1
@@ -110,7 +114,8 @@ def standardise_table(
 
     `heads` has the rows' weights. Row c of `basis`, which arrives as zeros, gives new column c from
     the old ones. An aliased column becomes 0, and its row then gives a combination of the old ones
-    that vanishes. The column numbered `response` stands unless only rounding is left of it.
+    that vanishes. The column numbered `response` stands unless only rounding is left of it. A run
+    whose step is 0 stays as it is.
     """
     strip, gram, step = tables
     least = part(gram, columns + 2, 0)

@@ -69,6 +69,9 @@ class Rule(NamedTuple):
     concave: bool
     """Whether every row's ℓ is concave in η."""
     auxiliaries: int
+    unmapped: int
+    maps: Ints
+    """With the objective that it wraps, what `covariances.mapping` reads if it is in use."""
     penalties: Ints
     """For each, its address, the first of its rows in `penalty_tables`, and their number."""
     penalty_tables: Floats
@@ -103,6 +106,9 @@ class Problem(NamedTuple):
     restricted: bool
     concave: bool
     auxiliaries: int
+    unmapped: int
+    maps: View
+    map_count: int
     penalties: View
     penalty_count: int
     penalty_table: View
@@ -113,7 +119,7 @@ _FIELD_TYPES = {
     **dict.fromkeys(("blocks", "levels", "pattern", "entries", "factor_starts"), ints_view),
     **dict.fromkeys(("tally", "magnitude", "grid", "penalty_table"), floats_view),
     **dict.fromkeys(("adaptive", "restricted", "concave"), types.boolean),
-    "penalties": ints_view,
+    **dict.fromkeys(("maps", "penalties"), ints_view),
 }
 _PROBLEM = types.NamedTuple([_FIELD_TYPES.get(f, types.int64) for f in Problem._fields], Problem)
 
@@ -166,6 +172,9 @@ def open_problem(packed: Packed, rule: Rule, number: int, size: int) -> Problem:
         rule.restricted,
         rule.concave,
         rule.auxiliaries,
+        rule.unmapped,
+        view_of(rule.maps),
+        len(rule.maps),
         view_of(rule.penalties),
         len(rule.penalties),
         reshaped(part(view_of(rule.penalty_tables), number, 0), size + 1),

@@ -5,6 +5,7 @@ import numpy as np
 from glmmsim.arrays import Floats
 from glmmsim.fitting.fits import Status
 from glmmsim.model.batch import Batch
+from glmmsim.model.covariances import UNSTRUCTURED
 from glmmsim.model.parameters import INTERCEPT, Model
 from glmmsim.running.outside.answers import OutsideFit
 from glmmsim.running.outside.rscript import SessionEnded, session
@@ -55,7 +56,7 @@ def _request(model: Model, batch: Batch, index: int, nodes: int) -> Floats:
     family = _FAMILIES.index((model.family.name, model.family.link)) + 1
     header = [len(response), len(model.fixed), len(model.terms), family, nodes]
     for term in model.terms:
-        header += [len(term.effects), term.correlated, term.effects[0] == INTERCEPT]
+        header += [len(term.effects), term.covariance == UNSTRUCTURED, term.effects[0] == INTERCEPT]
     columns = (batch.trials, batch.offset, batch.fixed, batch.effects, batch.groups)
     parts = [header, response, *(column[..., design] for column in columns)]
     return np.concatenate(parts, axis=None, dtype=np.float64)

@@ -11,7 +11,8 @@ from glmmsim.formula import Expression, Formula, evaluate, quote_name
 from glmmsim.formula.evaluation import as_numbers
 from glmmsim.model.coding import Coding
 from glmmsim.model.columns import Columns
-from glmmsim.model.parameters import Kind, Model
+from glmmsim.model.covariances import UNSTRUCTURED
+from glmmsim.model.parameters import Kind, Model, RandomTerm
 from glmmsim.records import MethodInfo
 from glmmsim.study.analyses.analysis import Analysis
 from glmmsim.study.analyses.function_digest import name_of
@@ -145,7 +146,7 @@ class AnalysisBuilder:
             parameters=reported,
             kinds=tuple(kinds[name] for name in reported),
             truth=tuple(truth[name] for name in reported),
-            model_key=_model_key(coding, model.parameters, list(map(astuple, model.terms))),
+            model_key=_model_key(coding, model.parameters, list(map(_term_key, model.terms))),
             unordered_key=_model_key(coding, sorted(identities.values())),
             identities=tuple(identities.get(name, name) for name in reported),
         )
@@ -219,7 +220,7 @@ def _undefined_correlations(model: Model, truth: Mapping[str, float]) -> list[st
         name
         for term in model.terms
         for name, pair in zip(term.correlation_names, term.pairs, strict=True)
-        if any(truth.get(term.sd_names[effect]) == 0 for effect in pair)
+        if any(truth.get(term.sd_of(effect)) == 0 for effect in pair)
     ]
 
 
@@ -243,6 +244,12 @@ def _asking_for(names: list[str], reason: str, path: str | None) -> str:
 
 def _value_of(estimand: Expression, parameters: Mapping[str, float]) -> float:
     return float(as_numbers(evaluate(estimand, parameters), estimand.text))
+
+
+def _term_key(term: RandomTerm) -> list[object]:
+    """Stored keys say only whether a term with Λ's own parameters is correlated."""
+    own = term.covariance
+    return [term.group, term.effects, own.name if own.mapped else own == UNSTRUCTURED]
 
 
 def _model_key(coding: Coding, *parameters: object) -> str:

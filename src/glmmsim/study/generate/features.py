@@ -28,7 +28,7 @@ def features_of(
         features = _response_features(coding, batch)
         for term, effects in zip(coding.model.terms, drawn, strict=True):
             counts = np.diff(effects.firsts)
-            for name, values in zip(term.sd_names, effects.values, strict=True):
+            for name, values in zip(term.effect_names, effects.values, strict=True):
                 squares = _sums(values * values, effects.firsts)
                 squares -= _sums(values, effects.firsts) ** 2 / counts
                 features[f"realised {name}"] = np.sqrt(np.maximum(squares, 0) / (counts - 1))

@@ -53,7 +53,8 @@ class GeneratingModel:
             clusters, firsts = dense_codes(groups, starts[:2] if shared else starts)
             if shared:
                 firsts = np.arange(len(starts)) * firsts[1]
-            standard = [SHAPES[self.effects].draw(streams, name, firsts) for name in term.sd_names]
+            shape = SHAPES[self.effects]
+            standard = [shape.draw(streams, name, firsts) for name in term.effect_names]
             values = [
                 _combination(row[: count + 1], standard[: count + 1], np.zeros(firsts[-1]))
                 for count, row in enumerate(covariance_factor(term, self.truth))
@@ -137,9 +138,7 @@ def _check_finite(values: Floats) -> None:
 def covariance_factor(term: RandomTerm, truth: Mapping[str, float]) -> Floats:
     """The lower triangular Λ for which ΛΛᵀ is the term's covariance, which may be singular."""
     size = len(term.effects)
-    left = np.eye(size)
-    for (a, b), name in zip(term.pairs, term.correlation_names, strict=True):
-        left[a, b] = left[b, a] = truth[name]
+    left = term.covariance.correlations(size, [truth[name] for name in term.correlation_names])
     factor = np.zeros((size, size))
     for k in range(size):
         if left[k, k] > 1e-12:
@@ -150,4 +149,4 @@ def covariance_factor(term: RandomTerm, truth: Mapping[str, float]) -> Floats:
             f"No effects can have these correlations within {term.group!r}: their matrix is not "
             "positive semi-definite. A correlation that is left out is 0."
         )
-    return factor * np.array([truth[name] for name in term.sd_names])[:, None]
+    return factor * np.array([truth[term.sd_of(effect)] for effect in range(size)])[:, None]

@@ -25,7 +25,8 @@ def identities_of(coding: Coding) -> dict[str, str]:
     for term, part in zip(coding.model.terms, coding.formula.random, strict=True):
         group = sorted(variable.expression.label for variable in part.group)
         members = [[effects[name]] for name in term.effects]
-        members += [sorted(members[a] + members[b]) for a, b in term.pairs]
+        pairs = [sorted(members[a] + members[b]) for a, b in term.pairs]
+        members = members[: len(term.sd_names)] + pairs
         for name, own in zip(term.sd_names + term.correlation_names, members, strict=True):
             found[name] = {"effects": own, "group": group}
     return {name: digest(found.get(name, name)) for name in coding.model.parameters}

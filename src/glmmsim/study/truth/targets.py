@@ -86,7 +86,7 @@ def _independent(model: Model, truth: dict[str, float]) -> dict[str, float]:
         name: 0.0
         for term in model.terms
         for name, pair in zip(term.correlation_names, term.pairs, strict=True)
-        if name not in truth and all(term.sd_names[effect] in truth for effect in pair)
+        if name not in truth and all(term.sd_of(effect) in truth for effect in pair)
     }
 
 

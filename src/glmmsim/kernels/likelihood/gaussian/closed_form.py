@@ -6,14 +6,14 @@ H = I + T′Z′ZT, C = T′Z′W and G = W′W − C′H⁻¹C,
     log L = −n log σ − ½ log|H| − γ′Gγ/2σ².
 
 REML adds −½ log|Gₓₓ/2πσ²|; its maximum over β is then the restricted likelihood. Either way a
-change in G changes log L by −½ tr(F dG), where F = γγ′/σ², plus Gₓₓ⁻¹ for REML. `linear` and
+change in G changes log L by −½ tr(F dG), where F = γγ′/σ², plus Gₓₓ⁻¹ for REML. `sparse` and
 `dense` are two ways to H and C. Rows as long as W's are padded to whole lanes.
 """
 
 import math
 from typing import NamedTuple
 
-from glmmsim.kernels.likelihood.problem import Problem
+from glmmsim.kernels.likelihood.problem import Problem, auxiliary_of
 from glmmsim.kernels.linalg.lane_products import multiply
 from glmmsim.kernels.linalg.small import add_scaled, dot, factorise, invert
 from glmmsim.kernels.linalg.sparse_cholesky import LAPACK_WORDS, solve_lower, solve_upper
@@ -61,7 +61,7 @@ def take_residuals(space: Space, problem: Problem, pattern: Pattern) -> tuple[Re
 
 @inner
 def set_relative(problem: Problem, theta: View, own: Residuals) -> None:
-    precision = math.exp(-theta[problem.size - 1])
+    precision = math.exp(-auxiliary_of(problem, theta)[0])
     for a in range(problem.entry_count):
         own.relative[a] = theta[problem.fixed + a] * precision
 
@@ -84,7 +84,7 @@ def _solve(problem: Problem, pattern: Pattern, own: Residuals, upper: bool) -> N
 @inner
 def _weigh(problem: Problem, theta: View, own: Residuals, gradient: View, hessian: View) -> float:
     """log L + ½ log|H|, from G. Sets F, the derivatives in β, and that in φ at a fixed T."""
-    fixed, width, phi = problem.fixed, problem.fixed + 1, theta[problem.size - 1]
+    fixed, width, phi = problem.fixed, problem.fixed + 1, auxiliary_of(problem, theta)[0]
     reduced, weights, precision = own.reduced, own.weights, math.exp(-2.0 * phi)
     value, square, count = 0.0, 0.0, problem.tally[width * width]
     for c in range(width):
@@ -109,7 +109,7 @@ def _weigh(problem: Problem, theta: View, own: Residuals, gradient: View, hessia
         scale = precision * (theta[c] if c < fixed else 1.0)
         add_scaled(part(weights, c, 0), scale, theta, fixed)
         weights[c, fixed] = scale
-    gradient[problem.size - 1] = square - count
+    auxiliary_of(problem, gradient)[0] = square - count
     problem.magnitude[0] = count * precision  # W′W/σ², which cancels down to γ′Gγ/σ².
     return value - count * phi - 0.5 * square if square > 0.0 else math.nan
 
@@ -145,7 +145,10 @@ def eliminate(
 @inner
 def chain_relative(problem: Problem, theta: View, own: Residuals, gradient: View) -> None:
     """Turn the gradient in T into that in Λ and φ."""
-    by_root, precision = part(gradient, 0, problem.fixed), math.exp(-theta[problem.size - 1])
-    gradient[problem.size - 1] -= dot(own.relative, by_root, problem.entry_count)
+    by_root, precision = (
+        part(gradient, 0, problem.fixed),
+        math.exp(-auxiliary_of(problem, theta)[0]),
+    )
+    auxiliary_of(problem, gradient)[0] -= dot(own.relative, by_root, problem.entry_count)
     for a in range(problem.entry_count):
         by_root[a] *= precision

@@ -1,0 +1,1 @@
+"""Maps from a structured covariance's own parameters to Λ."""
