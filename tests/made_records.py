@@ -52,6 +52,7 @@ def method(
         llf=np.zeros(count),
         integration=np.full(count, parsed.integration),
         nodes=np.full(count, 21 if verified else parsed.nodes),
+        points=np.zeros(count, dtype=np.int64),
         change=np.full(count, 3e-7 if verified else np.nan),
         iterations=np.full(count, 5),
         estimate=estimate,

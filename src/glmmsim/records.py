@@ -14,7 +14,7 @@ from glmmsim.model.parameters import Kind
 
 PARAMETER_FIELDS = ("estimate", "se", "df", "lower", "upper", "p_value")
 """The arrays of `Fits` that have a column for each parameter."""
-_LIKELIHOOD_METHODS = ("laplace", "gh", "agq", "benchmark", "auto", "lme4")
+_LIKELIHOOD_METHODS = ("laplace", "gh", "agq", "benchmark", "auto", "ep", "pql", "lme4")
 
 
 @dataclass(frozen=True)
@@ -83,15 +83,15 @@ class MethodRecords:
 
     @property
     def used(self) -> str:
-        """The method as it was asked for, or what `auto` chose if that was always the same."""
+        """The method as it was asked for, or what it came to if that was always the same."""
         chosen = self.fits.integration
-        if self.info.method == "auto" and len(chosen) and (chosen == chosen[0]).all():
-            return Integration(chosen[0]).name.lower()
+        if self.info.method in ("auto", "pql:reml") and len(chosen) and (chosen == chosen[0]).all():
+            return str(Integration(chosen[0]))
         return self.info.method
 
     @property
     def evaluates_likelihood(self) -> bool:
-        """Whether it maximises its model's marginal likelihood, exactly or by an approximation.
+        """Whether it seeks the maximum of its model's marginal likelihood, by any approximation.
 
         Only then is its distance from the benchmark a numerical error. Any other method is another
         estimator. So is lme4 in a Gamma model, where it takes the shape from the residuals.

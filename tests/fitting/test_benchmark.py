@@ -93,8 +93,6 @@ def test_a_benchmark_that_runs_out_of_rungs_is_unverified():
         ("logit", "intercept", "benchmark"),
         ("poisson", "slope", "benchmark"),
         ("ordinal", "nested", "benchmark"),
-        ("logit", "crossed", "laplace"),
-        ("gamma", "four effects", "laplace"),
         ("gaussian", "mixed", "reml"),
     ],
 )
@@ -110,7 +108,7 @@ def test_auto_says_what_it_chose(family, structure, chosen):
     [
         ("logit", "crossed", "agq:5", "Use 'laplace'"),
         ("logit", "mixed", "gh:5", "Use 'laplace'"),
-        ("poisson", "four effects", "benchmark", "Use 'laplace'"),
+        ("ordinal", "intercept", "pql", "Use 'laplace'"),
         ("logit", "intercept", "reml", "'agq:K'"),
         ("gaussian", "intercept", "gh:5", "'reml'"),
         ("logit", "three effects", "agq:100", "at most 62 nodes"),

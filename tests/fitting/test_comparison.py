@@ -35,11 +35,10 @@ def test_gaussian_fits_by_auto_are_refitted_by_maximum_likelihood():
 
 def test_auto_fits_share_a_method():
     small, large = poisson("x + (1 | g)"), poisson("x + (1 | g) + (1 | item)")
-    assert (small.method, large.method) == ("benchmark", "laplace")
+    assert (small.method, large.method) == ("benchmark", "benchmark")
     table = compare(small, large)
-    assert table.method.tolist() == ["laplace"] * 2
-    assert table.llf[0] == poisson("x + (1 | g)", "laplace").llf != small.llf
-    assert "twice" in table.note[1]
+    assert table.method.tolist() == ["benchmark"] * 2 and table.llf[0] == small.llf
+    assert "twice" in table.note[1] and "Monte Carlo error" in table.note[1]
     assert compare(poisson("x"), small).llf[1] == small.llf
     assert compare(poisson("(1 | g)", "agq:5"), small).method.tolist() == ["agq:5"] * 2
     assert compare(poisson("(1 | g)", "agq:1"), poisson("x + (1 | g)", "laplace")).note[1] == ""

@@ -10,7 +10,7 @@ from oracle_cases import Case, make
 from scipy import optimize, special, stats
 
 import glmmsim
-from glmmsim.fitting.search.likelihood import Approximation
+from glmmsim.fitting.search.rules import Approximation
 
 
 def test_two_huge_trials_that_agree_do_not_hide_the_spread_of_the_rest():

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from oracle_cases import FAMILIES, LAPLACE_ONLY, LINKS, STRUCTURES, make
 
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.search.likelihood import Approximation
 from glmmsim.fitting.search.natural_scale import estimates_at
+from glmmsim.fitting.search.rules import Approximation
 from glmmsim.kernels.families.constants import call_constant
 from glmmsim.kernels.likelihood.problem import HESSIAN, MEASURE, RESET, call_objective, open_problem
 from glmmsim.kernels.runtime.views import view_of

@@ -18,8 +18,8 @@ from scipy import linalg, optimize, special, stats
 
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.methods import FittingRule, parse_method
-from glmmsim.fitting.search.likelihood import Approximation
 from glmmsim.fitting.search.penalties import holding_linear
+from glmmsim.fitting.search.rules import Approximation
 from glmmsim.kernels.families import negative_binomial, poisson
 from glmmsim.kernels.families.density import without_dispersion
 from glmmsim.kernels.families.sweep import FOR_EACH, SWEEP, VALUE_BY, call_sweep, sweep

@@ -11,7 +11,7 @@ from row_derivatives import row_derivatives
 from scipy import integrate, stats
 
 import glmmsim
-from glmmsim.fitting.search.likelihood import sweep_address
+from glmmsim.fitting.search.rules import sweep_address
 from glmmsim.kernels.data.packed import COUNT, FIRST_FIXED, OFFSET, RESPONSE
 from glmmsim.kernels.families.constants import CONSTANT, call_constant
 from glmmsim.kernels.runtime.compiling import callback

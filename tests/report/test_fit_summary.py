@@ -16,7 +16,7 @@ def summary(estimates, family="binomial", status=Status.CONVERGED, cause="", **c
     observed = prepare_data("y ~ x + (1 | g)", DATA | changes, find_family(family))
     estimate = np.array([estimates], dtype=float)
     llf = np.nan if np.isnan(estimates).any() else -10.0
-    firsts = (status, estimates[2] == 0, llf, Integration.BENCHMARK, 15, 0.0, 5)
+    firsts = (status, estimates[2] == 0, llf, Integration.BENCHMARK, 15, 0, 0.0, 5)
     se, df, p_value = (np.full_like(estimate, value) for value in (0.25, np.inf, 0.04))
     fits = Fits(
         *map(np.atleast_1d, firsts), estimate, se, df, estimate - 0.5, estimate + 0.5, p_value

@@ -114,11 +114,11 @@ def test_other_starts_find_a_higher_maximum_of_a_fixed_grid():
     assert checked.stability.query("change == 'another start'").llf.max() > fit.llf + 1
 
 
-def test_a_model_without_a_benchmark_is_not_checked_and_an_exact_one_is_fine():
+def test_a_crossed_model_is_checked_by_sampling_and_an_exact_one_is_fine():
     formula = "y ~ x + (1 | g) + (1 | item)"
     _, checked = check(clustered(others=0.5), formula=formula)
-    assert checked.verdicts["numerical"] == "not checked"
-    assert checked.numerical.empty
+    assert checked.verdicts["numerical"] == "fine"
+    assert set(checked.numerical.method) >= {"pql", "laplace", "ep"}
     _, checked = check(clustered("gaussian", others=0.5), "gaussian", formula)
     assert checked.verdicts["numerical"] == "fine"
 

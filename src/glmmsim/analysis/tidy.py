@@ -21,7 +21,7 @@ from glmmsim.records import (
 )
 
 _MEASURE_COLUMNS = ("scenario", "method", "parameter", "measure", *Measure._fields)
-_FIT_COLUMNS = ("boundary", "llf", "nodes", "change", "iterations")
+_FIT_COLUMNS = ("boundary", "llf", "nodes", "points", "change", "iterations")
 
 
 def _scenarios(source: RecordSource) -> Iterator[ScenarioRecords]:
@@ -131,7 +131,7 @@ def timing_table(source: RecordSource) -> pd.DataFrame:
 
 def fits_table(source: RecordSource) -> pd.DataFrame:
     statuses = pd.Index([str(status) for status in Status])
-    integrations = pd.Index([integration.name.lower() for integration in Integration])
+    integrations = pd.Index(list(map(str, Integration)))
     parts = []
     for number, method in _methods(source):
         fits = method.fits

@@ -37,6 +37,7 @@ def fit(
     tolerance: float = FittingRule.tolerance,
     max_iterations: int = FittingRule.max_iterations,
     benchmark_tolerance: float = FittingRule.benchmark_tolerance,
+    sampling_tolerance: float = FittingRule.sampling_tolerance,
     **file_options: Any,
 ) -> "Fit":
     """Fit a model to a pandas or polars frame, a dict of columns or the path of a data file.
@@ -47,7 +48,7 @@ def fit(
     estimates its scale, and otherwise `wald`.
     """
     asked = parse_method(method)
-    rule = FittingRule(tolerance, max_iterations, benchmark_tolerance)
+    rule = FittingRule(tolerance, max_iterations, benchmark_tolerance, sampling_tolerance)
     observed = prepare_data(formula, data, find_family(family, link), **file_options)
     kind = default_inference(observed.coding.model) if inference is None else inference
     return Fit(observed, asked, Inference(kind, confidence, df), rule, _index_of(data))
@@ -62,13 +63,18 @@ class Fit(SingleFit):
         return int(self.solved.nodes[0])
 
     @property
+    def points(self) -> int:
+        """How many the benchmark sampled, or 0."""
+        return int(self.solved.points[0])
+
+    @property
     def change(self) -> float:
-        """What the benchmark's last rung changed. NaN for other methods."""
+        """What the benchmark's last rung changed; if it sampled, its error in standard errors."""
         return float(self.solved.change[0])
 
     @property
     def llf(self) -> float:
-        """The log likelihood with all its constants; the restricted one for REML."""
+        """The log likelihood with all its constants; the restricted one for REML. PQL has none."""
         return float(self.solved.llf[0])
 
     @property
@@ -130,7 +136,8 @@ class Fit(SingleFit):
         if self.has_estimates and not is_own:
             # The intervals of `lrt` are those of `t`.
             wanted = Inference("t" if kind == "lrt" else kind, confidence, self.inference.df)
-            if kind == "profile" and self.solved.method.estimator.restricted:
+            own = self.solved.method.estimator
+            if kind == "profile" and (own.restricted or not own.has_likelihood):
                 fits = self.fitter.fit(self.asked, wanted).fits
             else:
                 fits = infer(self.solved, wanted)

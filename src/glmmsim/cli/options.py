@@ -27,7 +27,9 @@ FormulaText = Annotated[
 ]
 FamilyName = Annotated[str, typer.Option(help=f"One of {', '.join(FAMILY_NAMES)}.")]
 LinkName = Annotated[str | None, typer.Option(help="For binomial: logit, probit or cloglog.")]
-MethodName = Annotated[str, typer.Option(help="auto, laplace, gh:K, agq:K, benchmark or reml.")]
+MethodName = Annotated[
+    str, typer.Option(help="auto, laplace, gh:K, agq:K, ep, benchmark, pql, pql:reml or reml.")
+]
 InferenceName = Annotated[
     str | None, typer.Option(help="t, wald, lrt or profile. A mixed model's default is t.")
 ]

@@ -222,6 +222,8 @@ def _unbounded_variance(solved: Solved) -> str:
 
 
 def _numerical_error(solved: Solved) -> str:
+    if not solved.method.estimator.has_likelihood:
+        return f"The working models of '{solved.method}' have no maximum here. Try 'auto'."
     advice = "a simpler model" if solved.method.estimator.climbs else "more nodes, or 'auto'"
     return (
         f"The likelihood as '{solved.method}' approximates it is flat here, or could not be raised "
@@ -230,8 +232,16 @@ def _numerical_error(solved: Solved) -> str:
 
 
 def _unverified(solved: Solved) -> str:
-    nodes = solved.nodes[0]
+    nodes, points, change = solved.nodes[0], solved.points[0], solved.change[0]
+    if points or solved.structure.dimensions is None:
+        reached = (
+            f"At {points:,} points, the last within its budget of work, the benchmark's error was "
+            f"{change:.2g} standard errors, or rested on too few of them to be trusted."
+        )
+        too_large = "This model is too large for the benchmark's budget of work."
+        advice = "Methods 'ep' and 'laplace' are quicker, and verify nothing."
+        return f"{reached if points else too_large} {advice}"
     return (
         f"At its limit of {nodes} nodes, the benchmark's last step still changed the fit by "
-        f"{solved.change[0]:.2g}. Method 'agq:{nodes}' gives that fit, without the guarantee."
+        f"{change:.2g}. Method 'agq:{nodes}' gives that fit, without the guarantee."
     )

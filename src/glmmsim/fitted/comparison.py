@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,10 +11,14 @@ import numpy as np
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitted.nesting import why_not_nested
 from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.estimators.auto import AUTO_SAMPLED
 from glmmsim.fitting.methods import Inference, Integration, Method
 from glmmsim.model.families import Support
 
 _LAPLACE = Method(Integration.LAPLACE)
+_FINER = replace(AUTO_SAMPLED, tolerated=0.005)
+# What `auto` tries, in order. The last that any fit came to can serve them all.
+_FALLBACKS = Integration.BENCHMARK, Integration.EP, Integration.LAPLACE
 # Twice the log likelihood that a larger model may lack through the optimiser's tolerance.
 _SLACK = 1e-4
 
@@ -29,6 +34,10 @@ def on_one_scale(fits: Sequence[SingleFit]) -> list[SingleFit]:
     """The fits, with those that left the choice to `auto` refitted by the method they all share."""
     for fit in fits:
         fit.require_estimates("likelihood to compare")
+        if not fit.solved.method.estimator.has_likelihood:
+            raise GlmmsimError(
+                f"Method '{fit.method}' has no likelihood to compare. Fit the models by 'auto'."
+            )
     for pair in pairwise(fits):
         _check_same_rows(*pair)
     method = _shared_method(fits)
@@ -40,6 +49,9 @@ def on_one_scale(fits: Sequence[SingleFit]) -> list[SingleFit]:
         if fit.method != str(method):
             fit = fit.by(method, Inference())
             fit.require_estimates(f"likelihood by '{method}' to compare")
+        elif fit.solved.method.tolerated and fit.solved.noise[0] > 4 * _FINER.tolerated:
+            finer = fit.by(_FINER, Inference())
+            fit = finer if finer.has_estimates else fit
         shared.append(fit)
     return shared
 
@@ -90,8 +102,8 @@ def _shared_method(fits: Sequence[SingleFit]) -> Method:
         )
     if named:
         return named.pop()
-    chosen = {fit.solved.method for fit in fits if not fit.is_exact}
-    return chosen.pop() if len(chosen) == 1 else _LAPLACE
+    chosen = [fit.solved.method for fit in fits if not fit.is_exact]
+    return max(chosen, key=lambda one: _FALLBACKS.index(one.integration), default=_LAPLACE)
 
 
 def _check_same_fixed_effects(first: SingleFit, second: SingleFit) -> None:
@@ -118,11 +130,14 @@ def ratio_test(small: SingleFit, large: SingleFit) -> RatioTest:
             f"{reason}. Give test=False to compare them by AIC alone."
         )
     statistic = 2 * float(large.fits.llf[0] - small.fits.llf[0])
-    if statistic < -_SLACK:
+    noise = 2 * math.hypot(large.solved.noise[0], small.solved.noise[0])
+    if statistic < -_SLACK - 4 * noise:
         note = "No test: this fit is below the smaller model's, so it is not the highest maximum."
         return RatioTest(df=df, note=note)
     statistic = max(statistic, 0.0)
-    return RatioTest(statistic, df, float(chdtrc(df, statistic)), _boundary_note(small, large, df))
+    sampled = f"The statistic has a Monte Carlo error of {noise:.1g}." * (noise > 0)
+    note = f"{_boundary_note(small, large, df)} {sampled}".strip()
+    return RatioTest(statistic, df, float(chdtrc(df, statistic)), note)
 
 
 def _boundary_note(small: SingleFit, large: SingleFit, df: int) -> str:

@@ -11,7 +11,6 @@ from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.existence.identification import find_ridges
 from glmmsim.fitting.fits import Fits, Status
 from glmmsim.fitting.methods import FittingRule, Inference, Method
-from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.model.parameters import Model
 from glmmsim.reading.observed import Observed
 
@@ -69,7 +68,7 @@ class SingleFit:
         layout, whole = likelihood.layout, likelihood.packing.whole
         ridges = likelihood.ridges.get(False)
         if likelihood.packing.separation:
-            ridges = find_ridges(Likelihood(layout, likelihood.structure, whole), first, False)
+            ridges = find_ridges(likelihood.with_separated_rows(), first, False)
         aliased = np.count_nonzero(~whole.independent[0, : layout.coefficients])
         return int(layout.size - aliased - (ridges.dimensions[0] if ridges else 0))
 

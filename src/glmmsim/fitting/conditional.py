@@ -8,7 +8,7 @@ import numpy as np
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.prepare.patterns import with_patterns
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
-from glmmsim.fitting.search.likelihood import row_rule
+from glmmsim.fitting.search.rules import row_rule
 from glmmsim.kernels.data import packed as columns
 from glmmsim.kernels.likelihood.sparse import conditional
 from glmmsim.kernels.runtime.lanes import WIDTH

@@ -8,7 +8,7 @@ import numpy as np
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.estimators import check_serves, solve
-from glmmsim.fitting.estimators.auto import choose
+from glmmsim.fitting.estimators.auto import solve_each
 from glmmsim.fitting.existence.estimable import Particular, particular
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.inference.significance import JointTest, infer, joint_test
@@ -94,16 +94,10 @@ class Fitter:
         for numbers, prepared in self._parts:
             layout, structure = prepared.layout, prepared.structure
             check_serves(layout, structure, method, inference)
-            if method.integration is not Integration.AUTO:
+            if method.integration is Integration.AUTO:
+                parts += [(numbers[one.given], one) for one in solve_each(prepared, inference)]
+            else:
                 parts.append((numbers, solve(prepared, method, np.arange(len(numbers)))))
-                continue
-            rows = np.diff(prepared.designs.batch.starts)
-            chosen = {
-                size: choose(layout, structure, inference, size) for size in set(rows.tolist())
-            }
-            for choice in set(chosen.values()):
-                own = np.flatnonzero(np.isin(rows, [n for n in chosen if chosen[n] == choice]))
-                parts.append((numbers[own], solve(prepared, choice, own)))
         return Fitted(tuple(parts), inference, self._assess)
 
 

@@ -31,7 +31,7 @@ STATUS_MEANINGS = {
     Status.NOT_IDENTIFIED: "aliased columns, or a variance that the data cannot show",
     Status.ITERATION_LIMIT: "no maximum within the allowed number of iterations",
     Status.NUMERICAL_ERROR: "the method's objective is flat, or could not be raised any further",
-    Status.UNVERIFIED: "the benchmark ran out of nodes before it met its tolerance",
+    Status.UNVERIFIED: "the benchmark ran out of nodes or points before it met its tolerance",
     Status.ERROR: "an outside fitter raised an error",
 }
 
@@ -51,8 +51,10 @@ class Fits:
     """The `Integration` that was used, and so what `auto` chose."""
     nodes: Ints
     """Nodes in each dimension; for the benchmark, those of its last rung."""
+    points: Ints
+    """How many the benchmark sampled, or 0."""
     change: Floats
-    """What the benchmark's last rung changed. NaN for other methods."""
+    """What the benchmark's last rung changed, or its error if it sampled. NaN for other methods."""
     iterations: Ints
     estimate: Floats
     se: Floats

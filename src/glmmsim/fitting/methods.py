@@ -19,6 +19,12 @@ class Integration(IntEnum):
     REML = 5
     OUTSIDE = 6
     """Fitted by other software."""
+    EP = 7
+    PQL = 8
+    PQL_REML = 9
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_reml", ":reml")
 
 
 @dataclass(frozen=True)
@@ -30,10 +36,13 @@ class Estimator:
     """Of `estimators`. Empty for `auto`, which only chooses among the others."""
     fewest_nodes: int = 0
     """0 if its name takes no number of nodes."""
+    kernel: str = ""
+    """The module of `kernels` with its objective, if that is the same for every structure."""
     adaptive: bool = True
     restricted: bool = False
     climbs: bool = False
-    """Whether it adds nodes until they change nothing."""
+    """Whether it adds nodes or points until they change nothing."""
+    has_likelihood: bool = True
 
 
 ESTIMATORS = {
@@ -42,10 +51,15 @@ ESTIMATORS = {
     Integration.GH: Estimator("fixed Gauss-Hermite quadrature", fewest_nodes=2, adaptive=False),
     Integration.AGQ: Estimator("adaptive quadrature", fewest_nodes=1),
     Integration.BENCHMARK: Estimator("adaptive quadrature", climbs=True),
+    Integration.EP: Estimator("expectation propagation", kernel="likelihood.sparse.propagation"),
     Integration.AUTO: Estimator("the best method that the model allows", module="", climbs=True),
     Integration.REML: Estimator("restricted maximum likelihood", restricted=True),
+    Integration.PQL: Estimator("penalised quasi-likelihood", "pql", has_likelihood=False),
+    Integration.PQL_REML: Estimator(
+        "penalised quasi-likelihood, with REML for the working model", "pql", has_likelihood=False
+    ),
 }
-_NAMED = {integration.name.lower(): integration for integration in ESTIMATORS}
+_NAMED = {str(integration): integration for integration in ESTIMATORS}
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,8 @@ class Method:
     nodes: int = 1
     tolerated: float = 0.0
     """The accuracy, in standard errors, that will do where the benchmark's own is out of reach."""
+    samples: bool = False
+    """Whether the benchmark samples although quadrature could serve."""
 
     @property
     def estimator(self) -> Estimator:
@@ -63,19 +79,19 @@ class Method:
     def pattern(self) -> str:
         """Its name, with K for any number of nodes."""
         has_nodes = self.integration in ESTIMATORS and self.estimator.fewest_nodes
-        return self.integration.name.lower() + ":K" * bool(has_nodes)
+        return str(self.integration) + ":K" * bool(has_nodes)
 
     def __str__(self) -> str:
         return self.pattern.replace("K", str(self.nodes))
 
 
 def parse_method(text: str) -> Method:
-    name = str(text).strip().lower()
+    name = re.sub(" *: *", ":", str(text).strip().lower())
     if name.startswith("lme4"):
         raise GlmmsimError(
             f"Method {text!r} is not one of glmmsim's own. A study can run R's lme4, as 'lme4:1'."
         )
-    parts = re.fullmatch(r"([a-z0-9_]+)(?: *: *([0-9]{1,9}))?", name)
+    parts = re.fullmatch(r"([a-z0-9_]+(?::[a-z][a-z0-9]*)?)(?::([0-9]{1,9}))?", name)
     fewest = {own: ESTIMATORS[integration].fewest_nodes for own, integration in _NAMED.items()}
     if not parts or parts[1] not in _NAMED or bool(parts[2]) != bool(fewest[parts[1]]):
         hint = suggestion(name, (own + ":K" * bool(nodes) for own, nodes in fewest.items()))
@@ -97,11 +113,14 @@ class FittingRule:
     benchmark_tolerance: float = 1e-6
     """The most that the next rung may change the log likelihood, and each estimate in standard
     errors."""
+    sampling_tolerance: float = 0.01
+    """Where the benchmark samples, the largest error of an estimate, in standard errors."""
 
     def __post_init__(self) -> None:
         check_fraction("tolerance", self.tolerance)
         check_whole("max_iterations", self.max_iterations, 0, 10**9)
         check_fraction("benchmark_tolerance", self.benchmark_tolerance)
+        check_fraction("sampling_tolerance", self.sampling_tolerance)
 
 
 @dataclass(frozen=True)

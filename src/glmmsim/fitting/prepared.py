@@ -9,7 +9,6 @@ from glmmsim.fitting.existence.unbounded import Existence
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.prepare.designs import Designs
-from glmmsim.fitting.prepare.packing import pack
 from glmmsim.fitting.prepare.structures import Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.likelihood import Likelihood
@@ -29,7 +28,7 @@ class Prepared:
     ) -> None:
         self.layout, self.structure, self.designs = layout, structure, designs
         self.rule, self.assess = rule, assess
-        self.likelihood = Likelihood(layout, structure, pack(layout, structure, designs))
+        self.likelihood = Likelihood(layout, structure, designs)
         self.packing = self.likelihood.packing
         self.identification = Identification(self.likelihood, designs)
         self.status = Status.NOT_IDENTIFIED * self.identification.hopeless.astype(np.int64)

@@ -1,7 +1,7 @@
 """One method's result, and the statuses that every method gives in the same way."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +14,10 @@ from glmmsim.fitting.prepare.packing import Packing
 from glmmsim.fitting.prepare.structures import Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.prepared import Prepared
-from glmmsim.fitting.search.ladder import SearchResult
-from glmmsim.fitting.search.likelihood import Approximation, Likelihood, approximation_of
-from glmmsim.fitting.search.maxima import take_maxima
+from glmmsim.fitting.search.likelihood import Likelihood
+from glmmsim.fitting.search.maxima import SearchResult, take_maxima
 from glmmsim.fitting.search.natural_scale import Estimates, estimates_at
+from glmmsim.fitting.search.rules import Approximation, approximation_of
 from glmmsim.kernels.search.optimiser import Maxima
 
 Search = Callable[[Prepared, Method, Ints, Floats], tuple[SearchResult, Ints]]
@@ -39,7 +39,10 @@ class Solved:
     """Those parameters."""
     llf: Floats
     nodes: Ints
+    points: Ints
     change: Floats
+    noise: Floats
+    """The error of `llf`, where it is sampled."""
     iterations: Ints
     estimates: Estimates
     maxima: Maxima
@@ -74,8 +77,19 @@ class Solved:
         """Those of `given` that have `maxima`."""
         return self.given[self.reached]
 
-    def approximation(self, nodes: int) -> Approximation:
-        return approximation_of(self.method, nodes)
+    def take(self, rows: Flags) -> "Solved":
+        if rows.all():
+            return self
+        own = {name: values[rows] for name, values in vars(self).items() if name in _BY_DATA_SET}
+        estimates = Estimates(*(values[rows] for values in vars(self.estimates).values()))
+        maxima = take_maxima(self.maxima, rows[self.reached])
+        return replace(self, **own, estimates=estimates, maxima=maxima)
+
+    def approximation(self, nodes: int = 1, points: int = 0) -> Approximation:
+        return approximation_of(self.method, self.structure, nodes, points)
+
+
+_BY_DATA_SET = [field.name for field in fields(Solved)[2:-2]]
 
 
 def solve_where_it_exists(
@@ -95,7 +109,7 @@ def solve_where_it_exists(
     maxima = solution.maxima
     found = estimates_at(prepared.likelihood, numbers, maxima)
     reached, llf = searched == Status.CONVERGED, maxima.value
-    effort: list[np.ndarray] = [solution.nodes, solution.change, maxima.iterations]
+    effort: list[np.ndarray] = [*solution[1:-1], maxima.iterations]
     if not reached.all():
         good = reached[tried]
         llf, maxima = _spread(llf[good], reached, len(given)), take_maxima(maxima, good)
@@ -107,10 +121,10 @@ def solve_where_it_exists(
     status = np.where(status == Status.CONVERGED, searched, status)
     if missing.any():
         _leave_out(prepared, given, missing, found)
-    nodes, change, iterations = effort
+    nodes, points, change, noise, iterations = effort
     return Solved(
-        prepared, method, given, status, searched, missing, llf, nodes, change, iterations, found,
-        maxima,
+        prepared, method, given, status, searched, missing, llf, nodes, points, change, noise,
+        iterations, found, maxima,
     )  # fmt: skip
 
 

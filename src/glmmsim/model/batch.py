@@ -53,9 +53,12 @@ class Batch:
             None if self.weights is None else self.weights[index],
         )
 
-    def take(self, numbers: Ints) -> "Batch":
-        """Some of the data sets, each with its own design."""
+    def rows_of(self, numbers: Ints) -> tuple[Ints, Ints]:
+        """Where some of the data sets have their rows, and the `starts` of those alone."""
         sizes = np.diff(self.starts)[numbers]
         starts = np.concatenate([[0], np.cumsum(sizes)])
-        shifts = np.repeat(self.starts[numbers] - starts[:-1], sizes)
-        return self.rows(np.arange(starts[-1]) + shifts, starts)
+        return np.arange(starts[-1]) + np.repeat(self.starts[numbers] - starts[:-1], sizes), starts
+
+    def take(self, numbers: Ints) -> "Batch":
+        """Some of the data sets, each with its own design."""
+        return self.rows(*self.rows_of(numbers))

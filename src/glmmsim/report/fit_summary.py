@@ -28,7 +28,7 @@ def summary_text(
     """`fits` has one row, `method` is what was asked for, and `cause` says what the fit lacks."""
     model, status = observed.coding.model, Status(fits.status[0])
     blocks = [_heading(observed, fits, method)]
-    if np.isfinite(fits.llf[0]):
+    if np.isfinite(fits.llf[0]) or np.isfinite(fits.estimate[0]).any():
         if status is not Status.CONVERGED:
             blocks.append([f"SOME PARAMETERS HAVE NO ESTIMATE: {status}", *_wrapped(cause)])
         blocks += [
@@ -39,6 +39,7 @@ def summary_text(
             _ratios(model, fits, inference),
             _plain_table("Thresholds", [Kind.THRESHOLD], model, fits, inference),
             _remarks(observed, fits, inference),
+            _wrapped(_accuracy(observed, fits, method)),
         ]
     else:
         reason = cause or f"Cause: {STATUS_MEANINGS[status]}."
@@ -73,7 +74,7 @@ def _heading(observed: Observed, fits: Fits, method: Method) -> list[str]:
 
 
 def _method(model: Model, fits: Fits, asked: Method) -> str:
-    used = Method(Integration(fits.integration[0]), int(fits.nodes[0]))
+    used = _used(fits)
     if used.integration is Integration.AUTO:
         return str(asked)
     estimator = used.estimator
@@ -81,6 +82,10 @@ def _method(model: Model, fits: Fits, asked: Method) -> str:
         meaning = estimator.description
     elif not model.terms or model.family.support is Support.REAL:
         meaning = "maximum likelihood, with no integral to approximate"
+    elif not estimator.has_likelihood:
+        meaning = estimator.description
+    elif fits.points[0]:
+        meaning = f"maximum likelihood by importance sampling, at {fits.points[0]:,} points"
     else:
         meaning = f"maximum likelihood by {estimator.description}"
         if estimator.climbs and np.isfinite(fits.llf[0]):
@@ -93,10 +98,54 @@ def _likelihood(observed: Observed, fits: Fits, rank: int) -> list[str]:
     state += " on a boundary." if fits.boundary[0] else "."
     if not np.isfinite(fits.estimate).any():
         state = "The data are fitted exactly."
-    if fits.integration[0] == Integration.REML:
+    used = _used(fits)
+    if not used.estimator.has_likelihood:
+        return [f"{state} This method has no likelihood, and so no AIC."]
+    if used.estimator.restricted:
         return [f"{state} Restricted log likelihood {llf:.3f}"]
     aic, bic = (penalty * rank - 2 * llf for penalty in (2, math.log(observed.rows)))
-    return [f"{state} Log likelihood {llf:.3f}, AIC {aic:.1f}, BIC {bic:.1f}"]
+    if _is_approximate(observed.coding.model, used):
+        return [
+            f"{state} Approximate log likelihood {llf:.3f}, AIC {aic:.1f}, BIC {bic:.1f}",
+            f"These hold for {used} only: compare them with no other method's.",
+        ]
+    digits = 1 if fits.points[0] else 3
+    return [f"{state} Log likelihood {llf:.{digits}f}, AIC {aic:.1f}, BIC {bic:.1f}"]
+
+
+def _used(fits: Fits) -> Method:
+    return Method(Integration(fits.integration[0]), int(fits.nodes[0]))
+
+
+def _is_approximate(model: Model, used: Method) -> bool:
+    """Whether it has an integral to approximate, and nothing verifies that."""
+    exact = not model.terms or model.family.support is Support.REAL
+    return not (exact or used.estimator.climbs)
+
+
+def _accuracy(observed: Observed, fits: Fits, asked: Method) -> str:
+    if fits.points[0]:
+        return (
+            f"Accuracy: by independent scrambles, the Monte Carlo error of any estimate is "
+            f"{fits.change[0]:.1g} standard errors or less."
+        )
+    if fits.change[0] >= FittingRule.benchmark_tolerance:
+        return (
+            f"Accuracy: the last rise in the number of nodes changed the estimates, in standard "
+            f"errors, and the log likelihood by at most {fits.change[0]:.1g}."
+        )
+    used = _used(fits)
+    if asked.integration is not Integration.AUTO or not _is_approximate(
+        observed.coding.model, used
+    ):
+        return ""
+    name, clusters = max(observed.clusters.items(), key=lambda one: one[1])
+    return (
+        f"Accuracy: this fit may be inaccurate. The benchmark did not verify in the time that "
+        f"auto allows, so the error of {used} is unknown. It can be over a standard error for "
+        f"binary outcomes or small counts with few rows a cluster, and {name!r} has "
+        f"{observed.rows / clusters:,.1f}. Method 'benchmark' tries for longer."
+    )
 
 
 def _variation(model: Model, fits: Fits, inference: Inference) -> list[str]:
@@ -182,11 +231,6 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
         lines += _wrapped(
             f"Boundary (singular) fit: {edge}. This is the maximum and not a failure, but a "
             "parameter on its boundary has no standard error."
-        )
-    if fits.change[0] >= FittingRule.benchmark_tolerance:
-        lines += _wrapped(
-            f"Accuracy: the last rise in the number of nodes changed the estimates, in standard "
-            f"errors, and the log likelihood by at most {fits.change[0]:.1g}."
         )
     names, at = _of_kind(model, [Kind.FIXED])
     if (untested := np.isnan(fits.df[0, at]) & np.isfinite(fits.estimate[0, at])).any():

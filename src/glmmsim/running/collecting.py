@@ -23,6 +23,7 @@ FIT_FIELDS = {
     "llf": np.float64,
     "integration": np.int64,
     "nodes": np.int64,
+    "points": np.int64,
     "change": np.float64,
     "iterations": np.int64,
 }

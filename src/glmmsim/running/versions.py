@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from glmmsim import __version__
 
-NUMERICS = 3
+NUMERICS = 4
 """Raise this with any change that gives a replicate other data, or moves a fit by more than its
 tolerance. A store is never extended, and a remote worker never used, across two values."""
 

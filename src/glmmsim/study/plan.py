@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -106,12 +106,13 @@ def _plan(keys: dict[str, Any], base: Path | None, subject: str) -> Plan:
 
 
 def _read_rule(study: KeyReader) -> FittingRule:
-    table = study.table("fitting", ("tolerance", "max_iterations", "benchmark_tolerance"))
+    table = study.table("fitting", [field.name for field in fields(FittingRule)])
     default = FittingRule()
     return FittingRule(
         tolerance=table.between("tolerance", default.tolerance, 0, 1),
         max_iterations=table.whole("max_iterations", default.max_iterations, 1, 100_000),
         benchmark_tolerance=table.between("benchmark_tolerance", default.benchmark_tolerance, 0, 1),
+        sampling_tolerance=table.between("sampling_tolerance", default.sampling_tolerance, 0, 1),
     )
 
 

@@ -155,7 +155,8 @@ def _method(name: str, frame: pd.DataFrame, inference: Inference, model_key: str
     for values in wide.values():
         values[status != Status.CONVERGED] = np.nan
     unknown, none = np.full(len(replicate), np.nan), np.zeros(len(replicate), np.int64)
-    fits = Fits(status, boundary, unknown, none + Integration.OUTSIDE, none, unknown, none, **wide)
+    outside = none + Integration.OUTSIDE
+    fits = Fits(status, boundary, unknown, outside, none, none, unknown, none, **wide)
     info = MethodInfo(name, "outside", "", "", "", inference, names, kinds, truths, model_key)
     return MethodRecords(info, replicate, fits, seconds=math.nan)
 

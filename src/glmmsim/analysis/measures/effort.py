@@ -22,6 +22,8 @@ class Effort:
     integrations: frozenset[Integration]
     nodes: tuple[int, ...]
     """The different numbers of nodes among its converged fits, rising."""
+    points: tuple[int, ...]
+    """The same of the points that were sampled. Its `nodes` are those of the other fits."""
     largest_change: float
     """The most that a benchmark's last rung changed, in a converged fit."""
     messages: Counter[str]
@@ -64,7 +66,8 @@ def effort_of(scenario: int, method: MethodRecords) -> Effort:
         fits=len(fits),
         seconds=method.seconds,
         integrations=frozenset(map(Integration, _distinct(fits.integration))),
-        nodes=tuple(_distinct(fits.nodes[fits.converged])),
+        nodes=tuple(_distinct(fits.nodes[fits.converged & (fits.points == 0)])),
+        points=tuple(_distinct(fits.points[fits.converged & (fits.points > 0)])),
         largest_change=float(changes.max()) if len(changes) else math.nan,
         messages=Counter(method.messages.values()),
         evaluates_likelihood=method.evaluates_likelihood,

@@ -5,7 +5,7 @@ from typing import Protocol, cast
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError
-from glmmsim.fitting.methods import ESTIMATORS, Inference, Method
+from glmmsim.fitting.methods import ESTIMATORS, Inference, Integration, Method
 from glmmsim.fitting.prepare.structures import Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.prepared import Prepared
@@ -54,7 +54,13 @@ def check_serves(
         raise GlmmsimError(
             f"Method '{method}' cannot fit '{layout.model.formula}': {reason}. Use {advice}."
         )
-    if method.estimator.restricted and inference.rule.refits:
+    if not (method.estimator.has_likelihood or gaussian) and inference.rule.refits:
+        raise GlmmsimError(
+            f"Inference '{inference.kind}' compares likelihoods, and method '{method}' has none. "
+            "Use inference 't' or 'wald', or method 'auto'."
+        )
+    restricted = method.estimator.restricted or method.integration is Integration.PQL_REML
+    if restricted and inference.rule.refits:
         raise GlmmsimError(
             f"Inference '{inference.kind}' compares likelihoods, which REML does not allow. "
             "Use inference 't', or maximum likelihood (method 'laplace', exact for this model)."

@@ -1,23 +1,62 @@
-"""What `auto` means for a data set."""
+"""`auto`: for each data set, the most accurate method that is bearable."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from glmmsim.arrays import Flags, Ints
+from glmmsim.fitting.estimators import solve
+from glmmsim.fitting.fits import Status
 from glmmsim.fitting.methods import Inference, Integration, Method
-from glmmsim.fitting.prepare.structures import Structure
-from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.prepared import Prepared
+from glmmsim.fitting.search.sampled import LOOSE_BUDGET, Costs
+from glmmsim.fitting.solved import Solved
 from glmmsim.model.families import Support
 
-# `auto` runs the benchmark up to this many rows × points in a typical grid × (parameters + 8).
+# Quadrature is bearable up to this many rows × points in a typical grid × (parameters + 8).
 _BEARABLE_COST, _TYPICAL_NODES = 3e8, 15
 
 AUTO_BENCHMARK = Method(Integration.BENCHMARK, tolerated=0.01)
+# Four times this error is the 0.1 standard errors that matter.
+AUTO_SAMPLED = Method(Integration.BENCHMARK, tolerated=0.025, samples=True)
+_EP, _LAPLACE = Method(Integration.EP), Method(Integration.LAPLACE)
 
 
-def choose(layout: ThetaLayout, structure: Structure, inference: Inference, rows: float) -> Method:
-    if layout.model.family.support is Support.REAL:
-        # Restricted likelihoods cannot be compared across fixed effects.
-        return Method(Integration.LAPLACE if inference.rule.refits else Integration.REML)
-    dimensions = structure.dimensions
+def bears_quadrature(prepared: Prepared, patience: float = 1.0) -> Flags:
+    rows, dimensions = np.diff(prepared.designs.batch.starts), prepared.structure.dimensions
     if dimensions is None:
-        return Method(Integration.LAPLACE)
-    cost = rows * _TYPICAL_NODES**dimensions * (layout.size + 8)
-    bearable = dimensions <= 1 or cost <= _BEARABLE_COST
-    return AUTO_BENCHMARK if bearable else Method(Integration.LAPLACE)
+        return np.zeros(len(rows), dtype=bool)
+    cost = rows * float(_TYPICAL_NODES**dimensions * (prepared.layout.size + 8))
+    return (cost <= patience * _BEARABLE_COST) | (dimensions <= 1)
+
+
+def solve_each(prepared: Prepared, inference: Inference) -> Iterator[Solved]:
+    """Results that cover every data set once."""
+    left = np.arange(len(prepared.start))
+    if prepared.layout.model.family.support is Support.REAL:
+        # Restricted likelihoods cannot be compared across fixed effects.
+        yield solve(prepared, _LAPLACE if inference.rule.refits else Method(Integration.REML), left)
+        return
+    if (bearable := bears_quadrature(prepared)).any():
+        yield solve(prepared, AUTO_BENCHMARK, left[bearable])
+    left = left[~bearable]
+    # A test that compares likelihoods needs less noise in them.
+    sampled = replace(AUTO_SAMPLED, tolerated=0.01) if inference.rule.refits else AUTO_SAMPLED
+    for method in (sampled, _EP):
+        if not len(tried := _bearable(prepared, method, left)):
+            continue
+        solved = solve(prepared, method, tried)
+        kept = ~np.isin(solved.search_status, [Status.UNVERIFIED, Status.NUMERICAL_ERROR])
+        if kept.any():
+            yield solved.take(kept)
+        left = np.setdiff1d(left, tried[kept])
+    if len(left):
+        yield solve(prepared, _LAPLACE, left)
+
+
+def _bearable(prepared: Prepared, method: Method, numbers: Ints) -> Ints:
+    if not len(numbers):
+        return numbers
+    costs = Costs(prepared.likelihood, numbers)
+    return numbers[(costs.of_propagation if method == _EP else costs.of_first_rung) <= LOOSE_BUDGET]

@@ -5,13 +5,12 @@ import numpy as np
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.existence.identification import is_flat
 from glmmsim.fitting.fits import Status
-from glmmsim.fitting.methods import MOST_NODES, Method
+from glmmsim.fitting.methods import MOST_NODES, Integration, Method
 from glmmsim.fitting.prepare.structures import MOST_DIMENSIONS, Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.prepared import Prepared
-from glmmsim.fitting.search.ladder import SearchResult, climb_ladder
-from glmmsim.fitting.search.likelihood import approximation_of
-from glmmsim.fitting.search.maxima import take_maxima
+from glmmsim.fitting.search.ladder import climb_ladder
+from glmmsim.fitting.search.maxima import SearchResult, take_maxima
 from glmmsim.fitting.search.natural_scale import (
     covariance_holding,
     snap_to_boundary,
@@ -21,6 +20,14 @@ from glmmsim.fitting.search.restarts import (
     has_run_away,
     second_start,
     thinly_seen,
+)
+from glmmsim.fitting.search.rules import approximation_of
+from glmmsim.fitting.search.sampled import (
+    BUDGET,
+    FEWEST_POINTS,
+    LOOSE_BUDGET,
+    Goal,
+    sample_until_verified,
 )
 from glmmsim.fitting.solved import Solved, solve_where_it_exists
 from glmmsim.kernels.search import optimiser
@@ -39,7 +46,7 @@ def objection(layout: ThetaLayout, structure: Structure, method: Method) -> str:
         return f"REML is for Gaussian models, and this one is {family.name}"
     if not estimator.adaptive and family.support is Support.REAL and layout.factors:
         return "a Gaussian model's likelihood has a closed form, which needs no fixed grid"
-    if dimensions is None and (estimator.climbs or method.nodes > 1):
+    if dimensions is None and method.nodes > 1:
         return (
             f"quadrature needs one grouping factor with up to {MOST_DIMENSIONS} effects, "
             "or two nested intercepts"
@@ -67,6 +74,10 @@ def _search_and_judge(
 
 def search(prepared: Prepared, method: Method, numbers: Ints, start: Floats) -> SearchResult:
     """Where the method's search ends: the highest maximum found, if there may be several."""
+    dimensions = prepared.structure.dimensions
+    samples = method.estimator.climbs and (dimensions is None or method.samples)
+    if dimensions != 0 and (samples or method.estimator.kernel):
+        return _beyond_laplace(prepared, method, numbers, start)
     likelihood, solution = prepared.likelihood, _maximise(prepared, method, numbers, start)
     maxima = solution.maxima
     if not maxima.theta[:, likelihood.layout.covariances].all():
@@ -79,7 +90,7 @@ def search(prepared: Prepared, method: Method, numbers: Ints, start: Floats) -> 
     while len(rows):
         # The benchmark's rough searches need only know that it has many nodes.
         nodes = MOST_NODES if method.estimator.climbs else method.nodes
-        own = approximation_of(method, 1 if likelihood.structure.dimensions == 0 else nodes)
+        own = approximation_of(method, prepared.structure, nodes)
         thin = thinly[numbers[rows]]
         places = across_the_boundary(
             likelihood,
@@ -93,6 +104,28 @@ def search(prepared: Prepared, method: Method, numbers: Ints, start: Floats) -> 
         moved = [_improve(prepared, method, numbers, solution, rows[at], to) for at, to in places]
         rows = np.unique(np.concatenate([rows[:0], *moved]))
     return solution
+
+
+def _beyond_laplace(
+    prepared: Prepared, method: Method, numbers: Ints, start: Floats
+) -> SearchResult:
+    """Laplace's search is cheap enough to look for the highest maximum. This goes on from there."""
+    likelihood, layout, rule = prepared.likelihood, prepared.layout, prepared.rule
+    rough = search(prepared, Method(Integration.LAPLACE), numbers, start).maxima
+    lost = (rough.outcome != optimiser.CONVERGED) | has_run_away(layout, rough.theta)
+    rough.theta[lost], rough.information[lost] = start[lost], 10 * np.eye(layout.size)
+    # 0 is stationary, and Laplace puts many an SD there whose maximum is elsewhere.
+    rest = slice(layout.coefficients, None)
+    rough.theta[:, rest] += (rough.theta[:, rest] == 0) * start[:, rest] / 2
+    if method.estimator.kernel:
+        own = approximation_of(method, prepared.structure, 1)
+        maxima = likelihood.maximise(own, rule, numbers, rough.theta, rough.information)
+        snap_to_boundary(layout, maxima, rule.tolerance)
+        return SearchResult.of(maxima)
+    goal = Goal(rule.sampling_tolerance, rule.sampling_tolerance, BUDGET, 4 * FEWEST_POINTS)
+    if method.tolerated:
+        goal = Goal(method.tolerated, 4 * method.tolerated, LOOSE_BUDGET, FEWEST_POINTS)
+    return sample_until_verified(likelihood, rule, numbers, rough, goal)
 
 
 def _improve(
@@ -121,10 +154,10 @@ def _maximise(prepared: Prepared, method: Method, numbers: Ints, start: Floats) 
     if method.estimator.climbs:
         rungs, tolerated = likelihood.structure.rungs, method.tolerated
         return climb_ladder(likelihood, prepared.rule, numbers, start, rungs, tolerated=tolerated)
-    nodes = 1 if likelihood.structure.dimensions == 0 else method.nodes
-    maxima = likelihood.maximise(approximation_of(method, nodes), prepared.rule, numbers, start)
+    own = approximation_of(method, prepared.structure, method.nodes)
+    maxima = likelihood.maximise(own, prepared.rule, numbers, start)
     snap_to_boundary(likelihood.layout, maxima, prepared.rule.tolerance)
-    return SearchResult(maxima, *(np.full(len(numbers), value) for value in (nodes, np.nan, True)))
+    return SearchResult.of(maxima, own.nodes)
 
 
 def _judge(prepared: Prepared, method: Method, numbers: Ints, solution: SearchResult) -> Ints:

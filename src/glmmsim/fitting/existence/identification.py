@@ -10,9 +10,10 @@ from glmmsim.fitting.fits import Status
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.prepare import ordinal
 from glmmsim.fitting.prepare.designs import Designs
-from glmmsim.fitting.search.likelihood import Approximation, Likelihood
+from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.natural_scale import coefficient_map, effect_map
 from glmmsim.fitting.search.ridges import Ridges, variance_jacobian, variances_of
+from glmmsim.fitting.search.rules import Approximation
 from glmmsim.fitting.search.start import level_coefficients
 from glmmsim.kernels.data import standardise as standard
 from glmmsim.kernels.data.packed import FIRST_LEVELS

@@ -11,10 +11,11 @@ from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.structures import ONE_INTERCEPT
 from glmmsim.fitting.search.ladder import climb_ladder
-from glmmsim.fitting.search.likelihood import Approximation, Likelihood
+from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.maxima import take_maxima
 from glmmsim.fitting.search.natural_scale import latent_sd
 from glmmsim.fitting.search.penalties import holding_curved
+from glmmsim.fitting.search.rules import Approximation
 from glmmsim.kernels.existence import infinite_covariance, infinite_intercept
 from glmmsim.kernels.runtime.work_space import with_work_space
 from glmmsim.kernels.search.holding import QUADRATIC

@@ -147,9 +147,7 @@ def satterthwaite(solved: Solved, contrasts: Floats) -> Floats:
     free[:, size:] = 0
 
     def variances(theta: Floats) -> Floats:
-        given = likelihood.maximise(
-            solved.approximation(1), _STAND_STILL, numbers, theta, free=free
-        )
+        given = likelihood.maximise(solved.approximation(), _STAND_STILL, numbers, theta, free=free)
         return ((contrasts @ given.covariance[:, :size, :size]) * contrasts).sum(axis=2)
 
     covariance = maxima.covariance[:, size:, size:]

@@ -24,6 +24,8 @@ _STRAIGHT, _CURVED = 1e8, 300.0
 _USUAL_STEPS, _MOST_STEPS = 6, 80
 # Of the signed root of the likelihood ratio. One more Newton step then squares the error.
 _CLOSE_ENOUGH = 1e-4
+# Each sampled refit has its own proposal, and so a little noise of its own.
+_CLOSE_IF_SAMPLED = 5e-3
 # A profile never falls to the cut-off if it has not, this many SEs and standardised units out.
 _ENDLESS = 300.0
 # Nor if it has not where the rows' scatter is a thousandth of its estimate: digits run out there.
@@ -69,17 +71,18 @@ def _climb(
     solved: Solved, rows: Ints, start: Floats, penalty: Penalty, information: Floats | None
 ) -> Maxima:
     """Maximise each of `rows` of the fits again, penalised, by the function that it maximised."""
-    prepared, nodes = solved.prepared, solved.nodes[solved.reached][rows]
+    prepared, grids = solved.prepared, np.column_stack([solved.nodes, solved.points])
+    grids = grids[solved.reached][rows]
     numbers = solved.numbers[rows]
     # 0 is stationary, so a parameter that was on its boundary starts afresh.
     fresh = prepared.start[numbers]
     fresh[:, : solved.layout.coefficients] = 0.0
     start = np.where(start == 0, fresh, start)
     found = take_maxima(solved.maxima, rows)
-    for count in np.unique(nodes).tolist():
-        own = np.flatnonzero(nodes == count)
+    for grid in np.unique(grids, axis=0).tolist():
+        own = np.flatnonzero((grids == grid).all(axis=1))
         guess = None if information is None else information[own]
-        approximation = solved.approximation(count)
+        approximation = solved.approximation(*grid)
         maxima = solved.likelihood.maximise(
             approximation,
             prepared.rule,
@@ -87,6 +90,7 @@ def _climb(
             start[own],
             guess,
             penalties=[penalty.take(own)],
+            certifies=not approximation.points,
         )
         put_maxima(found, own, maxima)
     return found
@@ -285,14 +289,15 @@ def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical
         outside[within & (inside > outside * (1 - 1e-6))] = np.inf
         anchor = np.where(within, anchor, inside)
 
-        found = sound & (np.abs(root - critical) < _CLOSE_ENOUGH)
+        close = np.where(solved.points[solved.reached][rows], _CLOSE_IF_SAMPLED, _CLOSE_ENOUGH)
+        found = sound & (np.abs(root - critical) < close)
         # Rounding may prevent that, and leave the limit pinned between two refits. But a profile
         # cannot jump: if the outer one is much too low, it has missed the maximum.
-        pinned = ~within & (outside < (1 + _CLOSE_ENOUGH) * inside)
+        pinned = ~within & (outside < (1 + close) * inside)
         endless = np.minimum(_ENDLESS * np.maximum(spread, quantity.unit[rows]), reach)
         ended = inside > np.minimum(room * (1 - _CLOSE_ENOUGH), endless)
         best = np.where(found & (np.abs(newton - reached) < 0.01 * reached), newton, reached)
-        answered = found | (pinned & sound & (root < critical + 0.01))
+        answered = found | (pinned & sound & (root < critical + 0.01 + 10 * close))
         limits[live[ended]] = bound
         limits[live[answered]] = np.clip(centre + sign * best, *quantity.bounds)[answered]
 

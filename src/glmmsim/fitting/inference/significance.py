@@ -81,8 +81,8 @@ def infer(solved: Solved, inference: Inference, assess: Collection[str] | None =
     df[~reached[:, None] & np.isnan(p_value)] = np.nan
     integration = np.full(len(se), solved.method.integration, dtype=np.int64)
     return Fits(
-        solved.status, estimates.boundary, solved.llf, integration, solved.nodes, solved.change,
-        solved.iterations, estimates.values, se, df, lower, upper, p_value,
+        solved.status, estimates.boundary, solved.llf, integration, solved.nodes, solved.points,
+        solved.change, solved.iterations, estimates.values, se, df, lower, upper, p_value,
     )  # fmt: skip
 
 

@@ -29,7 +29,7 @@ class Structure:
     clustered: bool
     """Whether the last factor's clusters are packed as lanes."""
     dimensions: int | None
-    """Of its quadrature grid: 0 if there is nothing to approximate, None if Laplace is all."""
+    """Of its quadrature grid: 0 if there is nothing to approximate, None if it has none."""
 
     @property
     def rungs(self) -> tuple[int, ...]:
@@ -62,6 +62,7 @@ class Structure:
 GLM = Structure("likelihood.glm", False, 0)
 ONE_INTERCEPT = Structure("likelihood.intercept", True, 1)
 NESTED = Structure("likelihood.nested", True, 2)
+SPARSE = Structure(_SPARSE_LAPLACE, False, None)
 
 
 def may_nest(layout: ThetaLayout) -> bool:
@@ -79,7 +80,7 @@ def structure_of(layout: ThetaLayout) -> Structure:
     if not layout.factors:
         return GLM
     if len(layout.factors) > 1:
-        return Structure(_SPARSE_LAPLACE, False, None)
+        return SPARSE
     if layout.factors[0].is_intercept:
         return ONE_INTERCEPT
     return Structure(

@@ -23,6 +23,7 @@ def maximise(
     """`optimiser.maximise`, for a quadrature grid of so many `dimensions`."""
     values = packed.rows.size * len(numbers) // len(packed.sets)
     operations = values * (len(rule.grid) ** (dimensions or 0) + maxima.theta.shape[1])
+    operations *= len(rule.row_grid) * max(len(rule.net), 1)
     if operations < _QUICK_OPERATIONS and len(memory) < _QUICK_WORK_SPACE:
         return optimiser.maximise(packed, rule, search, numbers, maxima, memory)
     try:

@@ -1,14 +1,13 @@
 """The benchmark: adaptive quadrature with more and more nodes, until more change nothing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.search.likelihood import Approximation, Likelihood
-from glmmsim.fitting.search.maxima import put_maxima, take_maxima
+from glmmsim.fitting.search.likelihood import Likelihood
+from glmmsim.fitting.search.maxima import SearchResult, put_maxima, take_maxima
 from glmmsim.fitting.search.natural_scale import (
     effect_map,
     estimates_at,
@@ -16,23 +15,8 @@ from glmmsim.fitting.search.natural_scale import (
     snap_to_boundary,
 )
 from glmmsim.fitting.search.ridges import variances_of
+from glmmsim.fitting.search.rules import Approximation
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
-
-
-@dataclass(frozen=True)
-class SearchResult:
-    """What one method reached, with a row for each data set that it was given."""
-
-    maxima: Maxima
-    nodes: Ints
-    change: Floats
-    """The larger of the last rung's changes to the log likelihood and, in SEs, to an estimate."""
-    verified: Flags
-
-    def put(self, rows: Ints, other: "SearchResult", own: Flags | slice) -> None:
-        put_maxima(self.maxima, rows, take_maxima(other.maxima, own))
-        self.nodes[rows], self.change[rows] = other.nodes[own], other.change[own]
-        self.verified[rows] = other.verified[own]
 
 
 def climb_ladder(
@@ -79,7 +63,7 @@ def climb_ladder(
         if not len(rows):
             break
     verified = (change < fitting.benchmark_tolerance) | (move < tolerated)
-    return SearchResult(maxima, nodes, change, verified)
+    return SearchResult.of(maxima)._replace(nodes=nodes, change=change, verified=verified)
 
 
 @np.errstate(all="ignore")

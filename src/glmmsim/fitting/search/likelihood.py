@@ -2,127 +2,80 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import cache
-from importlib import import_module
-from types import ModuleType
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.methods import FittingRule, Method
-from glmmsim.fitting.prepare.packing import Packing
+from glmmsim.fitting.methods import FittingRule
+from glmmsim.fitting.prepare.designs import Designs
+from glmmsim.fitting.prepare.packing import Packing, pack
 from glmmsim.fitting.prepare.patterns import with_patterns
-from glmmsim.fitting.prepare.structures import Structure
+from glmmsim.fitting.prepare.structures import SPARSE, Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search import gaussian
-from glmmsim.fitting.search.hermite import hermite_grid
 from glmmsim.fitting.search.interruptible import maximise
+from glmmsim.fitting.search.maxima import put_maxima
 from glmmsim.fitting.search.penalties import Penalty, stacked
 from glmmsim.fitting.search.pivoting import climb_with_pivoting
 from glmmsim.fitting.search.ridges import Ridges
-from glmmsim.kernels.families import constants, sweep
-from glmmsim.kernels.likelihood.problem import OBJECTIVE, PENALTY, Rule
-from glmmsim.kernels.linalg import sparse_cholesky
-from glmmsim.kernels.runtime.compiling import callback
-from glmmsim.kernels.runtime.work_space import aligned
-from glmmsim.kernels.search import optimiser
+from glmmsim.fitting.search.rules import Approximation, address_of, constant_varies, rule_for
+from glmmsim.kernels.families import constants
+from glmmsim.kernels.likelihood.problem import SCATTER, Rule
+from glmmsim.kernels.runtime.work_space import aligned, with_work_space
+from glmmsim.kernels.search import evaluation, optimiser
 from glmmsim.kernels.search.optimiser import Maxima
-from glmmsim.model.families import Family, Support
+from glmmsim.model.families import Support
 from glmmsim.threads import one_thread
+from glmmsim.waiting import interruptibly
 
-_NO_ROWS, _NO_TABLES = np.empty((0, 0), dtype=np.int64), np.empty((0, 0, 0))
-
-
-@dataclass(frozen=True)
-class Approximation:
-    """Which function of θ to maximise."""
-
-    nodes: int = 1
-    adaptive: bool = True
-    restricted: bool = False
-
-
-def approximation_of(method: Method, nodes: int) -> Approximation:
-    return Approximation(nodes, method.estimator.adaptive, method.estimator.restricted)
-
-
-@cache
-def _objective(kernel: str) -> int:
-    return int(callback(import_module(f"glmmsim.kernels.{kernel}").objective, OBJECTIVE).address)
-
-
-@cache
-def _penalty(kernel: str) -> int:
-    return int(callback(import_module(f"glmmsim.kernels.{kernel}").penalty, PENALTY).address)
-
-
-@cache
-def sweep_address(family: Family) -> int:
-    density = getattr(_kernels_of(family.name), f"{family.link}_density")
-    dispersed = bool(family.dispersion)
-    return int(callback(sweep.sweep, sweep.SWEEP, density=density, dispersed=dispersed).address)
-
-
-@cache
-def _constant(family: str) -> int:
-    return int(callback(_kernels_of(family).constant, constants.CONSTANT).address)
-
-
-def _kernels_of(family: str) -> ModuleType:
-    return import_module(f"glmmsim.kernels.families.{family}")
-
-
-def row_rule(layout: ThetaLayout, sparse: bool, sweeps: bool = True) -> Rule:
-    """A rule with no objective: all that is needed to read the rows, and to factorise."""
-    family = layout.model.family
-    # Only several factors leave a dense tail, and SciPy is slow to import.
-    dense_tail = sparse and len(layout.factors) > 1
-    potrf, potri = sparse_cholesky.lapack_addresses() if dense_tail else (0, 0)
-    return Rule(
-        0, sweep_address(family) if sweeps else 0, 0, potrf, potri, hermite_grid(1), True, False,
-        family.is_concave, layout.size - layout.auxiliary.start, 0, _NO_ROWS, _NO_ROWS,
-        _NO_TABLES,
-    )  # fmt: skip
+# A sampled search has its proposal fitted where it starts. It is made again if it ends this many
+# standard errors away, but only so often. Its noise makes a finer tolerance pointless.
+_STRAYED, _MOST_PROPOSALS, _SAMPLED_TOLERANCE = 1.0, 6, 1e-3
 
 
 class Likelihood:
-    def __init__(self, layout: ThetaLayout, structure: Structure, packing: Packing) -> None:
-        self.layout, self.structure = layout, structure
-        family = layout.model.family
-        if structure.sparse:
+    def __init__(self, layout: ThetaLayout, structure: Structure, designs: Designs) -> None:
+        self.layout, self.structure, self._designs = layout, structure, designs
+        self._adopt(pack(layout, structure, designs))
+
+    def _adopt(self, packing: Packing) -> None:
+        layout, family = self.layout, self.layout.model.family
+        if self.structure.sparse:
             packing = replace(packing, packed=with_patterns(packing.packed, packing.same_rows))
         self.packing = packing
         self._memory: Floats | None = None
         self._shift = np.zeros(len(packing.totals))
         self._closed_form = family.support is Support.REAL
-        self._constant_varies = not self._closed_form and bool(
-            family.dispersion or layout.thresholds
-        )
         if self._closed_form:
             self._shift = gaussian.constant(packing)
-        elif not self._constant_varies:
-            constants.steady_constants(packing.packed, _constant(family.name), self._shift)
+        elif not constant_varies(layout):
+            constant = address_of(f"families.{family.name}", "constant")
+            constants.steady_constants(packing.packed, constant, self._shift)
         self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
         self.free[:, : layout.coefficients] = packing.independent[:, : layout.coefficients]
         self.free[packing.empty] = 0
         self.ridges: dict[bool, Ridges] = {}
         """Those that are known, of the restricted likelihood and of the full one."""
 
+    def with_separated_rows(self) -> "Likelihood":
+        whole = copy(self)
+        whole._adopt(self.packing.whole)
+        return whole
+
+    @cached_property
+    def sparse(self) -> "Likelihood":
+        """The same function of the same θ, packed for the sparse objectives."""
+        if self.structure.sparse:
+            return self
+        other = Likelihood(self.layout, SPARSE, self._designs)
+        other.ridges = self.ridges
+        return other
+
     def rule(self, structure: Structure, approximation: Approximation) -> Rule:
-        """It holds addresses, which mean nothing to another process, so it is never kept."""
-        family, sparse = self.layout.model.family, structure.sparse
-        rule = row_rule(self.layout, sparse, not self._closed_form)._replace(
-            objective=_objective(structure.kernel),
-            constant=_constant(family.name) if self._constant_varies else 0,
-            grid=hermite_grid(approximation.nodes),
-            adaptive=approximation.adaptive,
-            restricted=approximation.restricted,
-        )
-        if not self.layout.mapped or structure is not self.structure:
-            return rule
-        mapping = _objective("covariances.mapping")
-        return rule._replace(objective=mapping, unmapped=rule.objective, maps=self.layout.maps())
+        return rule_for(self.layout, structure, approximation)
 
     def maximise(
         self,
@@ -133,21 +86,54 @@ class Likelihood:
         information: Floats | None = None,
         free: Ints | None = None,
         penalties: Sequence[Penalty] = (),
+        certifies: bool = True,
     ) -> Maxima:
         """Maximise for the data sets `numbers`. The other arrays have a row for each of those.
 
-        `information` is a guess at minus the Hessian.
+        `information` is a guess at minus the Hessian, which is measured if the search `certifies`.
         """
+        own = self.sparse if approximation.kernel else self
+        if approximation.points:
+            fitting = replace(fitting, tolerance=max(fitting.tolerance, _SAMPLED_TOLERANCE))
+        free = self.free[numbers] if free is None else free
+        rest = free, penalties, certifies
+        maxima = own._maximise(approximation, fitting, numbers, start, information, *rest)
+        rows = np.arange(len(numbers))
+        for _ in range(_MOST_PROPOSALS if approximation.points else 0):
+            moves = (maxima.theta[rows] - start)[:, None]
+            squares = (moves @ maxima.information[rows] * moves).sum(axis=(1, 2))
+            if not len(rows := rows[np.abs(squares) > _STRAYED**2]):
+                break
+            start, guess, taken = (
+                maxima.theta[rows],
+                maxima.information[rows],
+                maxima.iterations[rows],
+            )
+            rest = free[rows], [penalty.take(rows) for penalty in penalties], certifies
+            again = own._maximise(approximation, fitting, numbers[rows], start, guess, *rest)
+            put_maxima(maxima, rows, again._replace(iterations=again.iterations + taken))
+        return maxima
+
+    def _maximise(
+        self,
+        approximation: Approximation,
+        fitting: FittingRule,
+        numbers: Ints,
+        start: Floats,
+        information: Floats | None,
+        free: Ints,
+        penalties: Sequence[Penalty],
+        certifies: bool,
+    ) -> Maxima:
         rule, exact = self.rule(self.structure, approximation), self.structure.exact(self.layout)
         if penalties:
             lengths = [penalty.tables.shape[1] for penalty in penalties]
-            addresses = [_penalty(penalty.kernel) for penalty in penalties]
+            addresses = [address_of(penalty.kernel, "penalty") for penalty in penalties]
             listed = np.column_stack([addresses, np.cumsum(lengths) - lengths, lengths])
             tables = stacked(penalties, numbers, len(self.free))
             rule = rule._replace(penalties=listed, penalty_tables=tables)
             if not all(penalty.in_coefficients for penalty in penalties):
                 exact = min(exact, self.layout.coefficients)
-        free = self.free[numbers] if free is None else free
         if self._closed_form and information is None and not penalties and fitting.max_iterations:
             information = gaussian.information(self.layout, self.packing, numbers, start)
 
@@ -158,7 +144,7 @@ class Likelihood:
                 packed = self.packing.packed._replace(entries=entries)
                 limits = fitting.tolerance, steps
                 return self.climb(
-                    packed, rule, exact, limits, own[rows], theta, moving[rows], guess
+                    packed, rule, exact, limits, own[rows], theta, moving[rows], guess, certifies
                 )
 
             # A penalty is tied to Λ's own entries, and a fixed grid's value depends on them.
@@ -199,6 +185,20 @@ class Likelihood:
     def gradient(self, approximation: Approximation, numbers: Ints, theta: Floats) -> Floats:
         guess = np.tile(np.eye(self.layout.size), (len(numbers), 1, 1))
         return self.explore(approximation, (0.0, 0), numbers, theta, guess).gradient
+
+    def evaluate(
+        self, approximation: Approximation, numbers: Ints, theta: Floats, requests: Ints
+    ) -> Floats:
+        """For each data set and request, a sparse objective's gradient and then its value."""
+        own, found = self.sparse, np.zeros((len(numbers), len(requests), self.layout.size + 1))
+        rule = own.rule(own.structure, approximation)
+        arguments = own.packing.packed, rule, numbers, theta, requests, found
+        with one_thread():
+            interruptibly(
+                lambda: with_work_space(evaluation.evaluate, *arguments), lambda: "sampling"
+            )
+        found[:, :, -1] += own._shift[numbers, None] * (requests != SCATTER)
+        return found
 
     def climb(
         self,

@@ -10,8 +10,9 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.existence.unbounded import RUNAWAY_SD
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
-from glmmsim.fitting.search.likelihood import Approximation, Likelihood
+from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.natural_scale import latent_sd
+from glmmsim.fitting.search.rules import Approximation
 from glmmsim.fitting.search.start import Start
 from glmmsim.kernels.data import standardise as standard
 from glmmsim.kernels.data.packed import FIRST_LEVELS

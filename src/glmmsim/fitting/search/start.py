@@ -7,7 +7,8 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.prepare.structures import GLM
 from glmmsim.fitting.search import gaussian
-from glmmsim.fitting.search.likelihood import Approximation, Likelihood
+from glmmsim.fitting.search.likelihood import Likelihood
+from glmmsim.fitting.search.rules import Approximation
 from glmmsim.kernels.data import standardise as standard
 from glmmsim.kernels.runtime.work_space import with_work_space
 from glmmsim.kernels.search import start_moments

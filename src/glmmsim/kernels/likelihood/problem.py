@@ -37,7 +37,9 @@ from glmmsim.kernels.runtime.work_space import space_type
 
 # What an objective is asked for. MEASURE returns what `measured` says of its work space. RESET
 # comes before each fit, so that no fit depends on the one before it.
-MEASURE, RESET, GRADIENT, HESSIAN = range(4)
+# One that samples also gives the gradient by scramble r alone, for FIRST_SCRAMBLE + r; and after
+# all of those, for SCATTER, the largest SD among them of one component's log likelihood.
+MEASURE, RESET, GRADIENT, HESSIAN, SCATTER, FIRST_SCRAMBLE = range(6)
 
 MOST_MODE_STEPS = 400
 # Newton's method doubles the digits, so after a step this short a mode is right to about 1e-13.
@@ -64,6 +66,12 @@ class Rule(NamedTuple):
     """LAPACK's, where the structure is sparse."""
     grid: Floats
     """Nodes in order of their distance from 0."""
+    row_grid: Floats
+    """The same, for expectation propagation's integral over each row."""
+    net: Ints
+    """Where effects are sampled, the points that each scramble starts from: a row for each."""
+    quantile: int
+    """The normal distribution's, where they are."""
     adaptive: bool
     restricted: bool
     concave: bool
@@ -102,6 +110,12 @@ class Problem(NamedTuple):
     potri: int
     grid: View
     nodes: int
+    row_grid: View
+    row_nodes: int
+    net: View
+    net_points: int
+    net_width: int
+    quantile: int
     adaptive: bool
     restricted: bool
     concave: bool
@@ -117,9 +131,9 @@ class Problem(NamedTuple):
 _FIELD_TYPES = {
     "rows": lanes_view,
     **dict.fromkeys(("blocks", "levels", "pattern", "entries", "factor_starts"), ints_view),
-    **dict.fromkeys(("tally", "magnitude", "grid", "penalty_table"), floats_view),
+    **dict.fromkeys(("tally", "magnitude", "grid", "row_grid", "penalty_table"), floats_view),
     **dict.fromkeys(("adaptive", "restricted", "concave"), types.boolean),
-    **dict.fromkeys(("maps", "penalties"), ints_view),
+    **dict.fromkeys(("net", "maps", "penalties"), ints_view),
 }
 _PROBLEM = types.NamedTuple([_FIELD_TYPES.get(f, types.int64) for f in Problem._fields], Problem)
 
@@ -168,6 +182,12 @@ def open_problem(packed: Packed, rule: Rule, number: int, size: int) -> Problem:
         rule.potri,
         view_of(rule.grid),
         len(rule.grid),
+        view_of(rule.row_grid),
+        len(rule.row_grid),
+        view_of(rule.net),
+        len(rule.net),
+        rule.net.shape[1],
+        rule.quantile,
         rule.adaptive,
         rule.restricted,
         rule.concave,

@@ -6,11 +6,9 @@ likelihood is |R| Σ w exp(h(û + Rz) + z′z/2). E averages over the nodes by t
 """
 
 import math
-from typing import NamedTuple
 
 from glmmsim.kernels.data.packed import FIRST_FIXED, WEIGHT
 from glmmsim.kernels.families.sweep import (
-    BRIEF_TERMS,
     D1,
     D2,
     D3,
@@ -22,12 +20,10 @@ from glmmsim.kernels.families.sweep import (
 )
 from glmmsim.kernels.likelihood.problem import (
     LEAST_CURVATURE,
-    LOG_WEIGHT,
     MEASURE,
     MOST_MODE_STEPS,
     NEWTON_LAST_STEP,
     NEWTON_SAFE_STEP,
-    NODE,
     RESET,
     Problem,
     auxiliary_of,
@@ -41,35 +37,22 @@ from glmmsim.kernels.likelihood.problem import (
     set_no_shift,
     set_predictor,
 )
+from glmmsim.kernels.likelihood.product_grid import (
+    BEST,
+    MEAN_Z,
+    PULL,
+    STEP,
+    GridTables,
+    clear_moments,
+    sum_nodes,
+    take_grid_tables,
+)
 from glmmsim.kernels.linalg.lane_matrices import dot_lanes, inverse_root, solve_lanes
-from glmmsim.kernels.runtime.compiling import inlined, inner
-from glmmsim.kernels.runtime.elementary import exp_or_zero, log
-from glmmsim.kernels.runtime.lanes import Lanes, at_least, at_most, every, splat, sqrt, total, where
+from glmmsim.kernels.runtime.compiling import inner
+from glmmsim.kernels.runtime.elementary import log
+from glmmsim.kernels.runtime.lanes import Lanes, at_most, every, splat, sqrt, total, where
 from glmmsim.kernels.runtime.views import View, clear, part
-from glmmsim.kernels.runtime.work_space import Space, measured, take_floats, take_lanes
-
-# Rows of `_BlockTables.vectors`.
-_BEST, _STEP, _PULL, _POINT, _MEAN_Z = range(5)
-
-
-class _BlockTables(NamedTuple):
-    eta: View  # ηⱼ, then ηⱼ + aⱼ′û
-    loads: View  # aⱼ
-    base: View
-    mode_terms: View
-    sums: View
-    shifts: View
-    terms: View
-    shares: View
-    spread: View  # R′aⱼ, and later Saⱼ
-    slopes: View  # Eℓ′ⱼz, then Eℓ′ⱼ
-    vectors: View
-    root: View  # R, upper triangular
-    square: View  # Ezz′
-    matrix: View
-    spare: View
-    z: View
-    by_auxiliary: View  # the derivatives of log L in those coefficients
+from glmmsim.kernels.runtime.work_space import Space, measured, take_lanes
 
 
 @inner
@@ -77,14 +60,14 @@ def _find_mode(
     problem: Problem,
     rows: View,
     size: int,
-    tables: _BlockTables,
+    tables: GridTables,
     auxiliary: View,
     reach: float,
     mode: View,
 ) -> Lanes:
     """Newton's method, shortening steps that lower h. Returns h(û); leaves the terms and R."""
     q, loads, terms, matrix = problem.effects, tables.loads, tables.mode_terms, tables.matrix
-    best, step, pull = part(tables.vectors, _BEST, 0), part(tables.vectors, _STEP, 0), tables.spare
+    best, step, pull = part(tables.vectors, BEST, 0), part(tables.vectors, STEP, 0), tables.spare
     set_no_shift(tables.shifts)
     highest, finished = splat(-math.inf), False
     for attempt in range(MOST_MODE_STEPS):
@@ -123,121 +106,14 @@ def _find_mode(
 
 
 @inner
-def _sum_nodes(
-    problem: Problem, rows: View, size: int, tables: _BlockTables, auxiliary: View, mode: View
-) -> Lanes:
-    """The log of the sum over nodes. Leaves the moments of z and of the rows' derivatives.
-
-    The grid is swept one line along its last axis at a time. Sums are kept relative to the
-    largest term so far.
-    """
-    q, nodes, grid, last = problem.effects, problem.nodes, problem.grid, problem.effects - 1
-    root, spread, slopes, square, z = (
-        tables.root,
-        tables.spread,
-        tables.slopes,
-        tables.square,
-        tables.z,
-    )
-    point, mean_z = part(tables.vectors, _POINT, 0), part(tables.vectors, _MEAN_Z, 0)
-    axis, shares, sums = part(tables.vectors, _STEP, 0), tables.shares, tables.sums
-    for j in range(size):
-        tables.eta[j] += dot_lanes(part(tables.loads, j, 0), mode, q)
-        for a in range(q):
-            value = splat(0.0)
-            for b in range(a + 1):
-                value += root[b, a] * tables.loads[j, b]
-            spread[j, a] = value
-        for k in range(nodes):
-            set_predictor(tables.shifts, k, 2 * j, spread[j, last] * grid[k, NODE])
-    for a in range(q):
-        axis[a] = root[a, last]
-    top, mass, by_auxiliary = splat(-math.inf), splat(0.0), tables.by_auxiliary
-    for line in range(nodes**last):
-        log_weight, digits = 0.0, line
-        for a in range(last):
-            z[a] = grid[digits % nodes, NODE]
-            log_weight += grid[digits % nodes, LOG_WEIGHT]
-            digits //= nodes
-        for a in range(q):
-            point[a] = mode[a]
-            for b in range(a, last):
-                point[a] += root[a, b] * z[b]
-        for j in range(size):
-            eta = tables.eta[j]
-            for a in range(last):
-                eta += spread[j, a] * z[a]
-            set_predictor(tables.base, j, 0, eta)
-        call_sweep(
-            problem.sweep,
-            (
-                rows,
-                size,
-                tables.base,
-                tables.shifts,
-                2,
-                nodes,
-                auxiliary,
-                False,
-                tables.terms,
-                sums,
-            ),
-        )
-        level = log_weight - 0.5 * dot_lanes(point, point, q)
-        tilt, bend, previous = dot_lanes(point, axis, q), 0.5 * dot_lanes(axis, axis, q), top
-        for k in range(nodes):
-            along = grid[k, NODE]
-            shares[k] = (
-                sums[k, VALUE] + (level + grid[k, LOG_WEIGHT]) - along * (tilt + along * bend)
-            )
-            top = at_least(shares[k], top)
-        keep = exp_or_zero(previous - top)
-        m0 = m1 = m2 = splat(0.0)
-        for c in range(problem.auxiliaries):
-            by_auxiliary[c] *= keep
-        for k in range(nodes):
-            shares[k] = exp_or_zero(shares[k] - top)
-            m0 += shares[k]
-            m1 += shares[k] * grid[k, NODE]
-            m2 += shares[k] * grid[k, NODE] ** 2
-            add_by_value(part(sums, k, 0), problem.auxiliaries, shares[k], by_auxiliary)
-        mass = keep * mass + m0
-        for a in range(q):
-            mean_z[a] = keep * mean_z[a] + (m1 if a == last else m0 * z[a])
-            for b in range(a + 1):
-                product = m2 if b == last else (m1 if a == last else m0 * z[a]) * z[b]
-                square[a, b] = keep * square[a, b] + product
-        for j in range(size):
-            s0 = s1 = splat(0.0)
-            for k in range(nodes):
-                weighted = shares[k] * tables.terms[k * size + j, D1]
-                s0 += weighted
-                s1 += weighted * grid[k, NODE]
-            for a in range(last):
-                slopes[j, a] = keep * slopes[j, a] + s0 * z[a]
-            slopes[j, last] = keep * slopes[j, last] + s1
-            slopes[j, q] = keep * slopes[j, q] + s0
-    per = 1.0 / mass
-    for a in range(q):
-        mean_z[a] *= per
-        for b in range(a + 1):
-            square[a, b] = square[b, a] = square[a, b] * per
-    for i in range(size * (q + 1)):
-        slopes[i] *= per
-    for c in range(problem.auxiliaries):
-        by_auxiliary[c] *= per
-    return top + log(mass)
-
-
-@inner
-def _follow_nodes(q: int, size: int, tables: _BlockTables, mode: View) -> None:
+def _follow_nodes(q: int, size: int, tables: GridTables, mode: View) -> None:
     """How the nodes' movement changes log L: by −½ tr(S dH) and by v′(∂h′ at a fixed û).
 
     With A = E h′ and B = E h′z′, S = RMR′, where M is symmetric with the upper triangle of
-    I + R′B; and v = H⁻¹(A + ½ Σⱼ ℓ‴ⱼ (aⱼ′Saⱼ) aⱼ). Leaves Saⱼ in `spread` and v in row _PULL.
+    I + R′B; and v = H⁻¹(A + ½ Σⱼ ℓ‴ⱼ (aⱼ′Saⱼ) aⱼ). Leaves Saⱼ in `spread` and v in row PULL.
     """
     root, loads, matrix, spare = tables.root, tables.loads, tables.matrix, tables.spare
-    pull, mean_z = part(tables.vectors, _PULL, 0), part(tables.vectors, _MEAN_Z, 0)
+    pull, mean_z = part(tables.vectors, PULL, 0), part(tables.vectors, MEAN_Z, 0)
     for a in range(q):
         own = part(root, a, 0)
         pull[a] = column_sum(loads, size, a, tables.slopes, q) - mode[a] - dot_lanes(own, mean_z, q)
@@ -267,11 +143,11 @@ def _follow_nodes(q: int, size: int, tables: _BlockTables, mode: View) -> None:
 
 @inner
 def _add_gradient(
-    problem: Problem, rows: View, size: int, tables: _BlockTables, mode: View, scores: View
+    problem: Problem, rows: View, size: int, tables: GridTables, mode: View, scores: View
 ) -> None:
     """Chain the derivatives of log L in each row's ηⱼ and aⱼ to θ."""
     q, fixed, terms, slopes = problem.effects, problem.fixed, tables.mode_terms, tables.slopes
-    pull, weight = part(tables.vectors, _PULL, 0), rows[0, WEIGHT]
+    pull, weight = part(tables.vectors, PULL, 0), rows[0, WEIGHT]
     for j in range(size):
         load, image = part(tables.loads, j, 0), part(tables.spread, j, 0)
         leverage, moved = 0.5 * dot_lanes(load, image, q), dot_lanes(load, pull, q)
@@ -293,31 +169,6 @@ def _add_gradient(
         auxiliary_of(problem, scores)[c] += weight * tables.by_auxiliary[c]
 
 
-@inlined
-def _take_block_tables(space: Space, problem: Problem) -> tuple[_BlockTables, Space]:
-    q, longest, nodes = problem.effects, longest_block(problem), problem.nodes
-    width = full_width(problem.auxiliaries)
-    eta, space = take_lanes(space, longest, 1)
-    loads, space = take_lanes(space, longest, q)
-    base, space = take_lanes(space, longest, 2)
-    mode_terms, space = take_lanes(space, longest, width)
-    sums, space = take_lanes(space, nodes, width)
-    shifts, space = take_lanes(space, nodes, 2 * longest)
-    terms, space = take_lanes(space, nodes * longest, BRIEF_TERMS)
-    shares, space = take_lanes(space, nodes, 1)
-    spread, space = take_lanes(space, longest, q)
-    slopes, space = take_lanes(space, longest, q + 1)
-    vectors, space = take_lanes(space, _MEAN_Z + 1, q)
-    small, space = take_lanes(space, 4 * q, q)
-    z, space = take_floats(space, 1, q)
-    by_auxiliary, space = take_lanes(space, 1, problem.auxiliaries)
-    tables = _BlockTables(
-        eta, loads, base, mode_terms, sums, shifts, terms, shares, spread, slopes, vectors,
-        small, part(small, q, 0), part(small, 2 * q, 0), part(small, 3 * q, 0), z, by_auxiliary,
-    )  # fmt: skip
-    return tables, space
-
-
 def objective(
     problem: Problem, request: int, theta: View, gradient: View, hessian: View, space: Space
 ) -> float:
@@ -325,7 +176,7 @@ def objective(
     q, count = problem.effects, problem.fixed + problem.entry_count + problem.auxiliaries
     modes, rest = take_lanes(space, problem.block_count, q)
     scores, rest = take_lanes(rest, 1, count)
-    tables, rest = _take_block_tables(rest, problem)
+    tables, rest = take_grid_tables(rest, problem, q, longest_block(problem))
     if request == MEASURE:
         return measured(rest)
     if request == RESET:
@@ -339,10 +190,7 @@ def objective(
         for j in range(size):
             tables.eta[j] = fixed_predictor(rows, j, problem.fixed, theta)
             load_effects(problem, rows, j, theta, part(tables.loads, j, 0))
-        clear(tables.vectors, (_MEAN_Z + 1) * q)
-        clear(tables.by_auxiliary, problem.auxiliaries)
-        clear(tables.root, 2 * q * q)
-        clear(tables.slopes, size * (q + 1))
+        clear_moments(problem, q, size, tables)
         log_likelihood, determinant = splat(0.0), splat(1.0)
         if problem.adaptive:
             log_likelihood = _find_mode(problem, rows, size, tables, auxiliary, reach, mode)
@@ -356,7 +204,7 @@ def objective(
             for j in range(size):
                 tables.slopes[j, q] = tables.mode_terms[j, D1]
         else:
-            log_likelihood = _sum_nodes(problem, rows, size, tables, auxiliary, mode)
+            log_likelihood = sum_nodes(problem, q, rows, size, False, tables, auxiliary, mode)
         if problem.adaptive:
             _follow_nodes(q, size, tables, mode)
         else:

@@ -6,7 +6,7 @@ from functools import cache
 from numba import types
 from numba.extending import get_cython_function_address
 
-from glmmsim.kernels.linalg.small import add_scaled, dot
+from glmmsim.kernels.linalg.small import add_scaled, dot, long_dot
 from glmmsim.kernels.linalg.sparse_pattern import Pattern
 from glmmsim.kernels.runtime.compiling import caller, inlined, inner
 from glmmsim.kernels.runtime.views import View, address_of, clear, part
@@ -36,7 +36,7 @@ def _on_tail(routine: int, pattern: Pattern, values: View, words: View) -> bool:
 
 
 @inlined
-def _tail_column(pattern: Pattern, values: View, column: int) -> View:
+def tail_column(pattern: Pattern, values: View, column: int) -> View:
     """A column of the tail, indexed by row of the whole matrix."""
     size = pattern.columns - pattern.head
     return part(values, 0, pattern.tail_start + (column - pattern.head) * size - pattern.head)
@@ -48,7 +48,7 @@ def set_identity(pattern: Pattern, values: View) -> None:
     for k in range(pattern.head):
         values[pattern.starts[k]] = 1.0
     for k in range(pattern.head, pattern.columns):
-        _tail_column(pattern, values, k)[k] = 1.0
+        tail_column(pattern, values, k)[k] = 1.0
 
 
 @inner
@@ -77,16 +77,16 @@ def factorise(potrf: int, pattern: Pattern, values: View, words: View) -> float:
                         place += 1
                     values[place] -= own * values[m]
             elif row_of[stop - 1] - j == stop - 1 - n:
-                target = part(_tail_column(pattern, values, j), 0, j)
+                target = part(tail_column(pattern, values, j), 0, j)
                 add_scaled(target, -own, part(values, 0, n), stop - n)
             else:
-                column = _tail_column(pattern, values, j)
+                column = tail_column(pattern, values, j)
                 for m in range(n, stop):
                     column[row_of[m]] -= own * values[m]
     if not _on_tail(potrf, pattern, values, words):
         return math.nan
     for k in range(head, pattern.columns):
-        logs += math.log(_tail_column(pattern, values, k)[k])
+        logs += math.log(tail_column(pattern, values, k)[k])
     return logs + math.log(product)
 
 
@@ -98,7 +98,7 @@ def solve_lower(pattern: Pattern, factor: View, vector: View) -> None:
         for n in range(pattern.starts[k] + 1, pattern.starts[k + 1]):
             vector[pattern.row_of[n]] -= own * factor[n]
     for k in range(pattern.head, pattern.columns):
-        column, below = _tail_column(pattern, factor, k), pattern.columns - k - 1
+        column, below = tail_column(pattern, factor, k), pattern.columns - k - 1
         vector[k] /= column[k]
         add_scaled(part(vector, 0, k + 1), -vector[k], part(column, 0, k + 1), below)
 
@@ -107,7 +107,7 @@ def solve_lower(pattern: Pattern, factor: View, vector: View) -> None:
 def solve_upper(pattern: Pattern, factor: View, vector: View) -> None:
     """vector ← L′⁻¹ vector."""
     for k in range(pattern.columns - 1, pattern.head - 1, -1):
-        column, below = _tail_column(pattern, factor, k), pattern.columns - k - 1
+        column, below = tail_column(pattern, factor, k), pattern.columns - k - 1
         known = dot(part(column, 0, k + 1), part(vector, 0, k + 1), below)
         vector[k] = (vector[k] - known) / column[k]
     for k in range(pattern.head - 1, -1, -1):
@@ -117,6 +117,32 @@ def solve_upper(pattern: Pattern, factor: View, vector: View) -> None:
         vector[k] = value * factor[pattern.starts[k]]
 
 
+@inlined
+def _multiply_column(pattern: Pattern, symmetric: View, factor: View, k: int, sums: View) -> None:
+    """sums[n] ← Σⱼ Sᵢⱼ Lⱼₖ over the rows j > k of head column k, for the row i of its entry n."""
+    starts, row_of = pattern.starts, pattern.row_of
+    first, stop = starts[k], starts[k + 1]
+    for n in range(first + 1, stop):
+        sums[n] = 0.0
+    for n in range(first + 1, stop):
+        j, own, across = row_of[n], factor[n], 0.0
+        if j < pattern.head:
+            place = starts[j]
+            across = symmetric[place] * own
+            for m in range(n + 1, stop):
+                while row_of[place] != row_of[m]:
+                    place += 1
+                sums[m] += symmetric[place] * own
+                across += symmetric[place] * factor[m]
+        else:
+            column = tail_column(pattern, symmetric, j)
+            across = column[j] * own
+            for m in range(n + 1, stop):
+                sums[m] += column[row_of[m]] * own
+                across += column[row_of[m]] * factor[m]
+        sums[n] += across
+
+
 @inner
 def invert(potri: int, pattern: Pattern, values: View, spare: View, words: View) -> None:
     """Overwrite L with the entries of S = H⁻¹ on its pattern, by Takahashi's recurrence.
@@ -124,32 +150,43 @@ def invert(potri: int, pattern: Pattern, values: View, spare: View, words: View)
     From the last column back, Sᵢₖ = −Σⱼ Sᵢⱼ Lⱼₖ/Lₖₖ over the rows j > k of column k. `spare` is as
     long as a column.
     """
-    starts, row_of, head = pattern.starts, pattern.row_of, pattern.head
     _on_tail(potri, pattern, values, words)
-    for k in range(head - 1, -1, -1):
-        first, stop = starts[k], starts[k + 1]
+    for k in range(pattern.head - 1, -1, -1):
+        first, stop = pattern.starts[k], pattern.starts[k + 1]
         sums = part(spare, 0, -first)
-        for n in range(first + 1, stop):
-            sums[n] = 0.0
-        for n in range(first + 1, stop):
-            j, own, across = row_of[n], values[n], 0.0
-            if j < head:
-                place = starts[j]
-                across = values[place] * own
-                for m in range(n + 1, stop):
-                    while row_of[place] != row_of[m]:
-                        place += 1
-                    sums[m] += values[place] * own
-                    across += values[place] * values[m]
-            else:
-                column = _tail_column(pattern, values, j)
-                across = column[j] * own
-                for m in range(n + 1, stop):
-                    sums[m] += column[row_of[m]] * own
-                    across += column[row_of[m]] * values[m]
-            sums[n] += across
+        _multiply_column(pattern, values, values, k, sums)
         inverse, diagonal = values[first], 1.0
         for n in range(first + 1, stop):
             diagonal += values[n] * sums[n]
             values[n] = -inverse * sums[n]
         values[first] = inverse * inverse * diagonal
+
+
+@inner
+def pull_back(pattern: Pattern, factor: View, values: View, spare: View) -> None:
+    """Overwrite Y with the symmetric S for which Σ Yᵢₖ dLᵢₖ + d log|L| = ½ tr(S dH).
+
+    This is Cholesky's method differentiated in reverse (Smith 1995), and for Y = 0 it is `invert`:
+    Sᵢₖ = (Yᵢₖ + [i = k]/Lₖₖ − Σⱼ Sᵢⱼ Lⱼₖ)/Lₖₖ.
+    """
+    columns = pattern.columns
+    for k in range(columns - 1, pattern.head - 1, -1):
+        own, root = tail_column(pattern, values, k), tail_column(pattern, factor, k)
+        for j in range(k + 1, columns):
+            later, count = part(tail_column(pattern, values, j), 0, j), columns - j
+            own[j] -= long_dot(later, part(root, 0, j), count)
+            add_scaled(part(own, 0, j + 1), -root[j], part(later, 0, 1), count - 1)
+        own[k] += 1.0 / root[k]
+        for j in range(k + 1, columns):
+            own[j] /= root[k]
+            own[k] -= own[j] * root[j]
+        own[k] /= root[k]
+    for k in range(pattern.head - 1, -1, -1):
+        first, stop = pattern.starts[k], pattern.starts[k + 1]
+        sums, inverse = part(spare, 0, -first), factor[first]
+        _multiply_column(pattern, values, factor, k, sums)
+        values[first] += inverse
+        for n in range(first + 1, stop):
+            values[n] = (values[n] - sums[n]) * inverse
+            values[first] -= values[n] * factor[n]
+        values[first] *= inverse

@@ -7,6 +7,8 @@ in proportion to their size, and crossed ones are dense only in the smaller fact
 
 from typing import NamedTuple
 
+import numpy as np
+
 from glmmsim.arrays import Floats, Ints
 from glmmsim.kernels.data.packed import FIRST_LEVELS, FIRST_PATTERN, Packed, largest_sizes, rows_of
 from glmmsim.kernels.runtime.compiling import entry, inlined, inner
@@ -15,7 +17,7 @@ from glmmsim.kernels.runtime.views import View, cell, clear, part, reshaped, vie
 from glmmsim.kernels.runtime.work_space import measured, space_of, take_ints
 
 # A pattern starts with these.
-_COLUMNS, _HEAD, _ENTRIES, _HEADER = range(4)
+_COLUMNS, _HEAD, _ENTRIES, _LONGEST, _HEADER = range(5)
 
 _DENSE_SHARE = 0.4
 
@@ -28,11 +30,18 @@ class Pattern(NamedTuple):
     head: int
     tail_start: int  # in the values, of the dense tail, which is stored column after column
     values: int
+    longest: int  # the rows of the leading factor's longest cluster
     bases: View  # the column of each factor's first effect
     column_of: View  # for each slot and effect, WIDTH columns
     position_of: View  # for each slot and pair of effects, WIDTH positions in the values
     starts: View  # of each head column, whose first entry is its diagonal
     row_of: View
+
+
+def sizes_of(packed: Packed, numbers: Ints) -> tuple[Ints, Ints, Ints]:
+    """Each data set's columns, the entries of its sparse head, and the order of its dense tail."""
+    header = packed.pattern[packed.sets[numbers, FIRST_PATTERN, None] + np.arange(_HEADER)].T
+    return header[_COLUMNS], header[_ENTRIES], header[_COLUMNS] - header[_HEAD]
 
 
 @inlined
@@ -53,6 +62,7 @@ def open_pattern(memory: View, slots: int, effects: int, factors: int) -> Patter
         head,
         entries,
         entries + (columns - head) ** 2,
+        memory[_LONGEST],
         part(memory, 0, _HEADER),
         reshaped(column_of, effects * WIDTH),
         reshaped(position_of, pairs * WIDTH),
@@ -161,7 +171,9 @@ def _find_patterns(
         for j in range(slots):
             for n in range(effects * WIDTH):
                 ends[column_of[j, n] + 2] += 1
+        own[_LONGEST] = 0
         for i in range(columns):
+            own[_LONGEST] = max(own[_LONGEST], ends[i + 2] if i < lead_size else 0)
             ends[i + 2] += ends[i + 1]
         for j in range(slots):
             for n in range(effects * WIDTH):

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 import numpy as np
 
 from glmmsim.arrays import Floats
 from glmmsim.model.families.links import LINKS
 
-Moment = Callable[[Floats, float], Floats]
+Moment = Callable[[Floats, Any], Floats]
 """Of one row or trial, from μ (the inverse link of its predictor) and the dispersion parameter."""
 
 
@@ -46,6 +47,12 @@ class Dispersion:
         """The variance that it adds, for a mean of 1."""
         return phi**2 if self.can_vanish else np.exp(self.power * phi)
 
+    def phi_of(self, noise: Floats) -> tuple[Floats, Floats]:
+        """The inverse of `noise`, and its derivative."""
+        if self.can_vanish:
+            return np.sqrt(noise), 0.5 / np.sqrt(noise)
+        return np.log(noise) / self.power, 1 / (self.power * noise)
+
 
 @dataclass(frozen=True)
 class Family:
@@ -81,7 +88,7 @@ class Family:
     def inverse_link(self, eta: Floats) -> Floats:
         return LINKS[self.link].inverse(eta)
 
-    def mean(self, eta: Floats, dispersion: float) -> Floats:
+    def mean(self, eta: Floats, dispersion: float | Floats) -> Floats:
         mu = self.inverse_link(eta)
         return self.own_mean(mu, dispersion) if self.own_mean else mu
 

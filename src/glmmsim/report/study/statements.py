@@ -8,7 +8,7 @@ from glmmsim.analysis.findings.failures import OUTSIDE_FAILURE
 from glmmsim.analysis.measures.effort import Effort
 from glmmsim.analysis.measures.performance import Performance
 from glmmsim.analysis.wording import counted, figure, level, listed, stated
-from glmmsim.fitting.methods import Integration
+from glmmsim.fitting.methods import Integration, parse_method
 from glmmsim.model.parameters import Kind
 from glmmsim.records import MethodInfo, ScenarioInfo
 from glmmsim.report.render.table import grouped
@@ -94,7 +94,7 @@ def _chosen(evidence: Evidence, method: str) -> list[str]:
     used = {
         one for effort in evidence.efforts if effort.method == method for one in effort.integrations
     }
-    return [integration.name.lower() for integration in sorted(used - {Integration.AUTO})]
+    return [str(integration) for integration in sorted(used - {Integration.AUTO})]
 
 
 def choices(evidence: Evidence) -> str:
@@ -118,7 +118,25 @@ def failure_rule(evidence: Evidence) -> str:
     ) + " An outside fitter applies its own rule." * any(e.is_outside for e in evidence.efforts)
 
 
+def _span(counts: list[int]) -> str:
+    return f"{min(counts):,} to {max(counts):,}" if min(counts) < max(counts) else f"{counts[0]:,}"
+
+
 def _benchmark(evidence: Evidence, efforts: list[Effort]) -> str:
+    sampled, others = ([one for one in efforts if bool(one.points) == own] for own in (True, False))
+    parts = [_quadrature(evidence, others)] if others or not sampled else []
+    if sampled:
+        points = _span([count for effort in sampled for count in effort.points])
+        parts.append(
+            "Importance sampling of the effects that quadrature cannot integrate, with more points "
+            "for each data set until independent scrambles agree. Converged fits ended at "
+            f"{points} points, and no estimate's Monte Carlo error was over "
+            f"{figure(max(one.largest_change for one in sampled), 2)} SEs."
+        )
+    return " ".join(parts)
+
+
+def _quadrature(evidence: Evidence, efforts: list[Effort]) -> str:
     rule = evidence.study.rule
     tolerance = stated(rule.benchmark_tolerance) if rule else "its tolerance"
     text = (
@@ -129,8 +147,7 @@ def _benchmark(evidence: Evidence, efforts: list[Effort]) -> str:
     checked = [effort for effort in efforts if not math.isnan(effort.largest_change)]
     if not checked:
         return text
-    nodes = [count for effort in checked for count in effort.nodes]
-    used = f"{min(nodes)} to {max(nodes)}" if min(nodes) < max(nodes) else str(nodes[0])
+    used = _span([count for effort in checked for count in effort.nodes])
     change = max(effort.largest_change for effort in checked)
     if rule and change > rule.benchmark_tolerance:
         text += " auto also keeps a fit that runs out of nodes a little short of that."
@@ -151,13 +168,14 @@ def _rule(evidence: Evidence, name: str, nodes: str, efforts: list[Effort]) -> s
             return f"Gauss-Hermite quadrature with {nodes} nodes an effect, {_ADAPTATION}."
         case "benchmark":
             return _benchmark(evidence, efforts)
-        case "reml":
-            return "Restricted maximum likelihood, in closed form."
         case "lme4":
             return f"R's lme4, with nAGQ = {nodes} and its own convergence rule."
         case "python":
             return "A Python function, with its own convergence rule."
-    return "Estimates made by other software."
+        case "outside":
+            return "Estimates made by other software."
+    description = parse_method(f"{name}:{nodes}" if nodes else name).estimator.description
+    return f"{description[0].upper()}{description[1:]}."
 
 
 def account_of(evidence: Evidence, method: str) -> str:

@@ -116,6 +116,7 @@ def _fits(analysis: Analysis, answers: Sequence[OutsideFit], rule_df: Floats) ->
         llf=np.array([answer.llf for answer in answers]),
         integration=np.full(count, Integration.OUTSIDE, dtype=np.int64),
         nodes=np.full(count, nodes_of(info.method) if isinstance(analysis.method, str) else 0),
+        points=np.zeros(count, dtype=np.int64),
         change=np.full(count, np.nan),
         iterations=np.array([answer.iterations for answer in answers], dtype=np.int64),
         **{column: values[:, :width] for column, values in columns.items()},

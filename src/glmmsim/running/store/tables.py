@@ -50,7 +50,7 @@ def fits_table(scenario_id: int, chunks: Sequence[ScenarioRecords]) -> pa.Table:
     for name in FIT_FIELDS:
         values = [getattr(part.fits, name) for part in parts]
         if name in _CODED:
-            labels = [member.name.lower() for member in _CODED[name]]
+            labels = list(map(str, _CODED[name]))
             columns[name] = _labelled(np.concatenate(values), labels)
         else:
             columns[name] = _joined(values)
@@ -97,6 +97,8 @@ def read_fits(
     fits: pa.Table, estimates: pa.Table, methods: Sequence[MethodInfo], count: int
 ) -> Iterator[MethodRecords]:
     """The first `count` fits of each method."""
+    if "points" not in fits.column_names:  # Stores from 0.1.0 sampled nothing.
+        fits = fits.append_column("points", [np.zeros(len(fits), dtype=np.int64)])
     held = len(fits) // len(methods)
     first_estimate = 0
     for index, info in enumerate(methods):
@@ -120,5 +122,7 @@ def read_fits(
 
 def _codes(column: pa.ChunkedArray, members: type[Status] | type[Integration]) -> Ints:
     labelled = column.combine_chunks()
-    values = np.array([members[label.upper()] for label in labelled.dictionary.to_pylist()])
+    values = np.array(
+        [members[label.upper().replace(":", "_")] for label in labelled.dictionary.to_pylist()]
+    )
     return values[labelled.indices.to_numpy()]

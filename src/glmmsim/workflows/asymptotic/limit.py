@@ -33,7 +33,7 @@ _CLUSTERS = 1e4
 _ROWS, _ROWS_IF_COSTLY = 1_000_000, 200_000
 _PARTS = 25
 # In standard errors, and so a thousandth of the Monte Carlo error.
-_SAMPLE_RULE = FittingRule(tolerance=1e-4, benchmark_tolerance=1e-3)
+_SAMPLE_RULE = FittingRule(tolerance=1e-4, benchmark_tolerance=1e-3, sampling_tolerance=0.05)
 _OUTSIDE = "outside_fitter"
 
 
@@ -114,10 +114,16 @@ def _of_model(scenario: Scenario, analyses: list[Analysis], rows: int | None) ->
         for analysis, trial in zip(analyses, trials, strict=True)
     ]
     identified = trials[0].fits.status[0] != Status.NOT_IDENTIFIED
-    population = enumerate_clusters(scenario, coding) if identified else None
+    # Only the rules that hold clusters in lanes can give each a weight.
+    weighs = all(_has_grid(_method(analysis)) for analysis in analyses)
+    population = enumerate_clusters(scenario, coding) if identified and weighs else None
     if population is not None:
         return [_exact(analysis, population) for analysis in analyses]
     return _sampled(scenario, analyses, rows or (_ROWS_IF_COSTLY if coding.effects[1:] else _ROWS))
+
+
+def _has_grid(method: Method) -> bool:
+    return method.estimator.has_likelihood and not (method.estimator.kernel or method.samples)
 
 
 def _method(analysis: Analysis) -> Method:

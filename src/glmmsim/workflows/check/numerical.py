@@ -10,21 +10,22 @@ from glmmsim.analysis.wording import figure, level, listed
 from glmmsim.arrays import Floats
 from glmmsim.fitted.causes import cause_of
 from glmmsim.fitted.single import SingleFit
-from glmmsim.fitting.estimators.auto import AUTO_BENCHMARK, choose
+from glmmsim.fitting.estimators.auto import AUTO_BENCHMARK, bears_quadrature
+from glmmsim.fitting.estimators.pql import objection
 from glmmsim.fitting.fits import Fits
-from glmmsim.fitting.methods import Inference, Integration, Method
-from glmmsim.fitting.prepare.structures import MOST_DIMENSIONS
+from glmmsim.fitting.methods import Integration, Method
 from glmmsim.model.parameters import Kind
 from glmmsim.workflows.check.answers import CheckPart, Remark, Verdict, not_checked
 from glmmsim.workflows.check.refits import Refits, in_ses
 
-_LAPLACE = Method(Integration.LAPLACE)
+_LAPLACE, _EP, _PQL = map(Method, (Integration.LAPLACE, Integration.EP, Integration.PQL))
+_SAMPLED = Method(Integration.BENCHMARK, samples=True)
 # The adaptive orders that are tried, by the number of dimensions.
-_NODES = {1: (3, 7, 15, 25), 2: (3, 7, 15), 3: (3, 7)}
+_NODES: dict[int | None, tuple[int, ...]] = {1: (3, 7, 15, 25), 2: (3, 7, 15), 3: (3, 7)}
 # A check can afford a benchmark this many times as costly as `auto` would run.
 _PATIENCE = 30
-# Rows times points of the benchmark's last grid.
-_DEAR = 5e6
+# Rows times points of the benchmark's last grid, and how many of those a sampled point is worth.
+_DEAR, _POINT_COST = 5e6, 10
 _RULE = (
     f"A method passes if every estimate is within {NEGLIGIBLE} standard errors of the benchmark's, "
     f"and every coefficient's standard error within {level(NEGLIGIBLE)} of the benchmark's. The "
@@ -52,48 +53,44 @@ def _worst(methods: Refits) -> Floats:
 
 
 def check_numerical(fit: SingleFit) -> Numerical:
-    likelihood = fit.solved.likelihood
-    layout, structure = likelihood.layout, likelihood.structure
     if fit.is_exact:
         detail = "This model's likelihood has a closed form, so no integral is approximated."
         remark = Remark(Tone.GOOD, "There is no integration error.", detail)
         return Numerical(CheckPart(Verdict.FINE, [remark]))
-    if structure.dimensions is None:
-        return _unchecked(
-            "No benchmark exists for this model.",
-            f"Quadrature needs one grouping factor with up to {MOST_DIMENSIONS} effects, or two "
-            "nested intercepts, so Laplace's error here is unknown. It is largest with few rows a "
-            "cluster, binary outcomes and large SDs. Any bias in Recovery includes it.",
-        )
-    own = fit.solved.method
-    is_benchmark = own.integration is Integration.BENCHMARK
-    affordable = choose(layout, structure, Inference(), fit.observed.rows / _PATIENCE)
-    if not (is_benchmark or affordable == AUTO_BENCHMARK):
-        return _unchecked(
-            "The benchmark would take too long for these data.",
-            "Fit with method 'benchmark' and check that fit, if you can wait for it.",
-        )
-    benchmark = fit.fitted if is_benchmark else fit.fitter.fit(AUTO_BENCHMARK)
+    own, prepared = fit.solved.method, fit.solved.prepared
+    benchmark, has_grid = fit.fitted, bool(bears_quadrature(prepared, _PATIENCE)[0])
+    if not own.estimator.climbs:
+        benchmark = fit.fitter.fit(AUTO_BENCHMARK if has_grid else _SAMPLED)
     if not (solved := benchmark.parts[0][1]).reached[0]:
         return _unchecked("The benchmark failed on these data.", cause_of(solved, fit.observed))
 
-    ladder = [_LAPLACE, *(Method(Integration.AGQ, k) for k in _NODES[structure.dimensions])]
-    ladder += [own] * (not is_benchmark and own not in ladder)
-    tried = sorted(ladder, key=lambda one: (one.nodes, one.integration))
+    orders = _NODES[prepared.structure.dimensions] if has_grid else ()
+    ladder = (
+        [_LAPLACE, *(Method(Integration.AGQ, k) for k in orders)] if has_grid else [_LAPLACE, _EP]
+    )
+    ladder += [_PQL] * (not objection(prepared.layout, prepared.structure, _PQL))
+    ladder += [own] * (not own.estimator.climbs and own not in ladder)
+    tried = sorted(
+        ladder, key=lambda one: (one.estimator.has_likelihood, one.nodes, one.integration)
+    )
     fits = Fits.concatenate([fit.fits if m == own else fit.fitter.fit(m).fits for m in tried])
     methods = Refits(fit.model, benchmark.fits, list(map(str, tried)), fits)
     return Numerical(_answer(methods, str(own)), methods)
 
 
 def affordable_fit(fit: SingleFit) -> SingleFit:
-    """The fit to repeat hundreds of times: by fewer nodes that do as well, if its own are dear."""
-    structure = fit.solved.structure
-    if not fit.solved.method.estimator.climbs or not structure.dimensions:
+    """The fit to repeat hundreds of times: by a cheaper method that does as well, if it is dear."""
+    structure, nodes, points = fit.solved.structure, int(fit.fits.nodes[0]), int(fit.fits.points[0])
+    if not fit.solved.method.estimator.climbs or fit.is_exact:
         return fit
-    if fit.observed.rows * int(fit.fits.nodes[0]) ** structure.dimensions < _DEAR:
-        return fit
-    for nodes in (rung for rung in structure.rungs if rung < fit.fits.nodes[0]):
-        other = fit.by(Method(Integration.AGQ, nodes))
+    if points:
+        cost, cheaper = _POINT_COST * points * nodes, [_LAPLACE, _EP, Method(Integration.AUTO)]
+        cheaper = cheaper[: 2 if fit.solved.method.tolerated else 3]
+    else:
+        cost = nodes ** (structure.dimensions or 0)
+        cheaper = [Method(Integration.AGQ, rung) for rung in structure.rungs if rung < nodes]
+    for method in cheaper if fit.observed.rows * cost >= _DEAR else []:
+        other = fit.by(method)
         if _worst(Refits(fit.model, fit.fits, [other.method], other.fits))[0] < NEGLIGIBLE:
             return other
     return fit
@@ -106,8 +103,13 @@ def _unchecked(headline: str, detail: str) -> Numerical:
 def _answer(methods: Refits, own: str) -> CheckPart:
     passed = dict(zip(methods.labels, (_worst(methods) < NEGLIGIBLE).tolist(), strict=True))
     sound, nodes = passed.get(own, True), int(methods.reference.nodes[0])
-    if own not in passed:
-        change = figure(methods.reference.change[0], 2)
+    change, points = figure(methods.reference.change[0], 2), int(methods.reference.points[0])
+    if own not in passed and points:
+        detail = (
+            f"It is the benchmark: importance sampling at {points:,} points, with a Monte Carlo "
+            f"error of {change} standard errors."
+        )
+    elif own not in passed:
         detail = (
             f"It is the benchmark: adaptive quadrature, which settled at {nodes} nodes with a last "
             f"change of {change}."
@@ -125,6 +127,11 @@ def _answer(methods: Refits, own: str) -> CheckPart:
         headline = "Laplace, the default of lme4 and glmmTMB, is not accurate for these data."
         advice = f" {_advice(passed)}" * sound
         remarks.append(Remark(Tone.WARNING, headline, _error(methods, "laplace") + advice))
+    if own != "pql" and "pql" in passed:
+        headline = (
+            f"PQL, as in glmmPQL and SAS's GLIMMIX, is{' not' * (not passed['pql'])} accurate here."
+        )
+        remarks.append(Remark(Tone.NOTE, headline, _error(methods, "pql")))
     return CheckPart(Verdict.FINE if sound else Verdict.WARNING, remarks, _RULE)
 
 
@@ -149,6 +156,8 @@ def _error(methods: Refits, name: str) -> str:
 def _advice(passed: dict[str, bool]) -> str:
     """An order is advised only if every higher one passes too."""
     adaptive = [name for name in passed if name.startswith("agq")]
+    if not adaptive:
+        return "Use the benchmark" + (", or ep, which is accurate here." if passed["ep"] else ".")
     enough = [name for at, name in enumerate(adaptive) if all(map(passed.get, adaptive[at:]))]
     if enough:
         return f"Use the benchmark, or {enough[0]}, which is accurate here."

@@ -239,7 +239,7 @@ def evaluate_dense(
     image, rest = take_lanes(rest, size, 1)
     scores, rest = take_lanes(rest, 1, problem.entry_count)
     dense, rest = take_floats(rest, 3 * size, size)
-    pattern = Pattern(others, 0, 0, others * others, places, places, places, places, places)
+    pattern = Pattern(others, 0, 0, others * others, 0, places, places, places, places, places)
     kinds, rest = take_equal_clusters(rest, problem.levels[lead], q, size)
     own, rest = take_residuals(rest, problem, pattern)
     if request == MEASURE:

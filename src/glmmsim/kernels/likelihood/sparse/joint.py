@@ -117,12 +117,14 @@ def _height(problem: Problem, pattern: Pattern, theta: View, joint: Joint) -> fl
 
 
 @inner
-def factorise_curvature(problem: Problem, pattern: Pattern, joint: Joint, least: float) -> float:
-    """½ log|H| from the terms' ℓ″, with no −ℓ″ below `least`. NaN unless H is definite."""
+def factorise_curvature(
+    problem: Problem, pattern: Pattern, joint: Joint, bends: View, least: float
+) -> float:
+    """½ log|H| from each ℓ″ in `bends[j, 0]`, with no −ℓ″ below `least`. NaN unless definite."""
     set_identity(pattern, joint.factor)
     for j in range(problem.slots):
         for a in range(problem.effects):
-            weighted = at_least(-joint.terms[j, D2], least) * joint.loads[j, a]
+            weighted = at_least(-bends[j, 0], least) * joint.loads[j, a]
             for b in range(a + 1):
                 positions = part(pattern.position_of, j, pair(a, b) * WIDTH)
                 scatter_add(joint.factor, positions, weighted * joint.loads[j, b])
@@ -145,7 +147,7 @@ def solve_for_rows(
 @inner
 def find_mode(problem: Problem, pattern: Pattern, theta: View, joint: Joint) -> float:
     """Find û by Newton's method, shortening steps that lower h. Returns h(û) − ½ log|H|, or NaN."""
-    mode, step, columns = joint.mode, joint.step, pattern.columns
+    mode, step, columns, bends = joint.mode, joint.step, pattern.columns, part(joint.terms, 0, D2)
     highest, longest, reach = -math.inf, math.inf, mode_reach(problem, theta)
     for attempt in range(MOST_MODE_STEPS):
         height = _height(problem, pattern, theta, joint)
@@ -156,9 +158,9 @@ def find_mode(problem: Problem, pattern: Pattern, theta: View, joint: Joint) -> 
                 step[i] *= 0.3
             continue
         highest = height
-        value = stand_in = height - factorise_curvature(problem, pattern, joint, -math.inf)
+        value = stand_in = height - factorise_curvature(problem, pattern, joint, bends, -math.inf)
         if math.isnan(value) and not problem.concave:
-            stand_in = height - factorise_curvature(problem, pattern, joint, 0.0)
+            stand_in = height - factorise_curvature(problem, pattern, joint, bends, 0.0)
         if not math.isfinite(stand_in):
             break
         if longest < NEWTON_LAST_STEP * reach:

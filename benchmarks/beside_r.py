@@ -1,0 +1,125 @@
+"""Time glmmsim beside R's packages, on one core and in one run.
+
+    python benchmarks/beside_r.py [WORD ...]      # only the cases whose names hold a word
+
+It needs `Rscript` on the PATH, with the packages that the cases name. Each time is the processor's,
+after a warm-up, and the best of three. For a study, glmmsim is charged for all of its run, and R
+for its fits to the first data sets.
+"""
+
+import io
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+import glmmsim
+from glmmsim.templates import template_text
+from glmmsim.threads import ONE_THREAD
+
+ROUNDS, R_DATA_SETS = 3, 5
+
+
+class Fit(NamedTuple):
+    data: str
+    """As R names it."""
+    arguments: dict[str, Any]
+    call: str
+    """In R, of the data frame `d`."""
+
+
+class Study(NamedTuple):
+    template: str
+    keys: dict[str, Any]
+    call: str
+
+
+MATINGS = "Mate ~ 0 + Cross + (1 | Female) + (1 | Male)"
+AGGRESSION = "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
+PQL = "MASS::glmmPQL({}, {}, binomial, d, control = nlme::lmeControl(sigma = 1), verbose = FALSE)"
+CASES = {
+    "salamanders, benchmark against glmmTMB": Fit(
+        "lme4::salamander",
+        {"formula": MATINGS, "method": "benchmark"},
+        f"glmmTMB::glmmTMB({MATINGS}, d, binomial)",
+    ),
+    "VerbAgg, benchmark against glmmTMB": Fit(
+        "lme4::VerbAgg",
+        {"formula": AGGRESSION, "method": "benchmark"},
+        f"glmmTMB::glmmTMB({AGGRESSION}, d, binomial)",
+    ),
+    "the example, pql against glmmPQL": Study(
+        "integration", {"methods": ["pql"]}, PQL.format("y ~ x", "~ 1 | cluster")
+    ),
+    "three levels, pql against glmmPQL": Study(
+        "three-level",
+        {"methods": ["pql"]},
+        PQL.format("y ~ older + educated + rural", "~ 1 | community/family"),
+    ),
+    "crossed, auto against glmmTMB": Study(
+        "crossed",
+        {"methods": ["auto"]},
+        "glmmTMB::glmmTMB(correct ~ hard + (1 | subject) + (1 | item), d, binomial)",
+    ),
+}
+
+
+def in_r(script):
+    command = ["Rscript", "--vanilla", "-e", script]
+    options = {"capture_output": True, "text": True, "env": os.environ | ONE_THREAD}
+    done = subprocess.run(command, check=False, **options)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def r_seconds(call, frames):
+    with tempfile.TemporaryDirectory() as folder:
+        for number, frame in enumerate(frames):
+            frame.to_csv(Path(folder) / f"{number}.csv", index=False)
+        script = f"""
+            sets <- lapply(dir({Path(folder).as_posix()!r}, full.names = TRUE), read.csv,
+                           stringsAsFactors = TRUE)
+            each <- function() sum(system.time(for (d in sets) {call})[1:2]) / length(sets)
+            cat(min(replicate({ROUNDS + 1}, each())))"""
+        return float(in_r(script))
+
+
+def seconds(work):
+    times = []
+    for _ in range(ROUNDS + 1):
+        began = time.process_time()
+        work()
+        times.append(time.process_time() - began)
+    return min(times)
+
+
+def timed(case):
+    if isinstance(case, Fit):
+        frame = pd.read_csv(io.StringIO(in_r(f"write.csv({case.data}, row.names = FALSE)")))
+        ours = seconds(lambda: glmmsim.fit(data=frame, **case.arguments).summary())
+        return ours, r_seconds(case.call, [frame])
+    keys = tomllib.loads(template_text(case.template)) | {"replicates": 200, "vary": {}} | case.keys
+    study = glmmsim.Study(**keys)
+    ours = seconds(lambda: study.run(jobs=1, progress=False)) / keys["replicates"]
+    return ours, r_seconds(case.call, [study.dataset(r + 1) for r in range(R_DATA_SETS)])
+
+
+def main(words):
+    print("| Case | glmmsim, ms | R, ms | Ratio |\n|---|--:|--:|--:|")
+    for name, case in CASES.items():
+        if not words or any(word in name for word in words):
+            with threadpool_limits(1):
+                ours, theirs = timed(case)
+            print(f"| {name} | {1e3 * ours:.2f} | {1e3 * theirs:.0f} | {theirs / ours:.1f} |")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,104 @@
+"""Which function of θ a search maximises, and the compiled parts that evaluate it."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+
+import numpy as np
+
+from glmmsim.fitting.methods import Method
+from glmmsim.fitting.prepare.structures import GLM, Structure
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.search.hermite import hermite_grid
+from glmmsim.fitting.search.nets import net_of
+from glmmsim.kernels.families import constants, sweep
+from glmmsim.kernels.likelihood.problem import OBJECTIVE, PENALTY, Rule
+from glmmsim.kernels.likelihood.sparse.points import SCRAMBLES, quantile_address
+from glmmsim.kernels.linalg import sparse_cholesky
+from glmmsim.kernels.runtime.compiling import callback
+from glmmsim.model.families import Family, Support
+
+SAMPLING, PROPAGATION = "likelihood.sparse.sampling", "likelihood.sparse.propagation"
+# Nodes for each row's integral: as a method of its own, and for a proposal.
+_ROW_NODES = {PROPAGATION: 15, SAMPLING: 7}
+_NO_ROWS, _NO_TABLES = np.empty((0, 0), dtype=np.int64), np.empty((0, 0, 0))
+
+
+@dataclass(frozen=True)
+class Approximation:
+    nodes: int = 1
+    adaptive: bool = True
+    restricted: bool = False
+    kernel: str = ""
+    """A sparse objective, in place of the structure's own."""
+    points: int = 0
+    """How many it samples."""
+
+
+def approximation_of(
+    method: Method, structure: Structure, nodes: int, points: int = 0
+) -> Approximation:
+    own = method.estimator
+    if structure.dimensions == 0:
+        return Approximation(1, own.adaptive, own.restricted)
+    return Approximation(
+        nodes, own.adaptive, own.restricted, SAMPLING if points else own.kernel, points
+    )
+
+
+@cache
+def address_of(kernel: str, function: str = "objective") -> int:
+    """Of an objective, a penalty or a family's constant, in a module of `kernels`."""
+    signature = {"objective": OBJECTIVE, "penalty": PENALTY, "constant": constants.CONSTANT}[
+        function
+    ]
+    module = import_module(f"glmmsim.kernels.{kernel}")
+    return int(callback(getattr(module, function), signature).address)
+
+
+@cache
+def sweep_address(family: Family) -> int:
+    module = import_module(f"glmmsim.kernels.families.{family.name}")
+    density, dispersed = getattr(module, f"{family.link}_density"), bool(family.dispersion)
+    return int(callback(sweep.sweep, sweep.SWEEP, density=density, dispersed=dispersed).address)
+
+
+def row_rule(layout: ThetaLayout, sparse: bool, sweeps: bool = True) -> Rule:
+    """A rule with no objective: all that is needed to read the rows, and to factorise."""
+    family, grid = layout.model.family, hermite_grid(1)
+    # Only several factors leave a dense tail, and SciPy is slow to import.
+    dense_tail = sparse and len(layout.factors) > 1
+    potrf, potri = sparse_cholesky.lapack_addresses() if dense_tail else (0, 0)
+    return Rule(
+        0, sweep_address(family) if sweeps else 0, 0, potrf, potri, grid, grid, _NO_ROWS, 0, True,
+        False, family.is_concave, layout.size - layout.auxiliary.start, 0, _NO_ROWS, _NO_ROWS,
+        _NO_TABLES,
+    )  # fmt: skip
+
+
+def rule_for(layout: ThetaLayout, structure: Structure, approximation: Approximation) -> Rule:
+    """It holds addresses, which mean nothing to another process, so it is never kept."""
+    family, kernel = layout.model.family, approximation.kernel or structure.kernel
+    rule = row_rule(layout, structure.sparse, family.support is not Support.REAL)._replace(
+        objective=address_of(kernel),
+        constant=address_of(f"families.{family.name}", "constant")
+        if constant_varies(layout)
+        else 0,
+        grid=hermite_grid(approximation.nodes),
+        row_grid=hermite_grid(_ROW_NODES.get(kernel, 1)),
+        adaptive=approximation.adaptive,
+        restricted=approximation.restricted,
+    )
+    if approximation.points:
+        net = net_of(approximation.points // (2 * SCRAMBLES))
+        rule = rule._replace(net=net, quantile=quantile_address())
+    if layout.mapped and structure != GLM:
+        mapping = address_of("covariances.mapping")
+        rule = rule._replace(objective=mapping, unmapped=rule.objective, maps=layout.maps())
+    return rule
+
+
+def constant_varies(layout: ThetaLayout) -> bool:
+    """Whether the terms that are free of the predictor depend on θ."""
+    family = layout.model.family
+    return family.support is not Support.REAL and bool(family.dispersion or layout.thresholds)
