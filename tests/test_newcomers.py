@@ -28,9 +28,8 @@ KEYS = {
         ({"family": "quasipoisson"}, "Choose from .*'negative_binomial'"),
         ({"method": "ML"}, "Did you mean 'laplace'"),
         ({"inference": "Satterthwaite"}, "Did you mean 't'"),
-        ({"formula": "y ~ relevel(x, ref = 2)"}, r"no relevel\(\)"),
-        ({"formula": "y ~ poly(x, degree = 2)"}, r"no poly\(\)"),
-        ({"formula": "y ~ scale(x, scale = FALSE) + (1 | g)"}, r"no scale\(\).*\n.*\.\.\.\n"),
+        ({"formula": "y ~ s(x, k = 5, bs = 'cr') + (1 | g)"}, r"no s\(\).*ns\(.*\n.*\.\.\.\n"),
+        ({"formula": "y ~ I(x - mean(x))"}, r"no mean\(\).*scale\(x\)"),
         ({"formula": "x ~ y + (1 | g)"}, "name its family"),
     ],
 )

@@ -12,6 +12,7 @@ from glmmsim.formula.expressions import Expression, settings_of
 from glmmsim.formula.functions import ELEMENTWISE, SEQUENTIAL
 from glmmsim.formula.syntax import Form, Node
 from glmmsim.formula.transforms import TRANSFORMS, Sample, State
+from glmmsim.formula.transforms.record import EachColumn
 from glmmsim.formula.values import Factor, distinct, label_of
 
 _ARITHMETIC = {
@@ -33,8 +34,13 @@ def evaluate(expression: Expression, columns: Mapping[str, Any], starts: Ints | 
     """
     if expression.name is not None:
         return column_named(expression.name, columns)
-    with np.errstate(all="ignore"):
-        return _Evaluator(columns, starts, dict(expression.states)).value(expression.tree)
+    try:
+        with np.errstate(all="ignore"):
+            return _Evaluator(columns, starts, dict(expression.states)).value(expression.tree)
+    except ValueError as error:
+        if isinstance(error, GlmmsimError) or "broadcast" not in str(error):
+            raise
+        raise GlmmsimError(f"The parts of {expression.text!r} differ in size.") from None
 
 
 def learn(call: Node, values: Any, rows: float | None = None) -> State:
@@ -43,6 +49,8 @@ def learn(call: Node, values: Any, rows: float | None = None) -> State:
     `rows` is the size of one data set, if the values may be those of several.
     """
     transform, label = TRANSFORMS[call.word], Expression(call.arguments[0]).label
+    if transform.by_column and isinstance(values, np.ndarray) and values.ndim > 1:
+        return EachColumn(tuple(learn(call, column, rows) for column in values))
     try:
         with np.errstate(all="ignore"):
             if not transform.categorical:
@@ -65,14 +73,11 @@ def _setting(node: Node) -> Any:
         return {"T": True, "F": False}.get(node.word, node.word)
     if node.form is Form.TEXT:
         return node.word
-    try:
-        return np.asarray(_Evaluator({}, None, {}).value(node)).tolist()
-    except ValueError:
-        raise GlmmsimError(f"The lists in {node} differ in length.") from None
+    return np.asarray(evaluate(Expression(node), {})).tolist()
 
 
 def one_column(value: Any, label: str) -> Any:
-    if not isinstance(value, Factor) and value.ndim > 1:
+    if (value.codes if isinstance(value, Factor) else value).ndim > 1:
         raise GlmmsimError(f"{label!r} has {len(value)} columns where one is needed.")
     return value
 
@@ -122,7 +127,8 @@ class _Evaluator:
             case Form.CALL if node.word == "ifelse":
                 return self.choose(node)
             case Form.CALL if node.word in TRANSFORMS:
-                return self.states[str(node)].apply(self.numbers(node.arguments[0]))
+                value = self.states[str(node)].apply(self.numbers(node.arguments[0]))
+                return value[0] if value.shape[:-1] == (1,) else value
             case Form.CALL if node.word == "c":
                 return np.hstack([self.numbers(argument) for argument in node.arguments])
         return self.value(node.arguments[0])

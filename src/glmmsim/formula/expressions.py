@@ -16,10 +16,8 @@ _ADVICE = {
     "cbind": "cbind() can only be a formula's response.",
 }
 _ABSENT = {
-    "scale": "Give the centre and scale, as in I((x - 40)/10).",
-    **dict.fromkeys(("poly", "ns", "bs", "s"), "Write x + I(x^2), or add the columns to the data."),
-    "relevel": "Write I(x == 'level'), or use a categorical column with its reference first.",
-    "C": "Write factor(x).",
+    **dict.fromkeys(("s", "rcs"), "For a curve, write ns(x, df = 4)."),
+    **dict.fromkeys(("mean", "sd"), "In a formula, write scale(x) or scale(x, scale = FALSE)."),
     "min": "Write pmin(x, y).",
     "max": "Write pmax(x, y).",
 }

@@ -97,6 +97,9 @@ def _parse(text: str, states: States) -> Formula:
     if not tree.is_binary("~"):
         raise source.fault(0, "It needs a response and a '~', as in y ~ x + (1 | cluster).")
     left, right = tree.arguments
+    # lme4 reads y ~ 1 | g as y ~ (1 | g). It reads y ~ x + 1 | g likewise, which is seldom meant.
+    if right.is_binary("|", "||") and len(summands(right.arguments[0])) == 1:
+        right = Node(Form.BRACKETS, "", right.position, (right,), right.height + 1)
     for node in (left, *(node for _, node in summands(right))):
         check_height(node, source)
     if left.is_binary("~"):

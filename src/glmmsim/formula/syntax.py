@@ -23,7 +23,7 @@ _PLAIN_NAME = r"(?:[^\W\d]|\.(?![0-9]))[\w.]*"
 _TOKEN = re.compile(
     r"(?P<space>\s+)"
     r"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)"
-    rf"|(?P<name>{_PLAIN_NAME})"
+    rf"|(?:(?:splines|stats|base)::)?(?P<name>{_PLAIN_NAME})"
     r"|`(?P<quoted>[^`]+)`"
     r"""|"(?P<text>[^"]*)"|'(?P<single>[^']*)'"""
     r"|(?P<sign>\|\||&&|[=!<>]=|\*\*|%%|%(?!\w+%)|[-+*/^:~|&!<>(),=])"

@@ -24,6 +24,17 @@ class Variable:
     def categorical(self) -> bool:
         return bool(self.wrappers)
 
+    @property
+    def in_factor(self) -> bool:
+        """Whether the user vouched for its values as levels, by writing factor()."""
+        return any(call.is_call("factor", "as.factor") for call in self.wrappers)
+
+    @property
+    def underlying(self) -> Expression:
+        """What its transforms of numbers start from, in units that the user knows."""
+        calls = self.expression.transforms
+        return Expression(calls[0].arguments[0]) if calls and not self.wrappers else self.expression
+
 
 Term: TypeAlias = tuple[Variable, ...]
 

@@ -53,9 +53,15 @@ def label_of(value: float | np.generic) -> str:
 
 
 def as_factor(column: Column) -> Factor:
-    """A column's distinct values as levels, numbers in numerical order."""
+    """A column's distinct values as levels, numbers in numerical order.
+
+    Of several columns, each distinct row is a level.
+    """
     if isinstance(column, Factor):
         return column
+    if column.ndim > 1:
+        points, codes = np.unique(column, axis=1, return_inverse=True)
+        return Factor(codes.ravel(), tuple(f"({', '.join(map(label_of, p))})" for p in points.T))
     if column.dtype.kind == "f" and np.isnan(column).any():
         present = ~np.isnan(column)
         known = as_factor(column[present])

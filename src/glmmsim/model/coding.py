@@ -95,10 +95,10 @@ class Coding:
             else _level_codes(variable.expression, columns, levels)
             for variable, levels in zip(self.formula.covariates, self.levels, strict=True)
         ]
-        fixed = fill_matrix(self.fixed, values, rows)
+        fixed = fill_matrix(self.fixed, values, self.levels, rows)
         if self.effects == self.fixed[: len(self.effects)]:
             return offset, fixed, fixed[: len(self.effects)]
-        return offset, fixed, fill_matrix(self.effects, values, rows)
+        return offset, fixed, fill_matrix(self.effects, values, self.levels, rows)
 
     def response(self, columns: Columns) -> Floats:
         if self.model.family.support is Support.CATEGORIES:

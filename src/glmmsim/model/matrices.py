@@ -18,7 +18,10 @@ MOST_CELLS = 1_000_000_000
 
 
 class Piece(NamedTuple):
-    """A covariate's values, the indicator of one of its levels, or one of its several columns."""
+    """A covariate's values, the indicator of one of its levels, or one of its several columns.
+
+    A factor's columns are those of its contrast.
+    """
 
     covariate: int
     level: int | None = None
@@ -74,6 +77,10 @@ def _pieces(
     variable: Variable, index: int, shape: Levels | int, contrasted: bool
 ) -> list[tuple[str, Piece]]:
     label = variable.expression.label
+    if isinstance(shape, Levels) and contrasted and shape.contrast:
+        # The whole call is in the name, since this is not the effect that `arm[b]` names.
+        call, names = variable.wrappers[-1], shape.contrast_names
+        return [(f"{call}[{name}]", Piece(index, column=k)) for k, name in enumerate(names)]
     if isinstance(shape, Levels):
         levels = [(f"{label}[{name}]", Piece(index, k)) for k, name in enumerate(shape.names)]
         return levels[contrasted:]
@@ -82,7 +89,12 @@ def _pieces(
     return [(f"{label}[{k + 1}]", Piece(index, column=k)) for k in range(shape)]
 
 
-def fill_matrix(regressors: Sequence[Regressor], values: Sequence[np.ndarray], rows: int) -> Floats:
+def fill_matrix(
+    regressors: Sequence[Regressor],
+    values: Sequence[np.ndarray],
+    levels: Sequence[Levels | None],
+    rows: int,
+) -> Floats:
     """Shape (regressors, rows), from each covariate's numbers or level codes."""
     if len(regressors) * rows > MOST_CELLS:
         raise GlmmsimError(
@@ -91,7 +103,7 @@ def fill_matrix(regressors: Sequence[Regressor], values: Sequence[np.ndarray], r
         )
     matrix = np.empty((len(regressors), rows))
     for out, (name, pieces, _) in zip(matrix, regressors, strict=True):
-        parts = (_values_of(piece, values[piece.covariate]) for piece in pieces)
+        parts = (_values_of(p, values[p.covariate], levels[p.covariate]) for p in pieces)
         out[:] = next(parts, 1.0)
         for part in parts:
             try:
@@ -104,7 +116,9 @@ def fill_matrix(regressors: Sequence[Regressor], values: Sequence[np.ndarray], r
     return matrix
 
 
-def _values_of(piece: Piece, values: np.ndarray) -> np.ndarray:
+def _values_of(piece: Piece, values: np.ndarray, levels: Levels | None) -> np.ndarray:
     if piece.level is not None:
         return values == piece.level
-    return values if piece.column is None else values[piece.column]
+    if piece.column is None:
+        return values
+    return levels.contrast_column(piece.column)[values] if levels else values[piece.column]

@@ -126,10 +126,10 @@ def check_factors(formula: Formula, columns: Columns, data: Any) -> None:
     """Refuse text that would make a factor, or a level, that its owner never meant."""
     for variable in _terms_of(formula):
         name = variable.expression.name
-        if name and not variable.categorical and isinstance(column := columns.get(name), Factor):
+        if name and not variable.in_factor and isinstance(column := columns.get(name), Factor):
             interface = interface_of(data)
             with naming_rows(data, None):
-                if variable in formula.covariates:
+                if variable in formula.covariates and not variable.categorical:
                     check_meant_as_factor(name, column, interface)
                 if interface and isinstance(column, Text):
                     check_spellings(name, column)

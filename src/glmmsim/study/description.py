@@ -45,6 +45,8 @@ def _model(outcome: GeneratingModel) -> Iterator[str]:
     yield f"{model.formula}, {family} with the {model.family.link} link."
     if model.terms:
         yield f"The random effects are {SHAPES[outcome.effects].description}."
+    for call, state in outcome.coding.states:
+        yield f"In every replicate, {call} {state}."
     if outcome.extra_zeros:
         yield f"A further {_percent(outcome.extra_zeros)} of responses are set to 0."
 

@@ -72,7 +72,7 @@ def _cells(sample: Replicates, variables: Sequence[Variable]) -> Iterator[tuple[
     rows = sample.complete_rows
     factors: dict[str, Factor] = {}
     for variable in variables:
-        expression = variable.expression
+        expression = variable.underlying
         columns = {name: repeated(sample.complete[name], rows) for name in expression.names}
         values = evaluate(expression, columns)
         if variable.categorical or isinstance(values, Factor) or len(np.unique(values)) <= _FEW:

@@ -15,6 +15,8 @@ def identities_of(coding: Coding) -> dict[str, str]:
         )
         if levels and piece.level is not None:
             return [variable.expression.label, levels.names[piece.level]]
+        if levels and piece.column is not None:
+            return [str(variable.wrappers[-1]), levels.contrast_names[piece.column]]
         return [variable.expression.label, "" if piece.column is None else str(piece.column)]
 
     def product(regressor: Regressor) -> list[list[str]]:

@@ -61,10 +61,28 @@ def targets_of(coding: Coding, outcome: GeneratingModel, sample: Replicates) -> 
         targets.refuse([n for n in levels if n in model.kinds], "its offset is not the generator's")
     for term in model.terms:
         ours, theirs = (f"sd({INTERCEPT}|{term.group})" in names for names in (model.kinds, truth))
-        if ours != theirs and any("[" in effect for effect in term.effects):
+        if (ours != theirs and any("[" in effect for effect in term.effects)) or _recoded(
+            term.group, coding, outcome.coding
+        ):
             reason = f"the effects of {term.group!r} are coded differently in the generator"
             targets.refuse(term.sd_names + term.correlation_names, reason)
     return targets
+
+
+def _recoded(group: str, coding: Coding, generating: Coding) -> bool:
+    """Whether each model has a random effect of some variable that the other lacks.
+
+    In (scale(x) | g) and (x | g), even the intercepts are those of different points.
+    """
+    ours, theirs = (
+        {r.name: r.variables for r in c.effects if f"sd({r.name}|{group})" in c.model.kinds}
+        for c in (coding, generating)
+    )
+    return any(
+        ours[own] & theirs[other]
+        for own in ours.keys() - theirs.keys()
+        for other in theirs.keys() - ours.keys()
+    )
 
 
 def _other_scale(coding: Coding, generating: Coding) -> str | None:

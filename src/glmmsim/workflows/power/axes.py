@@ -7,6 +7,7 @@ from typing import Any
 
 from glmmsim.arguments import is_number
 from glmmsim.errors import GlmmsimError, suggestion
+from glmmsim.formula.transforms.polynomials import OrthogonalPolynomials
 from glmmsim.model.groups import cluster_ranks
 from glmmsim.study.design.levels import RandomCount
 from glmmsim.study.design.pilot import Pilot
@@ -110,6 +111,8 @@ def axis_of(key: str, trial: Trial, keys: dict[str, Any], maximum: float | None)
             "sample size gives power. State the effect to detect in [truth]."
         )
     key, start, least, step, in_list = sizes[key]
+    if not key.startswith("variables."):
+        _check_effects_keep_their_size(trial)
     rows = trial.scenario.rows
     most = max(_MOST_ROWS_SEARCHED / rows, 4) * start
     if key.startswith("variables."):
@@ -118,6 +121,19 @@ def axis_of(key: str, trial: Trial, keys: dict[str, Any], maximum: float | None)
     if maximum is not None and maximum < least:
         raise GlmmsimError(f"The maximum, {maximum:g}, is below the least value, {least}.")
     return Size(key, start, least, step * ((maximum or most) // step), step, in_list)
+
+
+def _check_effects_keep_their_size(trial: Trial) -> None:
+    generator = trial.scenario.generator
+    units = generator.design.units
+    held = dict(units.states if isinstance(units, Pilot) else ())
+    for call, state in generator.outcome.coding.states:
+        rescaled = f"scale({call})" in generator.outcome.coding.formula.canonical
+        if isinstance(state, OrthogonalPolynomials) and call not in held and not rescaled:
+            raise GlmmsimError(
+                f"The columns of {call} shrink as rows are added, and its true effects would "
+                "shrink with them. To solve for a size, give it raw = TRUE, or put it in scale()."
+            )
 
 
 def _effect(key: str, trial: Trial, maximum: float | None) -> Effect:

@@ -78,14 +78,18 @@ def _members(coding: Coding, name: str, whose: str) -> tuple[str, ...]:
 
 
 def _term(coding: Coding, name: str) -> tuple[str, ...] | None:
-    """A term may have its variables in any order, and `time` stands for `factor(time)`."""
+    """A term may have its variables in any order, and `time` stands for `relevel(time, 2)`."""
     terms = coding.coefficients_by_term
     by_parts = {_parts(term): members for term, members in terms.items()}
+    for term in coding.formula.fixed.terms:
+        written = (str(v.wrappers[-1]) if v.wrappers else v.expression.label for v in term)
+        by_parts[_parts(":".join(written))] = terms[term_label(term)]
     return terms.get(name) or by_parts.get(_parts(name))
 
 
 def _parts(term: str) -> frozenset[str]:
-    return frozenset(re.sub(r"^factor\((.*)\)$", r"\1", part.strip()) for part in term.split(":"))
+    parts = re.sub(r"\s|splines::", "", term).replace("'", '"').split(":")
+    return frozenset(re.sub(r"^factor\((.*)\)$", r"\1", part) for part in parts)
 
 
 def _unquoted(name: str) -> str:
@@ -105,12 +109,15 @@ def _lies_inside(inner: Regressor, outer: Regressor) -> bool:
     """As time does in arm:time, and in products written by hand: I(arm * time), I(time^2)."""
     if not inner.term or inner.term == outer.term:
         return False
-    by_hand = _is_plain(inner) and not _is_plain(outer) and inner.variables <= outer.variables
+    by_hand = _workings(inner) < _workings(outer) and inner.variables <= outer.variables
     return by_hand or set(inner.term) < set(outer.term)
 
 
-def _is_plain(regressor: Regressor) -> bool:
-    return all(variable.expression.name for variable in regressor.term)
+def _workings(regressor: Regressor) -> int:
+    """0 for plain columns, 1 for those like scale(time), and 2 for other arithmetic."""
+    worked = [variable for variable in regressor.term if not variable.expression.name]
+    simple = all(v.expression.tree in v.expression.transforms and v.underlying.name for v in worked)
+    return bool(worked) + (not simple)
 
 
 def _condition(coding: Coding, regressor: Regressor, tested: Sequence[str]) -> str:
@@ -145,4 +152,6 @@ def _references(coding: Coding, regressor: Regressor) -> str:
 def _reference(coding: Coding, piece: Piece) -> str:
     levels = coding.levels[piece.covariate]
     label = coding.formula.covariates[piece.covariate].expression.label
+    if levels and piece.column is not None:
+        return f"the average over {label}"
     return f"{label} {levels.names[0] if levels else 0}"
