@@ -184,13 +184,17 @@ def test_a_fit_agrees_with_lme4():
     assert glmmsim.compare(line, fit).df.iloc[1] == 2
 
 
-def test_a_fits_own_study_keeps_what_its_left_out_rows_taught():
+def test_a_fits_own_study_keeps_what_its_left_out_rows_taught(tmp_path):
     formula = "y ~ poly(x, 2) + C(a, sum)"
     fit = glmmsim.fit(formula, DATA, "gaussian")
-    study = fit.check(replicates=20, jobs=1, progress=False).study
-    scenario = study.plan.scenarios[0]
-    batch = scenario.generate(1, 1).batch(scenario.analyses[0].coding)
-    assert_array_equal(batch.fixed, observed(formula).batch.fixed)
+    check = fit.check(replicates=20, jobs=1, progress=False)
+    check.write(tmp_path)
+    written = glmmsim.Study.from_file(tmp_path / "study.toml")
+    pd.testing.assert_frame_equal(written.dataset(), check.study.dataset())
+    for study in (check.study, written):
+        scenario = study.plan.scenarios[0]
+        batch = scenario.generate(1, 1).batch(scenario.analyses[0].coding)
+        assert_array_equal(batch.fixed, observed(formula).batch.fixed)
 
 
 def test_a_resized_pilot_keeps_the_meaning_of_its_estimates():

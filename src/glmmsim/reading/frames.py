@@ -20,8 +20,6 @@ NOTES = "glmmsim notes"
 """The key in a frame's `attrs` for what its reader chose or left out."""
 INTERFACE = "glmmsim interface"
 """The key there for the way by which its file came in."""
-STATES = "glmmsim states"
-"""The key there for what a fit's transforms learned, which a study of its rows keeps."""
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")

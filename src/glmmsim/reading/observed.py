@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,6 @@ from glmmsim.arrays import Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula import Expression, Formula, evaluate, parse_formula
 from glmmsim.formula.terms import Variable
-from glmmsim.formula.transforms import States
 from glmmsim.formula.values import as_factor
 from glmmsim.model.batch import Batch
 from glmmsim.model.coding import Coding, code_model, learn_states
@@ -42,6 +42,8 @@ class Observed:
     """What a binomial model gives the probability of, such as `cured = yes`."""
     notes: tuple[str, ...]
     """What the file's reader chose or left out."""
+    learned_from: Columns
+    """If rows were left out, the columns that transforms read, with all of their rows."""
 
     @property
     def rows(self) -> int:
@@ -93,7 +95,9 @@ def prepare_data(formula: str, data: Any, family: Family, **file_options: Any) -
     if kept is not None and not len(kept):
         counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
         raise GlmmsimError(f"All {rows:,} rows have missing values: {counts}.")
-    states = states_from(parsed, columns, data)
+    inputs = inputs_of_transforms(parsed, columns, data)
+    states = learn_states(parsed, inputs)
+    learned_from = {} if kept is None else deepcopy(inputs)
     if kept is not None:
         columns = {name: column[kept] for name, column in columns.items()}
     else:
@@ -106,20 +110,23 @@ def prepare_data(formula: str, data: Any, family: Family, **file_options: Any) -
         response, trials = checked_response(batch, parsed, family)
     batch = replace(batch, response=response, trials=trials)
     notes = notes_of(data)
-    observed = Observed(coding, batch, columns, kept, rows - len(response), missing, event, notes)
+    observed = Observed(
+        coding, batch, columns, kept, rows - len(response), missing, event, notes, learned_from
+    )
     _check_variety(observed)
     return observed
 
 
-def states_from(formula: Formula, columns: Columns, data: Any, known: States = ()) -> States:
+def inputs_of_transforms(formula: Formula, columns: Columns, data: Any) -> Columns:
     """As in R, a transform also learns from the rows that another column's gap leaves out."""
-    numbers = dict(columns)
+    calls = list(map(Expression, formula.transforms))
+    inputs = {name: columns[name] for call in calls for name in call.names if name in columns}
     with naming_rows(data, None):
-        for name in (n for call in formula.transforms for n in Expression(call).numeric_names):
-            if isinstance(column := numbers.get(name), Text):
+        for name in (name for call in calls for name in call.numeric_names):
+            if isinstance(column := inputs.get(name), Text):
                 values = numbers_from_text(name, column, interface_of(data))
-                numbers[name] = np.where(column.codes < 0, np.nan, values)
-    return learn_states(formula, numbers, known)
+                inputs[name] = np.where(column.codes < 0, np.nan, values)
+    return inputs
 
 
 def check_factors(formula: Formula, columns: Columns, data: Any) -> None:

@@ -11,8 +11,9 @@ from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.existence.estimable import representative
 from glmmsim.fitting.methods import Inference
 from glmmsim.formula import quote_name
-from glmmsim.model.columns import Column, to_frame
-from glmmsim.reading.frames import STATES
+from glmmsim.model.columns import Column, Columns, to_frame
+from glmmsim.reading.observed import Observed
+from glmmsim.study.design.pilot import LEFT_OUT
 from glmmsim.study.file.size_limits import MOST_REPLICATES
 
 POISSON_SIZE = 1e12
@@ -29,8 +30,6 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
     """New random effects and responses for each replicate, refitted by the fit's own method."""
     model = fit.model
     formula, design = _drawable(fit)
-    frame = to_frame(design)
-    frame.attrs[STATES] = fit.observed.coding.states
     # The benchmark that `auto` chose keeps its tolerance for a fit that it cannot verify.
     method = {"name": fit.method, "method": "auto"} if fit.solved.method.tolerated else fit.method
     truth = zip(model.parameters, representative(fit.solved).tolist(), strict=True)
@@ -43,10 +42,24 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
         "confidence": float(inference.confidence),
         **({} if inference.df is None else {"df": float(inference.df)}),
         "model": {"formula": formula, "family": model.family.name, "link": model.family.link},
-        "data": {"frame": frame},
+        "data": {"frame": to_frame(_with_left_out_rows(design, fit.observed))},
         "truth": {name: _stated(value) for name, value in truth},
         "fitting": asdict(fit.rule),
     }
+
+
+def _with_left_out_rows(design: Columns, observed: Observed) -> Columns:
+    """Transforms learned from these rows too, and must learn the same in the study.
+
+    In the columns that no transform reads, they repeat the first row used.
+    """
+    whole = {name: column for name, column in observed.learned_from.items() if name in design}
+    if not whole:
+        return design
+    source = np.full(observed.rows + observed.dropped, -1)
+    source[observed.kept] = np.arange(observed.rows)
+    padded = {name: column[np.maximum(source, 0)] for name, column in design.items()}
+    return padded | whole | {LEFT_OUT: source < 0}
 
 
 def _stated(estimate: float) -> float:

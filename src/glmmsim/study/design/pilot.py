@@ -14,6 +14,7 @@ from glmmsim.arrays import Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula import Formula
 from glmmsim.formula.transforms import States
+from glmmsim.model.coding import learn_states
 from glmmsim.model.columns import Column, Factor, values_of
 from glmmsim.model.groups import cluster_ranks
 from glmmsim.reading.options import OPTIONS, Interface, file_options
@@ -24,6 +25,8 @@ from glmmsim.study.file.key_reader import KeyReader, digest
 from glmmsim.study.file.size_limits import MOST_ROWS
 from glmmsim.study.generate.streams import Streams
 
+LEFT_OUT = "left out of the fit"
+"""A column of flags, for rows that transforms learn from but that are no part of the design."""
 _ROW = ""
 """Tells the scope of rows from that of all the columns together."""
 
@@ -163,6 +166,11 @@ class PilotReader:
             counts = table.table("resize", columns)
             resize = tuple((name, counts.whole(name, 2, 2, MOST_ROWS)) for name in counts)
             source, states = "the data" if file is None else file, _states(frame, columns, usage)
+            if LEFT_OUT in columns:
+                used = values_of(columns.pop(LEFT_OUT)) == 0
+                if not used.any():
+                    raise GlmmsimError(f"The column {LEFT_OUT!r} leaves out every row.")
+                columns = {name: column[used] for name, column in columns.items()}
             return Pilot(columns, source, usage, resize=resize, states=states)
         return None
 
@@ -187,12 +195,11 @@ class PilotReader:
 
 
 def _states(frame: Any, columns: dict[str, Column], usage: Usage) -> States:
-    from glmmsim.reading.frames import STATES
-    from glmmsim.reading.observed import states_from
+    from glmmsim.reading.observed import inputs_of_transforms
 
-    states = getattr(frame, "attrs", {}).get(STATES, ())
+    states: States = ()
     for formula in usage.formulas:
-        states = states_from(formula, columns, frame, states)
+        states = learn_states(formula, inputs_of_transforms(formula, columns, frame), states)
     return states
 
 
