@@ -57,7 +57,20 @@ COLUMNS = {
 ATOMS = ["0", "1", "2", "0.5", "1e308", "1e999", "TRUE", "'a'", "'b'", "''", "`a b`", "."]
 SIGNS = ["+", "+", "+", "*", ":", "-", "/", "^", "%", "|", "||", "&", "==", "!=", "<", ">=", "~"]
 CALLS = ["", "", "-", "!", "I", "factor", "offset", "cbind", "log", "round", "ifelse", "pmin"]
-CALLS += ["lag", "cumsum", "exp", "sqrt", "plogis"]
+CALLS += [
+    "lag",
+    "cumsum",
+    "exp",
+    "sqrt",
+    "plogis",
+    "scale",
+    "poly",
+    "ns",
+    "bs",
+    "relevel",
+    "C",
+    "c",
+]
 VALUES = [0, 1, 2, 3, -1, 0.5, 0.999999, 1e-300, 40, 800, 1e9, 1e18, 1e299, 2**63 - 1, True, ""]
 VALUES += [float("nan"), float("inf"), [], {}, [[]], [{}], ["a", "b"], [1, "a"], [2, 3], "row"]
 VALUES += [{"mean": 3, "cv": 2}, {"a": 0.5, "b": 0.5}, "skewed", "probit", "profile", "reml", "t"]

@@ -1,10 +1,11 @@
 """A scenario in sentences: its model, design and truth, and what they imply for the population."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from glmmsim.formula.transforms import Levels as FactorLevels
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT
 from glmmsim.study.design.levels import Level, Levels, RandomCount
@@ -32,7 +33,7 @@ def describe(
         "Design": _design(generator.design, sample),
         "Dropout": _dropout(generator, sample),
         "Truth": _truth(outcome),
-        "ICC": _iccs(population),
+        "ICC": _iccs(population, outcome.coding.levels),
         "Marginal means": _marginal(generator, population, sample),
         "Other models": _omissions(left_out),
     }
@@ -119,7 +120,7 @@ def _truth(outcome: GeneratingModel) -> Iterator[str]:
             yield "The effects are cluster-specific (conditional), not marginal."
 
 
-def _iccs(population: Population) -> Iterator[str]:
+def _iccs(population: Population, factors: Iterable[FactorLevels | None]) -> Iterator[str]:
     model = population.model
     for group in population.intercept_sds:
         if model.family.support is Support.REAL:
@@ -139,6 +140,8 @@ def _iccs(population: Population) -> Iterator[str]:
         slopes = any(term.effects != (INTERCEPT,) for term in model.terms)
         if slopes or model.family.support not in (Support.REAL, Support.CATEGORIES):
             yield "At baseline, where every covariate and offset is 0 or at its first level."
+            if any(levels and levels.contrast for levels in factors):
+                yield "A factor in C() is at the average of its levels."
 
 
 def _marginal(generator: Generator, population: Population, sample: Replicates) -> Iterator[str]:
