@@ -83,7 +83,7 @@ def stacked(batches, shared):
         np.concatenate(
             [getattr(batch, name) for batch in batches[: 1 if shared else None]], axis=-1
         )
-        for name in ("trials", "offset", "fixed", "effects", "groups")
+        for name in ("trials", "offset", "fixed", "effects", "groups", "auxiliary")
     ]
     return Batch(starts, np.concatenate([batch.response for batch in batches]), *design)
 

@@ -15,6 +15,7 @@ from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.inference.profiles import why_missing
 from glmmsim.fitting.inference.significance import default_inference, infer
 from glmmsim.fitting.methods import INFERENCES, FittingRule, Inference, parse_method
+from glmmsim.formula.parts import with_parts
 from glmmsim.model.families import find_family
 from glmmsim.notices import doing
 from glmmsim.reading.observed import prepare_data
@@ -31,6 +32,10 @@ def fit(
     link: str | None = None,
     method: str = "auto",
     *,
+    offset: str | None = None,
+    weights: str | None = None,
+    zero: str | None = None,
+    dispersion: str | None = None,
     inference: str | None = None,
     confidence: float = 0.95,
     df: float | None = None,
@@ -48,6 +53,7 @@ def fit(
     estimates its scale, and otherwise `wald`.
     """
     asked = parse_method(method)
+    formula = with_parts(formula, offset=offset, weights=weights, zero=zero, dispersion=dispersion)
     rule = FittingRule(tolerance, max_iterations, benchmark_tolerance, sampling_tolerance)
     observed = prepare_data(formula, data, find_family(family, link), **file_options)
     kind = default_inference(observed.coding.model) if inference is None else inference

@@ -21,6 +21,10 @@ def check(
         typer.Option(metavar="DIR", help="A folder for the page, tables and fits, to resume."),
     ] = None,
     link: given.LinkName = None,
+    offset: given.Offset = None,
+    weights: given.Weights = None,
+    zero: given.Zero = None,
+    dispersion: given.Dispersion = None,
     method: given.MethodName = "auto",
     inference: given.InferenceName = None,
     confidence: given.Confidence = 0.95,
@@ -41,10 +45,13 @@ def check(
 
     The exit status is 0 if every parameter is estimated, whatever the verdicts, and otherwise 1.
     """
+    from glmmsim.formula.parts import with_parts
+
     options = file_options(
         Interface.COMMAND, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
         encoding=encoding, missing=missing, not_missing=not_missing, totals=totals, order=order,
     )  # fmt: skip
+    formula = with_parts(formula, offset=offset, weights=weights, zero=zero, dispersion=dispersion)
     fitted = fit_file(data, formula, options, family, link, method, inference, confidence)
 
     with keeping_work(out):

@@ -22,6 +22,10 @@ def fit(
     formula: given.FormulaText,
     family: given.FamilyName,
     link: given.LinkName = None,
+    offset: given.Offset = None,
+    weights: given.Weights = None,
+    zero: given.Zero = None,
+    dispersion: given.Dispersion = None,
     method: given.MethodName = "auto",
     inference: given.InferenceName = None,
     confidence: given.Confidence = 0.95,
@@ -37,10 +41,13 @@ def fit(
     order: given.Order = None,
 ) -> None:
     """Fit a model to a data file. The exit status is 1 unless every parameter is estimated."""
+    from glmmsim.formula.parts import with_parts
+
     options = file_options(
         Interface.COMMAND, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
         encoding=encoding, missing=missing, not_missing=not_missing, totals=totals, order=order,
     )  # fmt: skip
+    formula = with_parts(formula, offset=offset, weights=weights, zero=zero, dispersion=dispersion)
     result = fit_file(data, formula, options, family, link, method, inference, confidence)
     if as_json:
         print_json(_as_data(result))

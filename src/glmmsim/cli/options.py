@@ -27,6 +27,14 @@ FormulaText = Annotated[
 ]
 FamilyName = Annotated[str, typer.Option(help=f"One of {', '.join(FAMILY_NAMES)}.")]
 LinkName = Annotated[str | None, typer.Option(help="For binomial: logit, probit or cloglog.")]
+Offset = Annotated[str | None, typer.Option(help="Added to the predictor, as in 'log(exposure)'.")]
+Weights = Annotated[
+    str | None, typer.Option(help="A proportion's trials, precisions, or how often rows count.")
+]
+Zero = Annotated[str | None, typer.Option(help="A formula for extra zeros, as in '~ 1'.")]
+Dispersion = Annotated[
+    str | None, typer.Option(help="A formula for the dispersion parameter, as in '~ arm'.")
+]
 MethodName = Annotated[
     str, typer.Option(help="auto, laplace, gh:K, agq:K, ep, benchmark, pql, pql:reml or reml.")
 ]

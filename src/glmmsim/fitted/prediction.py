@@ -82,7 +82,7 @@ def _names_clusters(fit: SingleFit, data: Any) -> bool:
 def _rows(fit: SingleFit, data: Any, known: bool) -> NewData:
     batch, ids = fit.observed.batch, fit.observed.coding.formula.group_variables
     if data is None:
-        return NewData(batch.offset, batch.fixed, batch.effects, batch.groups)
+        return NewData(batch.offset, batch.fixed, batch.effects, batch.groups, batch.auxiliary)
     if not (known and ids):
         return code_new_data(fit.observed, data, clusters=False)
     try:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
+from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.estimators import check_serves, solve
 from glmmsim.fitting.estimators.auto import solve_each
 from glmmsim.fitting.existence.estimable import Particular, particular
@@ -103,6 +104,8 @@ class Fitter:
 
 def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, ThetaLayout, Structure]]:
     """The data sets of each structure. Nesting is found in the data, so they can differ."""
+    if model.zero or model.dispersion or model.weighted:
+        raise GlmmsimError("No method fits `zero`, `dispersion` or `weights` yet.")
     if not may_nest(layout := lay_out(model)):
         yield np.arange(len(designs.batch)), layout, structure_of(layout)
         return

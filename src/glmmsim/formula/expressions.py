@@ -144,7 +144,7 @@ def check_height(tree: Node, source: Source) -> None:
 def _check_transform(call: Node, source: Source) -> None:
     if TRANSFORMS[call.word].categorical:
         raise source.fault(call.position, f"{call.word}() can only be a whole term of a formula.")
-    if source.kind != "formula":
+    if not source.kind.endswith("formula"):
         cause = f"{call.word}() learns from a model's data, so it can only be in a formula."
         raise source.fault(call.position, cause)
     check_settings(call, source)
@@ -157,12 +157,12 @@ def _check_call(call: Node, source: Source) -> None:
     if function is None:
         if call.word in _ABSENT:
             raise source.fault(call.position, f"There is no {call.word}(). {_ABSENT[call.word]}")
-        known = [*FUNCTIONS, *(TRANSFORMS if source.kind == "formula" else ())]
+        known = [*FUNCTIONS, *(TRANSFORMS if source.kind.endswith("formula") else ())]
         unknown = f"Unknown function {call.word!r}. {suggestion(call.word, known)}"
         raise source.fault(call.position, _ADVICE.get(call.word, unknown))
     if not function.fewest <= len(call.arguments) <= function.most:
         raise source.fault(call.position, f"Write {function.usage}.")
-    if call.word in SEQUENTIAL and source.kind == "formula":
+    if call.word in SEQUENTIAL and source.kind.endswith("formula"):
         cause = (
             f"{call.word}() depends on which rows are left out, so it cannot be in a formula. "
             "Make it a column of the data, or one of a study's [variables]."

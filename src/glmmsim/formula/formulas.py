@@ -1,12 +1,13 @@
 """A formula in lme4's syntax, taken apart into its response, fixed, offset and random parts."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from glmmsim.errors import GlmmsimError
 from glmmsim.formula.expressions import Expression, check_height, checked_expression
-from glmmsim.formula.syntax import Form, Node, Source
+from glmmsim.formula.parts import PARTS, split_parts
+from glmmsim.formula.syntax import MOST_CHARACTERS, Form, Node, Source
 from glmmsim.formula.terms import Term, Terms, Variable, expand, is_random, summands, term_label
 from glmmsim.formula.transforms import States
 
@@ -38,18 +39,24 @@ class Formula:
     fixed: Terms
     offsets: tuple[Expression, ...]
     random: tuple[RandomPart, ...]
+    weights: Expression | None = None
+    zero: Terms | None = None
+    dispersion: Terms | None = None
+    is_proportion: bool = False
+    """Whether the response is a share of the trials, which were given as weights."""
 
     @cached_property
     def covariates(self) -> tuple[Variable, ...]:
-        """What the fixed and random effects multiply."""
-        parts = [self.fixed, *(part.effects for part in self.random)]
-        return tuple(dict.fromkeys(variable for part in parts for variable in part.variables))
+        """What the coefficients and random effects multiply."""
+        parts = [self.fixed, *(part.effects for part in self.random), self.zero, self.dispersion]
+        return tuple(dict.fromkeys(one for part in parts if part for one in part.variables))
 
     @cached_property
     def transforms(self) -> tuple[Node, ...]:
         """The calls that learn from numbers, each after those that lie inside it."""
         variables = (*self.covariates, *(one for part in self.random for one in part.group))
-        parts = (self.response, self.failures, *self.offsets, *(v.expression for v in variables))
+        amounts = self.response, self.failures, self.weights, *self.offsets
+        parts = (*amounts, *(variable.expression for variable in variables))
         return tuple(call for part in parts if part for call in part.transforms)
 
     @cached_property
@@ -65,6 +72,7 @@ class Formula:
     def numeric_variables(self) -> tuple[str, ...]:
         """The columns that can only be numbers."""
         amounts = [*self.offsets, *([self.response, self.trials] if self.trials else [])]
+        amounts += [self.weights] if self.weights else []
         names = [expression.name for expression in amounts if expression.name]
         for expression in (*amounts, self.response, *(v.expression for v in self.covariates)):
             names += expression.numeric_names
@@ -73,7 +81,7 @@ class Formula:
     @cached_property
     def design_variables(self) -> tuple[str, ...]:
         """The columns that are needed to draw a response."""
-        trials = self.trials.names if self.trials else ()
+        trials = _names(part for part in (self.trials, self.weights) if part)
         return tuple(dict.fromkeys(trials + self.predictor_variables + self.group_variables))
 
     @cached_property
@@ -87,10 +95,55 @@ def parse_formula(text: str, states: States = ()) -> Formula:
     if not isinstance(text, str):
         kind = type(text).__name__
         raise GlmmsimError(f"A formula is text such as 'y ~ x + (1 | cluster)', not {kind}.")
-    return _parse(text, states)
+    return _parse_with_parts(text, states)
 
 
 @lru_cache(maxsize=256)
+def _parse_with_parts(text: str, states: States) -> Formula:
+    if len(text) > MOST_CHARACTERS:
+        raise GlmmsimError(f"The formula is longer than {MOST_CHARACTERS:,} characters.")
+    main, parts = split_parts(text)
+    formula, canonical = _parse(main, states), []
+    for name in filter(parts.get, PARTS):
+        source = Source(parts[name].removeprefix("~").strip(), f"{name} formula", states)
+        tree = source.parse()
+        canonical.append(f"; {name} = {tree}")
+        if name == "offset":
+            formula = replace(formula, offsets=(*formula.offsets, _amount(tree, source)))
+        elif name == "weights":
+            formula = replace(formula, weights=_amount(tree, source))
+        else:
+            formula = replace(formula, **{name: _fixed_only(name, tree, source)})  # type: ignore[arg-type]
+    for variable in formula.covariates:
+        if variable.expression.text == formula.response.text:
+            raise GlmmsimError(f"The response {formula.response.label!r} is also a predictor.")
+    return replace(
+        formula,
+        text=text.strip(),
+        canonical=formula.canonical + "".join(canonical),
+        right_side=formula.right_side + text[len(main) :].rstrip(),
+    )
+
+
+def _amount(tree: Node, source: Source) -> Expression:
+    check_height(tree, source)
+    return checked_expression(tree, source)
+
+
+def _fixed_only(name: str, tree: Node, source: Source) -> Terms | None:
+    """None for `zero = ~ 0`, which is how glmmTMB says that there are no extra zeros."""
+    if tree.is_binary("~"):
+        raise source.fault(tree.position, f"It has no left side: write {PARTS[name]}.")
+    for _, node in summands(tree):
+        check_height(node, source)
+        if is_random(node) or node.is_call("offset"):
+            raise source.fault(node.position, "It takes fixed effects only.")
+    terms = expand(summands(tree), source)
+    if not (terms.intercept or terms.terms) and name != "zero":
+        raise source.fault(0, "It needs a coefficient.")
+    return terms if terms.intercept or terms.terms else None
+
+
 def _parse(text: str, states: States) -> Formula:
     source = Source(text, "formula", states)
     tree = source.parse()

@@ -11,7 +11,7 @@ from glmmsim.arrays import Floats, Ints
 class Batch:
     """Data sets stacked one after another. All arrays are C-ordered, writable and finite.
 
-    The design (`trials` to `groups`) is stacked like the response, or else is as long as one
+    The design (`trials` to `auxiliary`) is stacked like the response, or else is as long as one
     data set and serves them all. Rows may come in any order, and a data set may have none.
     """
 
@@ -28,6 +28,8 @@ class Batch:
     """The random terms' columns, term after term: shape (effects, rows)."""
     groups: Ints
     """Each term's cluster: shape (terms, rows). Small codes from 0, which may have gaps."""
+    auxiliary: Floats
+    """A row for each of `Model.zero` and `Model.dispersion`, and then any weights of the rows."""
     weights: Floats | None = None
     """How many times each row's cluster counts, stacked like the response. Only for a model with
     at most one grouping factor, whose family sums responses."""
@@ -50,6 +52,7 @@ class Batch:
             self.fixed.take(own, axis=1),
             self.effects.take(own, axis=1),
             self.groups.take(own, axis=1),
+            self.auxiliary.take(own, axis=1),
             None if self.weights is None else self.weights[index],
         )
 

@@ -24,6 +24,8 @@ from glmmsim.model.parameters import Model, RandomTerm
 
 MOST_EFFECTS = 50
 MOST_CATEGORIES = 200
+# A proportion in a file has few digits. This many events from a whole number, it stands for that.
+_ROUNDED_SHARE = 0.05
 
 
 class Design(NamedTuple):
@@ -37,6 +39,7 @@ class Design(NamedTuple):
     fixed: Floats
     effects: Floats
     groups: Ints
+    auxiliary: Floats
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Coding:
     """For each of `formula.covariates`. None where it is numeric."""
     fixed: tuple[Regressor, ...]
     effects: tuple[Regressor, ...]
+    auxiliary: tuple[Regressor, ...]
+    """Those of `zero`, and then of `dispersion`."""
     ids_are_codes: tuple[bool, ...]
     """For each random term, whether its grouping column needs no renumbering."""
 
@@ -70,7 +75,9 @@ class Coding:
             columns = {name: repeated(columns[name], rows) for name in used}
         if starts is not None and starts[-1] != rows:
             starts = None
-        offset, fixed, effects = self.predictors(columns, rows)
+        offset, fixed, effects, auxiliary = self.predictors(columns, rows)
+        if formula.weights:
+            auxiliary = np.vstack([auxiliary, _weights(formula.weights, columns, rows)])
         if formula.trials:
             trials = np.empty(rows)
             trials[:] = _finite(formula.trials, columns)
@@ -82,10 +89,11 @@ class Coding:
             as_given = direct and serves_as_codes(ids[0])
             terms.append(values_of(ids[0]) if as_given else cluster_ranks(ids, starts))
         groups = terms[0][None] if len(terms) == 1 else np.reshape(terms, (len(terms), rows))
-        return Design(trials, offset, fixed, effects, np.require(groups, np.int64, ["C", "W"]))
+        groups = np.require(groups, np.int64, ["C", "W"])
+        return Design(trials, offset, fixed, effects, groups, auxiliary)
 
-    def predictors(self, columns: Columns, rows: int) -> tuple[Floats, Floats, Floats]:
-        """The offset, and the fixed and random effects' columns."""
+    def predictors(self, columns: Columns, rows: int) -> tuple[Floats, Floats, Floats, Floats]:
+        """The offset, and the columns of the fixed effects, the random ones and the other parts."""
         offset = np.zeros(rows)
         for expression in self.formula.offsets:
             offset += _finite(expression, columns)
@@ -96,9 +104,10 @@ class Coding:
             for variable, levels in zip(self.formula.covariates, self.levels, strict=True)
         ]
         fixed = fill_matrix(self.fixed, values, self.levels, rows)
+        auxiliary = fill_matrix(self.auxiliary, values, self.levels, rows)
         if self.effects == self.fixed[: len(self.effects)]:
-            return offset, fixed, fixed[: len(self.effects)]
-        return offset, fixed, fill_matrix(self.effects, values, self.levels, rows)
+            return offset, fixed, fixed[: len(self.effects)], auxiliary
+        return offset, fixed, fill_matrix(self.effects, values, self.levels, rows), auxiliary
 
     def response(self, columns: Columns) -> Floats:
         if self.model.family.support is Support.CATEGORIES:
@@ -111,7 +120,15 @@ class Coding:
         names = self.formula.response.names
         stacked = {name: repeated(column_named(name, columns), starts[-1]) for name in names}
         design = self.design(columns if self.formula.design_variables else stacked, starts)
-        return Batch(starts, self.response(stacked), *design)
+        return self.with_response(design, stacked, starts)
+
+    def with_response(self, design: Design, columns: Columns, starts: Ints) -> Batch:
+        response = self.response(columns)
+        if self.formula.is_proportion:
+            events = response * repeated(design.trials, len(response))
+            whole = np.rint(events)
+            response = np.where(np.abs(events - whole) < _ROUNDED_SHARE, whole, events)
+        return Batch(starts, response, *design)
 
 
 def learn_states(
@@ -182,6 +199,9 @@ def _coding(
     formula = parse_formula(text, states)
     if formula.trials and family.support is not Support.EVENTS:
         raise GlmmsimError(f"cbind() is for the binomial family, and this one is {family.name}.")
+    if formula.weights and not formula.trials and family.support is Support.EVENTS:
+        formula = replace(formula, trials=formula.weights, weights=None, is_proportion=True)
+    _check_parts(formula, family)
     if len(categories) > MOST_CATEGORIES:
         raise GlmmsimError(
             f"The ordinal response {formula.response.label!r} has {len(categories):,} categories. "
@@ -209,11 +229,39 @@ def _coding(
         )
         for part, own in zip(formula.random, effects, strict=True)
     )
-    model = Model(formula.text, family, tuple(r.name for r in fixed), terms, categories)
+    zero, dispersion = (
+        regressors_of(part, shape_of) if part else [] for part in (formula.zero, formula.dispersion)
+    )
+    names = [tuple(regressor.name for regressor in part) for part in (fixed, zero, dispersion)]
+    model = Model(
+        formula.text, family, names[0], terms, categories, names[1], names[2], bool(formula.weights)
+    )
     _check_parameters(model)
     stacked = tuple(regressor for regressors in effects for regressor in regressors)
     levels = tuple(shape if isinstance(shape, Levels) else None for shape in shapes)
-    return Coding(model, formula, states, levels, tuple(fixed), stacked, ids_are_codes)
+    return Coding(
+        model, formula, states, levels, tuple(fixed), stacked, (*zero, *dispersion), ids_are_codes
+    )
+
+
+def _check_parts(formula: Formula, family: Family) -> None:
+    if formula.dispersion and not family.dispersion:
+        raise GlmmsimError(
+            f"The {family.name} family has no dispersion parameter for `dispersion` to model."
+        )
+    if formula.zero and family.support not in (Support.COUNTS, Support.EVENTS):
+        raise GlmmsimError(f"`zero` is for counts and events, not {family.support.value}.")
+    if formula.zero and family.support is Support.EVENTS and not formula.trials:
+        raise GlmmsimError("In a binary outcome, an extra zero cannot be told from any other.")
+
+
+def _weights(expression: Expression, columns: Columns, rows: int) -> Floats:
+    weights = np.zeros(rows) + _finite(expression, columns)
+    if not (weights > 0).all():
+        row = int(np.argmin(weights > 0))
+        cause = f"The weight {expression.label!r} must be above 0, but is {label_of(weights[row])}"
+        raise row_error(cause, row, "Leave out any row that should not count.")
+    return weights
 
 
 def _effect_names(

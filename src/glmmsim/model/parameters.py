@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from glmmsim.model.covariances import UNSTRUCTURED, Covariance
-from glmmsim.model.families import Family
+from glmmsim.model.families import Dispersion, Family
 
 INTERCEPT = "Intercept"
 
@@ -65,15 +65,39 @@ class Model:
     terms: tuple[RandomTerm, ...]
     categories: tuple[str, ...] = ()
     """An ordinal response's categories, in order."""
-
-    def dispersion_in(self, values: Mapping[str, float]) -> float:
-        """NaN for a family that has none."""
-        return values[self.family.dispersion.name] if self.family.dispersion else math.nan
+    zero: tuple[str, ...] = ()
+    """The columns of the logit of the chance of an extra zero."""
+    dispersion: tuple[str, ...] = ()
+    """Those of the log of the dispersion parameter, if it has a formula."""
+    weighted: bool = False
+    """Whether rows have weights other than their trials."""
 
     @property
+    def one_dispersion(self) -> Dispersion | None:
+        """The family's, if all rows share it."""
+        return None if self.dispersion else self.family.dispersion
+
+    @property
+    def is_hurdle(self) -> bool:
+        """Whether every zero is an extra one."""
+        return bool(self.zero and self.family.lowest)
+
+    @property
+    def is_inflated(self) -> bool:
+        return bool(self.zero) and not self.is_hurdle
+
+    def dispersion_in(self, values: Mapping[str, float]) -> float:
+        """Where every covariate is 0. NaN for a family that has none."""
+        if self.dispersion:
+            return math.exp(min(values.get(f"dispersion({INTERCEPT})", 0.0), 700.0))
+        return values[self.family.dispersion.name] if self.family.dispersion else math.nan
+
+    @cached_property
     def predictors(self) -> dict[str, tuple[str, ...]]:
-        """The parameters of each linear predictor beside the mean's. One alone is an intercept."""
-        return {"dispersion": (self.family.dispersion.name,)} if self.family.dispersion else {}
+        """The parameters of each linear predictor beside the mean's."""
+        own = {"zero": self.zero, "dispersion": self.dispersion}
+        names = {part: tuple(f"{part}({name})" for name in own[part]) for part in own if own[part]}
+        return names | ({"dispersion": (self.one_dispersion.name,)} if self.one_dispersion else {})
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
@@ -82,8 +106,9 @@ class Model:
         for term in self.terms:
             kinds |= dict.fromkeys(term.sd_names, Kind.SD)
             kinds |= dict.fromkeys(term.correlation_names, Kind.CORRELATION)
-        for names in self.predictors.values():
-            kinds |= dict.fromkeys(names, Kind.DISPERSION)
+        for part, names in self.predictors.items():
+            alone = part == "dispersion" and self.one_dispersion
+            kinds |= dict.fromkeys(names, Kind.DISPERSION if alone else Kind.FIXED)
         return kinds | dict.fromkeys(self.thresholds, Kind.THRESHOLD)
 
     @cached_property

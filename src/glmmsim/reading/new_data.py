@@ -26,6 +26,7 @@ class NewData:
     effects: Floats
     groups: Ints
     """The fit's cluster codes, and `UNSEEN` where the cluster is new or missing."""
+    auxiliary: Floats
 
 
 def code_new_data(observed: Observed, data: Any, clusters: bool = True) -> NewData:
@@ -39,7 +40,7 @@ def code_new_data(observed: Observed, data: Any, clusters: bool = True) -> NewDa
     complete = slice(None) if kept is None else kept
     with naming_rows(data, kept):
         columns = {name: _like(observed, name, columns[name][complete]) for name in columns}
-        offset, fixed, effects = observed.coding.predictors(
+        offset, fixed, effects, auxiliary = observed.coding.predictors(
             columns, rows if kept is None else len(kept)
         )
     groups = np.full((len(formula.random), rows), UNSEEN)
@@ -50,11 +51,11 @@ def code_new_data(observed: Observed, data: Any, clusters: bool = True) -> NewDa
             present = slice(None) if named is None else named
             out[present] = _fitted_codes([column[present] for column in ids], known)
     if kept is None:
-        return NewData(offset, fixed, effects, groups)
-    new = NewData(
-        np.full(rows, np.nan), np.zeros((len(fixed), rows)), np.zeros((len(effects), rows)), groups
-    )
+        return NewData(offset, fixed, effects, groups, auxiliary)
+    whole = [np.zeros((len(part), rows)) for part in (fixed, effects, auxiliary)]
+    new = NewData(np.full(rows, np.nan), whole[0], whole[1], groups, whole[2])
     new.offset[kept], new.fixed[:, kept], new.effects[:, kept] = offset, fixed, effects
+    new.auxiliary[:, kept] = auxiliary
     return new
 
 

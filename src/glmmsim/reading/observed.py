@@ -107,7 +107,7 @@ def prepare_data(formula: str, data: Any, family: Family, **file_options: Any) -
         event = _interpret_text(columns, parsed, family, interface_of(data))
         coding = code_model(formula, family, columns, renumber=True, known=states)
         batch = coding.batch(columns, np.array([0, rows if kept is None else len(kept)]))
-        response, trials = checked_response(batch, parsed, family)
+        response, trials = checked_response(batch, coding.formula, coding.model)
     batch = replace(batch, response=response, trials=trials)
     notes = notes_of(data)
     observed = Observed(
@@ -192,6 +192,8 @@ def _interpret_text(
         columns[name], value = read_outcome(name, column, family, interface)
     if family.support is not Support.EVENTS:
         return None
+    if formula.weights and not formula.trials and value is None:
+        return f"{formula.response.label}, as a share of {formula.weights.label}"
     if formula.trials:
         return f"{formula.response.label} out of {formula.trials.label}"
     if name is None:

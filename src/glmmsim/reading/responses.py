@@ -12,6 +12,7 @@ from glmmsim.formula.values import label_of
 from glmmsim.model.batch import Batch
 from glmmsim.model.columns import Column, Factor, row_error
 from glmmsim.model.families import Family, Support
+from glmmsim.model.parameters import Model
 from glmmsim.reading.frames import Text
 from glmmsim.reading.labels import first_row, stray_word
 from glmmsim.reading.options import Interface
@@ -117,9 +118,10 @@ def _ordered(name: str, factor: Factor, interface: Interface | None) -> Factor:
     )
 
 
-def checked_response(batch: Batch, formula: Formula, family: Family) -> tuple[Floats, Floats]:
+def checked_response(batch: Batch, formula: Formula, model: Model) -> tuple[Floats, Floats]:
     """The response and trials, if the family can produce them. Counts lose rounding error."""
     response, trials, name = batch.response, batch.trials, formula.response.label
+    family = model.family
 
     def refuse(bad: Flags, values: Floats, cause: str, advice: str = "") -> None:
         if bad.any():
@@ -140,7 +142,19 @@ def checked_response(batch: Batch, formula: Formula, family: Family) -> tuple[Fl
         advice = "For a rate, give the count and add offset(log(exposure))."
         response = counts(response, name, advice)
         cause = f"A {family.name} outcome is at least {family.lowest}, but {name!r} is"
-        refuse(response < family.lowest, response, cause)
+        advice = 'For a hurdle model, give zero="~ 1".'
+        refuse((response < family.lowest) & (not model.is_hurdle), response, cause, advice)
+    elif formula.is_proportion and formula.trials:
+        label = formula.trials.label
+        refuse(trials < 0, trials, f"The weight {label!r} is negative:")
+        shares = np.divide(response, trials, out=np.zeros(len(trials)), where=trials > 0)
+        cause = f"With weights, {name!r} is a proportion, but it is"
+        refuse((shares < 0) | (shares > 1), shares, cause, "For events, use cbind() instead.")
+        mixed = (shares > 0) & (shares < 1)
+        if mixed.any():
+            advice = "The weights of a proportion are its numbers of trials."
+            response = counts(response, f"{name} * {label}", advice)
+            trials = counts(trials, label, advice)
     elif formula.trials and formula.failures:
         response = counts(response, name, "cbind() takes numbers of events, not proportions.")
         if (excess := response > trials + _ROUNDING).any():

@@ -13,7 +13,7 @@ from glmmsim.study.design.pilot import PilotReader
 from glmmsim.study.file.generator_keys import read_generator
 from glmmsim.study.file.grid import Point
 from glmmsim.study.file.key_reader import Faults, KeyReader, digest
-from glmmsim.study.file.model_keys import ModelChoice, read_model
+from glmmsim.study.file.model_keys import MODEL_KEYS, ModelChoice, read_model
 from glmmsim.study.file.requests import read_estimands, read_requests
 from glmmsim.study.file.spelling import check_spelling
 from glmmsim.study.generate.generator import Generator
@@ -50,7 +50,7 @@ def read_scenario(
 ) -> Scenario | None:
     """None if it has faults."""
     study = KeyReader(point.keys, "", faults)
-    table = study.table("model", ("formula", "family", "link", "truth"))
+    table = study.table("model", (*MODEL_KEYS, "truth"))
     table.require("formula", '"y ~ x + (1 | cluster)"')
     table.require("family", '"binomial"')
     model = read_model(table, ModelChoice())

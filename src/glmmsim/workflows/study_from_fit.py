@@ -71,14 +71,15 @@ def _drawable(fit: SingleFit) -> tuple[str, dict[str, Column]]:
     """The formula with a response that the generator can draw, and the columns that it needs."""
     observed, formula = fit.observed, fit.observed.coding.formula
     names = formula.predictor_variables + formula.group_variables
-    design = {name: observed.columns[name] for name in names}
+    weights = formula.trials if formula.is_proportion else formula.weights
+    design = {name: observed.columns[name] for name in names + (weights.names if weights else ())}
 
     def unused(name: str) -> str:
         return unused(f"{name}_") if name in design else name
 
     response = unused(formula.response.name or "outcome")
     left = quote_name(response)
-    if formula.trials:
+    if formula.trials and not formula.is_proportion:
         trials = unused(formula.trials.name or "trials")
         trials += "_n" * (trials == response)
         design[trials] = observed.batch.trials.astype(np.int64)

@@ -98,7 +98,7 @@ class _WorkingModels:
         linear = Likelihood(self._linear, structure_of(self._linear), Designs(batch))
         maps, origin = self._maps(linear, live)
         wanted = _with_scale(layout, theta) - origin
-        start: Floats = np.linalg.solve(maps, wanted[:, :, None])[:, :, 0]
+        start = np.linalg.solve(maps, wanted[:, :, None])[:, :, 0].astype(float)
         found = self._maximise(linear, np.arange(len(live)), start, held=not dispersion)
         moved = (maps @ found.theta[:, :, None])[:, :, 0] + origin
         if dispersion:

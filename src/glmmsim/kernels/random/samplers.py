@@ -178,6 +178,7 @@ def _draw(
     predictor: Floats,
     trials: Floats,
     others: Floats,
+    dispersions: Floats,
     out: Floats,
 ) -> None:
     """Fill each replicate's rows. `predictor` and `trials` have one value, or one for each row."""
@@ -192,6 +193,8 @@ def _draw(
             if predictor[row * predictor_step] != eta:
                 eta = predictor[row * predictor_step]
                 mean = INVERSE_LINK(eta)
+            if len(dispersions):
+                others[0] = dispersions[row]
             bits = keyed(start, mask, position)
             out[row] = SAMPLER(bits, mean, trials[row * trials_step], others)
 

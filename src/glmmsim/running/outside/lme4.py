@@ -30,6 +30,8 @@ def lme4_objection(model: Model, nodes: int) -> str | None:
     family = model.family
     if (family.name, family.link) not in _FAMILIES:
         return f"lme4 has no {family.name} family."
+    if model.zero or model.dispersion or model.weighted:
+        return "lme4 is given no `zero`, `dispersion` or `weights`, other than a proportion's."
     if not model.terms:
         return "lme4 needs a random term."
     if nodes > 1 and sum(len(term.effects) for term in model.terms) > 1:

@@ -19,7 +19,7 @@ from glmmsim.study.analyses.function_digest import name_of
 from glmmsim.study.design.columns_by_level import has_gaps
 from glmmsim.study.file.generator_keys import TriedGenerator, sample_streams
 from glmmsim.study.file.key_reader import KeyReader, digest
-from glmmsim.study.file.model_keys import declared_coding
+from glmmsim.study.file.model_keys import MODEL_KEYS, declared_coding
 from glmmsim.study.file.requests import Request
 from glmmsim.study.file.spelling import check_spelling
 from glmmsim.study.truth.identities import identities_of
@@ -180,7 +180,7 @@ class AnalysisBuilder:
     ) -> dict[str, float] | None:
         """What the method states comes first, and otherwise what follows from the generator."""
         entry, truth = request.entry, dict(targets.values)
-        own_model = any(key in entry for key in ("formula", "family", "link"))
+        own_model = any(key in entry for key in MODEL_KEYS)
         for table in [self.model_truth] * (not own_model) + [entry.table("truth", kinds)]:
             truth |= {n: _read_target(table, n, kinds[n]) for n in table if n in kinds}
         reasons = dict(targets.reasons)
@@ -256,4 +256,5 @@ def _model_key(coding: Coding, *parameters: object) -> str:
     model, formula = coding.model, coding.formula
     response = [part.text for part in (formula.response, formula.trials) if part]
     offsets = sorted(offset.text for offset in formula.offsets)
+    response += [f"weights = {formula.weights.text}"] if formula.weights else []
     return digest([model.family.name, model.family.link, response, offsets, *parameters])

@@ -17,7 +17,7 @@ from glmmsim.study.design.levels import Levels, read_levels
 from glmmsim.study.design.pilot import Pilot, PilotReader
 from glmmsim.study.design.study_design import StudyDesign, read_design
 from glmmsim.study.file.key_reader import KeyReader
-from glmmsim.study.file.model_keys import ModelChoice, declared_coding, read_model
+from glmmsim.study.file.model_keys import MODEL_KEYS, ModelChoice, declared_coding, read_model
 from glmmsim.study.file.size_limits import MOST_FAULTS_SHOWN
 from glmmsim.study.generate.effect_distributions import SHAPES
 from glmmsim.study.generate.generator import Generator
@@ -59,7 +59,7 @@ def read_generator(
 ) -> TriedGenerator | None:
     """None if faults leave too little to go on. `groupings` are those of the analyses."""
     faults, faults_before = study.faults, len(study.faults)
-    table = study.table("generator", ("formula", "family", "link", "effects", "extra_zeros"))
+    table = study.table("generator", (*MODEL_KEYS, "effects", "extra_zeros"))
     choice = read_model(table, model)
     formula, family = choice.formula, choice.family
     effects = table.choice("effects", SHAPES, "normal")

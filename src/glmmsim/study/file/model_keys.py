@@ -7,6 +7,7 @@ import numpy as np
 
 from glmmsim.errors import GlmmsimError, nearest, suggestion
 from glmmsim.formula import Formula, parse_formula
+from glmmsim.formula.parts import PARTS, split_parts, with_parts
 from glmmsim.model.coding import Coding, code_model, learn_states
 from glmmsim.model.columns import Column, Columns, transformed, values_of
 from glmmsim.model.families import FAMILIES, Family, find_family
@@ -14,6 +15,8 @@ from glmmsim.study.design.pilot import Pilot
 from glmmsim.study.design.study_design import StudyDesign
 from glmmsim.study.file.key_reader import Faults, KeyReader
 from glmmsim.study.file.size_limits import MOST_CELLS, MOST_FAULTS_SHOWN
+
+MODEL_KEYS = ("formula", "family", "link", *PARTS)
 
 
 class ModelChoice(NamedTuple):
@@ -36,11 +39,18 @@ class ModelChoice(NamedTuple):
 def read_model(table: KeyReader, inherited: ModelChoice) -> ModelChoice:
     """What the table does not name is inherited, except that a new family has its default link."""
     formula, family, path = inherited
+    parts = split_parts(formula.text)[1] if formula else {}
     if "formula" in table:
-        formula, path = None, table.path_of("formula")
-        if (text := table.text("formula")) is not None:
+        formula, path, text = None, table.path_of("formula"), table.text("formula")
+        if text is not None:
             with table.faults.at(path):
                 formula = parse_formula(text)
+                parts |= split_parts(text)[1]
+    for name in PARTS:
+        with table.faults.at(table.path_of(name)):
+            own = table.entries.get(name, parts.get(name))
+            if formula and own is not None:
+                formula = parse_formula(with_parts(formula.text, **{name: own}))
     if "family" in table:
         family = _read_family(table, family)
     if (link := table.text("link")) is not None and family:

@@ -8,11 +8,11 @@ from glmmsim.fitting.methods import INFERENCES, Inference, Integration, Method, 
 from glmmsim.formula import Expression
 from glmmsim.study.analyses.analysis import Fitting
 from glmmsim.study.file.key_reader import KeyReader
-from glmmsim.study.file.model_keys import ModelChoice, read_model
+from glmmsim.study.file.model_keys import MODEL_KEYS, ModelChoice, read_model
 from glmmsim.study.file.size_limits import MOST_ESTIMANDS, MOST_METHODS
 
 _KEYS = (
-    "name", "method", "formula", "family", "link", "inference", "confidence", "df", "assess",
+    "name", "method", *MODEL_KEYS, "inference", "confidence", "df", "assess",
     "estimands", "truth",
 )  # fmt: skip
 _MOST_LME4_NODES = 100

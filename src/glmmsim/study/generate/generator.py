@@ -34,7 +34,9 @@ class Generator:
         design = outcome.coding.design(sheet, starts)
         effects = outcome.draw_effects(design, starts, streams)
         eta = outcome.predictor(design, starts, effects)
-        response = outcome.draw_response(eta, design.trials, starts, streams)
+        response = outcome.draw_response(eta, design, starts, streams)
+        if formula.is_proportion:
+            response /= np.maximum(repeated(design.trials, len(response)), 1.0)
 
         name, categories = formula.response.label, outcome.model.categories
         drawn = Factor(response.astype(np.int64), categories) if categories else response

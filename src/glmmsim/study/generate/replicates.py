@@ -46,8 +46,8 @@ class Replicates:
         self.columns = _Observed(sheet, self.starts[-1], self._rows)
         self._batches: dict[Coding, Batch] = {}
         if self._rows is None:
-            response = outcome.coding.response(self.columns)
-            self._batches[outcome.coding] = Batch(self.starts, response, *design)
+            batch = outcome.coding.with_response(design, self.columns, self.starts)
+            self._batches[outcome.coding] = batch
         else:
             self.starts = np.searchsorted(self._rows, self.starts)
 
@@ -69,7 +69,7 @@ class Replicates:
                 from glmmsim.reading.responses import checked_response
 
                 stacked = replace(batch, trials=repeated(batch.trials, len(batch.response)))
-                checked_response(stacked, coding.formula, coding.model.family)
+                checked_response(stacked, coding.formula, coding.model)
             self._batches[coding] = batch
         return self._batches[coding]
 
@@ -86,7 +86,7 @@ class Replicates:
         columns = {name: column[rows] for name, column in self.columns.items()}
         formula, model = self._outcome.coding.formula, self._outcome.model
         support = model.family.support
-        if support in (Support.EVENTS, Support.COUNTS):
+        if support in (Support.EVENTS, Support.COUNTS) and not formula.is_proportion:
             for count in (formula.response, formula.failures):
                 if count and count.name:
                     columns[count.name] = _as_whole(columns[count.name])
@@ -101,8 +101,9 @@ class Replicates:
 
 def _response_of(coding: Coding) -> tuple[object, ...]:
     formula = coding.formula
-    trials = formula.trials and formula.trials.text
-    return formula.response.text, trials, coding.model.family.support, coding.model.family.lowest
+    trials, model = formula.trials and formula.trials.text, coding.model
+    lowest = 0 if model.is_hurdle else model.family.lowest
+    return formula.response.text, trials, formula.is_proportion, model.family.support, lowest
 
 
 def _as_whole(counts: Column) -> Column:

@@ -86,9 +86,9 @@ class GeneratingModel:
                 eta = after
         return repeated(eta, starts[-1])
 
-    def draw_response(self, eta: Floats, trials: Floats, starts: Ints, streams: Streams) -> Floats:
+    def draw_response(self, eta: Floats, design: Design, starts: Ints, streams: Streams) -> Floats:
         """For an ordinal model, each category's position from 0."""
-        family = self.model.family
+        family, trials = self.model.family, design.trials
         sampler, link, counts = family.sampler, family.link, np.ones(1)
         if self.coding.formula.trials:
             _check_trials(trials, self.coding.formula.trials.label)
@@ -100,12 +100,34 @@ class GeneratingModel:
         kinds = (Kind.DISPERSION, Kind.THRESHOLD)
         others = [self.truth[name] for name, kind in self.model.kinds.items() if kind in kinds]
         _check_finite(eta)
-        response = streams.draw("response", sampler, starts, eta, others, link, counts)
+        zeros, dispersions = self.other_parameters(design)
+        each = () if dispersions is None else repeated(dispersions, len(eta))
+        response = streams.draw("response", sampler, starts, eta, others or 1.0, link, counts, each)
         if family.support not in (Support.EVENTS, Support.CATEGORIES):
             _check_finite(response)
-        if self.extra_zeros:
-            response *= streams.draw("extra zeros", "unit_interval", starts) > self.extra_zeros
+        if self.extra_zeros or self.model.zero:
+            chances = repeated(zeros, len(eta))
+            response *= streams.draw("extra zeros", "unit_interval", starts) > chances
         return response
+
+    def other_parameters(self, design: Design | Batch) -> tuple[Floats, Floats | None]:
+        """Each row's chance of an extra zero; and its dispersion parameter, if that varies."""
+        model, columns = self.model, list(design.auxiliary)
+
+        def predictor(part: str, own: list[Floats]) -> Floats:
+            values = np.array([self.truth[name] for name in model.predictors[part]])
+            return _combination(values, own[: len(values)], np.zeros(len(design.offset)))
+
+        zeros, dispersions = np.array([self.extra_zeros]), None
+        with np.errstate(over="ignore"):
+            if model.zero:
+                zeros = 1 - (1 - zeros) / (1 + np.exp(predictor("zero", columns)))
+            if model.dispersion:
+                dispersions = np.exp(predictor("dispersion", columns[len(model.zero) :]))
+        if model.weighted and model.family.support is Support.REAL:
+            sds = model.dispersion_in(self.truth) if dispersions is None else dispersions
+            dispersions = sds / np.sqrt(columns[-1])
+        return zeros, dispersions
 
 
 def _combination(weights: Floats, columns: list[Floats], total: Floats) -> Floats:

@@ -32,15 +32,22 @@ class Streams:
         others: ArrayLike = 1.0,
         link: str = "identity",
         trials: ArrayLike = 1.0,
+        dispersions: ArrayLike = (),
     ) -> Floats:
-        """Values `starts[r]:starts[r + 1]` for each replicate, from one of `samplers`."""
+        """Values `starts[r]:starts[r + 1]` for each replicate, from one of `samplers`.
+
+        Any `dispersions` take the place of the first of `others`, row by row.
+        """
         label = json.dumps([self.seed, self.scenario, purpose]).encode()
         key = np.frombuffer(hashlib.sha256(label).digest(), dtype="<u8").astype(np.uint64)
         out = np.empty(starts[-1])
-        predictor, trials, others = map(_floats, (predictor, trials, others))
+        predictor, trials, others, dispersions = map(
+            _floats, (predictor, trials, others, dispersions)
+        )
         if not {len(predictor), len(trials)} <= {1, len(out)}:
             raise AssertionError("A sampler's argument is neither one value nor one for each row.")
-        drawing(sampler, link)(key, self.replicates, starts, predictor, trials, others, out)
+        parameters = predictor, trials, others.copy(), dispersions
+        drawing(sampler, link)(key, self.replicates, starts, *parameters, out)
         return out
 
 

@@ -13,6 +13,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
+from glmmsim.formula.parts import split_parts
 from glmmsim.model.batch import Batch
 from glmmsim.model.coding import Coding
 from glmmsim.model.families import Support
@@ -88,6 +89,7 @@ def _is_enumerable(scenario: Scenario, coding: Coding) -> bool:
         len(responses) == 1
         and coding.model.family.support in (Support.EVENTS, Support.CATEGORIES)
         and coding.model.family.sums_responses
+        and not any(split_parts(c.formula.text)[1].keys() - {"offset"} for c in both)
         and len({term.group for c in both for term in c.model.terms}) <= 1
         and not (generator.dropout or design.units.varying or used & drawn)
         and not (outcome.extra_zeros and coding.formula.trials)
@@ -211,5 +213,6 @@ def _batch(
         design[1 : 1 + len(coding.fixed)],
         design[1 + len(coding.fixed) :],
         np.tile(groups, (len(coding.model.terms), 1)),
+        np.empty((0, len(groups))),
         weights[groups],
     )
