@@ -71,6 +71,11 @@ class Fits:
     def converged(self) -> Flags:
         return self.status == Status.CONVERGED
 
+    @property
+    def has_estimates(self) -> Flags:
+        """Some may be infinite, as long as the supremum is known."""
+        return ~np.isnan(self.llf) | np.isfinite(self.estimate).any(axis=1)
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))

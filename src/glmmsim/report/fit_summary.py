@@ -28,7 +28,7 @@ def summary_text(
     """`fits` has one row, `method` is what was asked for, and `cause` says what the fit lacks."""
     model, status = observed.coding.model, Status(fits.status[0])
     blocks = [_heading(observed, fits, method)]
-    if np.isfinite(fits.llf[0]) or np.isfinite(fits.estimate[0]).any():
+    if fits.has_estimates[0]:
         if status is not Status.CONVERGED:
             blocks.append([f"SOME PARAMETERS HAVE NO ESTIMATE: {status}", *_wrapped(cause)])
         blocks += [

@@ -248,6 +248,6 @@ def _not_measured(evidence: Evidence) -> Iterator[Finding]:
         yield _finding(
             Tone.NOTE,
             f"The numerical error of {listed(approximations)} was not measured.",
-            'That needs the method "benchmark" for the same model, if it can serve that model. '
+            'That needs the method "benchmark" for the same model. '
             "Any bias here includes integration error.",
         )

@@ -35,7 +35,7 @@ def estimand_columns(
         return _delta_method(at, kinds, values[:, used], spread[:, used][:, :, used], fits.boundary)
 
     estimate, se = found(fits.estimate, covariance)
-    if particular and (np.isnan(estimate) & np.isfinite(fits.llf)).any():
+    if particular and (np.isnan(estimate) & fits.has_estimates).any():
         # A contrast can exist where its coefficients do not.
         values, spread, elsewhere = particular()
         own = found(values, spread)

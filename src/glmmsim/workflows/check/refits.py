@@ -53,16 +53,16 @@ class Refits:
 
         A refit that only lacks the rows of some level or category is as good as any other.
         """
-        return np.isnan(self.fits.llf) | self._separated.any(axis=1)
+        return ~self.fits.has_estimates | self._separated.any(axis=1)
 
     @cached_property
     def _separated(self) -> Flags:
-        fixed = np.array([kind is Kind.FIXED for kind in self.model.kinds.values()])
+        fixed = np.array([name in self.model.fixed for name in self.model.parameters])
         return np.isinf(self.fits.estimate) & np.isfinite(self.reference.estimate) & fixed
 
     def failure(self, number: int) -> str:
         """What a change does that `failed`, to end a sentence."""
-        if np.isnan(self.fits.llf[number]):
+        if not self.fits.has_estimates[number]:
             return f"makes the fit fail ({self.status(number)})"
         names = np.array(self.model.parameters)[self._separated[number]].tolist()
         return f"sends {listed(names)} to infinity (separation)"
@@ -102,7 +102,7 @@ class Refits:
     def _measured(self, fits: Fits) -> tuple[Floats, Floats]:
         values, se = fits.estimate.copy(), fits.se.copy()
         # A parameter whose boundary is at infinity moves on the scale of its inverse.
-        if (own := self.model.family.dispersion) and own.can_vanish and own.power < 0:
+        if (own := self.model.one_dispersion) and own.can_vanish and own.power < 0:
             values[:, -1], se[:, -1] = -1 / values[:, -1], se[:, -1] / values[:, -1] ** 2
         return values, se
 
