@@ -110,14 +110,16 @@ def conditional_modes(fit: SingleFit) -> Modes:
         response, rows = np.repeat([1.0, 0.0], len(rows)), np.tile(rows, 2)
     # A separated row is certain, whatever its effects.
     kept = np.isfinite(eta)
-    response = np.where(kept, response / unit, layout.model.family.lowest)
+    response = np.where(
+        kept, response / unit, 0 if layout.model.is_hurdle else layout.model.family.lowest
+    )
     batch = batch.rows(rows, np.array([0, len(rows)]))
     found = Rows(layout, replace(batch, response=response, trials=batch.trials * kept)).at(
         np.zeros(1, dtype=np.int64),
         slice(None),
         np.where(kept, eta / unit, 0.0),
         effect_map(solved.likelihood, solved.numbers) @ layout.root(theta) / unit,
-        theta[:, layout.auxiliary],
+        solved.auxiliary_coefficients,
         effects=True,
     )
     if np.isnan(found.predictor).any():

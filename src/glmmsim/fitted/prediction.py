@@ -61,13 +61,29 @@ def _predicted(fit: SingleFit, new: NewData, known: bool, averages: bool, scale:
         if thresholds and scale == "response":
             below = np.column_stack([average(family, -one, variance) for one in eta])
             return np.diff(below, axis=1, prepend=0.0, append=1.0)
+        zeros, dispersions = _other_parameters(fit, new)
         if scale == "response" and family.own_mean:
-            values = dict(zip(fit.model.parameters, fit.fits.estimate[0].tolist(), strict=True))
-            mean = partial(family.mean, dispersion=fit.model.dispersion_in(values))
-            return over_normal(mean, eta[0], variance, grows=family.link == "log")
+            means, groups = np.empty(len(variance)), np.unique(dispersions, return_inverse=True)[1]
+            for rows in np.split(np.argsort(groups), np.cumsum(np.bincount(groups))[:-1]):
+                mean = partial(family.mean, dispersion=dispersions[rows[:1]])
+                means[rows] = over_normal(mean, eta[0, rows], variance[rows], family.link == "log")
+            return (1 - zeros) * means
         if scale == "response":
-            return average(family, eta[0], variance)
+            return (1 - zeros) * average(family, eta[0], variance)
         return np.where(variance > 0, family.apply_link(average(family, eta[0], variance)), eta[0])
+
+
+def _other_parameters(fit: SingleFit, new: NewData) -> tuple[Floats, Floats]:
+    """Each row's chance of an extra zero, and its dispersion parameter."""
+    model, values = fit.model, fit.solved.auxiliary_coefficients[0]
+    zero, dispersion = (
+        slice(len(model.zero)),
+        slice(len(model.zero), len(model.zero + model.dispersion)),
+    )
+    zeros = bool(model.zero) / (1 + np.exp(-values[zero] @ new.auxiliary[zero]))
+    if model.dispersion:
+        return zeros, np.exp(values[dispersion] @ new.auxiliary[dispersion])
+    return zeros, np.full(len(zeros), model.dispersion_in(fit.estimates))
 
 
 def _names_clusters(fit: SingleFit, data: Any) -> bool:

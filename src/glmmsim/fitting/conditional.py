@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
+from glmmsim.fitting.prepare.auxiliary import counted
 from glmmsim.fitting.prepare.patterns import with_patterns
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.rules import row_rule
@@ -43,14 +44,15 @@ class Rows:
         # The search for the modes expects effects of a size near 1.
         self._scales = np.abs(effects).max(axis=1, initial=1e-100)
         groups = [batch.groups[factor.term] for factor in layout.factors]
-        width = columns.FIRST_FIXED + layout.effects + len(groups)
+        width = columns.FIRST_FIXED + layout.effects + len(groups) + len(batch.auxiliary)
         table = aligned(int(slots.sum()) * width * WIDTH).reshape(-1, width, WIDTH)
         table[:] = 0.0
-        table[self._slot, columns.RESPONSE, self._lane] = (
-            batch.response - layout.model.family.lowest
-        )
-        table[self._slot, columns.COUNT, self._lane] = batch.trials
-        for column, values in enumerate([*effects / self._scales[:, None], *groups]):
+        response, trials = counted(layout.model, batch)
+        table[self._slot, columns.RESPONSE, self._lane] = response
+        table[self._slot, columns.COUNT, self._lane] = trials
+        for column, values in enumerate(
+            [*effects / self._scales[:, None], *groups, *batch.auxiliary]
+        ):
             table[self._slot, columns.FIRST_FIXED + column, self._lane] = values
         sets = np.zeros((len(batch), columns.FIRST_LEVELS + len(groups)), dtype=np.int64)
         sets[:, columns.FIRST_SLOT], sets[:, columns.BLOCKS] = first, 1
@@ -61,6 +63,7 @@ class Rows:
         self._packed = columns.Packed(
             table, np.column_stack([0 * slots, slots]).ravel(), sets, np.empty((0, 0)),
             np.zeros(len(batch)), np.empty(0, np.int64), layout.cells, layout.factor_starts, 0,
+            len(batch.auxiliary),
         )  # fmt: skip
         self._packed = with_patterns(self._packed, same_groups)
 
@@ -75,7 +78,7 @@ class Rows:
     ) -> Conditional:
         """For the data sets `numbers`, with these `rows` of the stack and their offset + x′β.
 
-        `root` has each one's Λ, for the batch's own columns.
+        `root` has each one's Λ. It and `auxiliary` are for the batch's own columns.
         """
         layout, packed, slot, lane = self._layout, self._packed, self._slot[rows], self._lane[rows]
         packed.rows[slot, columns.OFFSET, lane] = fixed

@@ -25,6 +25,7 @@ from glmmsim.fitting.prepare.theta_layout import ThetaLayout, lay_out
 from glmmsim.fitting.prepared import Prepared
 from glmmsim.fitting.solved import Solved
 from glmmsim.model.batch import Batch
+from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 
 _WALD = Inference()
@@ -104,8 +105,8 @@ class Fitter:
 
 def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, ThetaLayout, Structure]]:
     """The data sets of each structure. Nesting is found in the data, so they can differ."""
-    if model.zero or model.dispersion or model.weighted:
-        raise GlmmsimError("No method fits `zero`, `dispersion` or `weights` yet.")
+    if model.family.support is Support.REAL and (model.dispersion or model.weighted):
+        raise GlmmsimError("No method fits `dispersion` or `weights` in a Gaussian model.")
     if not may_nest(layout := lay_out(model)):
         yield np.arange(len(designs.batch)), layout, structure_of(layout)
         return

@@ -77,6 +77,15 @@ class Solved:
         """Those of `given` that have `maxima`."""
         return self.given[self.reached]
 
+    @property
+    def auxiliary_coefficients(self) -> Floats:
+        """For each of `maxima`: those with formulas in the model's own terms, and then any φ."""
+        values, auxiliary = self.maxima.theta.copy(), self.packing.auxiliary
+        if auxiliary:
+            own = values[:, self.layout.modelled]
+            own[:] = (auxiliary.basis[self.numbers] @ own[:, :, None])[:, :, 0]
+        return values[:, self.layout.auxiliary]
+
     def take(self, rows: Flags) -> "Solved":
         if rows.all():
             return self

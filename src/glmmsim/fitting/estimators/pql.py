@@ -35,6 +35,8 @@ _STEP, _LEAST_PRECISION = 1e-4, 1e-12
 
 def objection(layout: ThetaLayout, structure: Structure, method: Method) -> str:
     family = layout.model.family
+    if family.support is not Support.REAL and (layout.model.zero or layout.model.dispersion):
+        return "PQL has no model for extra zeros or for the dispersion"
     if family.support is Support.REAL or (family.variance and family.sums_responses):
         return ""
     return f"PQL rests on a mean and a variance, and the {family.name} likelihood needs more"
@@ -87,12 +89,12 @@ class _WorkingModels:
         self._batch, self._rows = designs.batch, Rows(layout, designs.batch, designs.same_groups)
         self._coefficients = coefficient_map(likelihood, numbers)[0]
         self._mixing, self._free = effect_map(likelihood, numbers), likelihood.free[numbers]
-        model = replace(layout.model, family=find_family("gaussian", None))
+        model = replace(layout.model, family=find_family("gaussian", None), weighted=False)
         self._linear = lay_out(model, lay_out(model).factors != layout.factors)
 
     def fit(self, live: Ints, theta: Floats) -> Maxima:
         """The maximum of the working model at θ, in the terms of θ."""
-        layout, dispersion = self._layout, self._layout.model.family.dispersion
+        layout, dispersion = self._layout, self._layout.model.one_dispersion
         noise = dispersion.noise(theta[:, layout.phi]) if dispersion else np.zeros(len(live))
         batch, elasticity = self._linearise(live, theta, noise)
         linear = Likelihood(self._linear, structure_of(self._linear), Designs(batch))
@@ -128,11 +130,12 @@ class _WorkingModels:
         eta, scores, *_ = self._rows.at(live, rows, fixed, root, theta[:, layout.auxiliary])
         noise = np.repeat(noise, sizes)
         precision = _precision(family, eta, noise)
-        weight = np.sqrt(batch.trials * precision)
+        weight = np.sqrt(batch.trials * precision * batch.auxiliary.prod(axis=0))
         response = weight * (eta - batch.offset) + np.where(weight > 0, scores / weight, 0.0)
         scaled = replace(
             batch, response=np.nan_to_num(response), trials=np.ones(len(eta)), offset=0 * fixed,
             fixed=weight * batch.fixed, effects=weight * batch.effects,
+            auxiliary=batch.auxiliary[:0],
         )  # fmt: skip
         if not family.dispersion:
             return scaled, noise[:0]

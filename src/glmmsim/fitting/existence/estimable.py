@@ -88,7 +88,7 @@ def representative(solved: Solved) -> Floats:
         pace, behind = np.abs(forms @ heading), np.abs(forms @ coefficients)
         moving = pace > 1e-12 * pace.max()
         coefficients += heading * ((_FAR + behind[moving]) / pace[moving]).max()
-    values = estimates_at(likelihood, solved.numbers, solved.maxima).values[0]
+    values = estimates_at(likelihood, solved.numbers, solved.maxima, limits=False).values[0]
     values[layout.order < size] = coefficients[layout.order[layout.order < size]]
     return values
 

@@ -86,6 +86,8 @@ class Identification:
             if restricted:
                 missing[:, : layout.coefficients] = _resting_on(likelihood, ridges, numbers)
         missing[:, : layout.coefficients] |= packing.inestimable[numbers]
+        if packing.auxiliary:
+            missing[:, layout.modelled] = packing.auxiliary.aliased[numbers]
         missing[packing.empty[numbers]] = True
         return missing[:, layout.order]
 
@@ -182,7 +184,7 @@ def may_fit_exactly(likelihood: Likelihood, numbers: Ints) -> Flags:
 def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
     """Whether a search ended on a ridge, or with the effects fitting every row exactly."""
     layout, converged = likelihood.layout, maxima.outcome == CONVERGED
-    dispersion, block = layout.model.family.dispersion, layout.covariances
+    dispersion, block = layout.model.one_dispersion, layout.covariances
     # Each standardised effect's SD, whose SE does not depend on where a covariate has its 0.
     rows = maxima.theta[:, None, block] * (
         layout.entries[:, 0] == np.arange(layout.effects)[:, None]
@@ -195,4 +197,9 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
         rounds = may_fit_exactly(likelihood, numbers)
         least = np.where(converged, np.where(rounds, _ROUNDED, _VANISHED), _VANISHING)
         flat |= (converged & vague) | (log_noise < np.log(least))
+    own = layout.model.family.dispersion
+    if layout.model.dispersion and own and not own.can_vanish:
+        # Some rows are fitted exactly, and only the ridge keeps their noise from vanishing.
+        block = layout.predictors["dispersion"]
+        flat |= (maxima.covariance[:, block, block].diagonal(0, 1, 2) > _VAGUE**2).any(axis=1)
     return flat

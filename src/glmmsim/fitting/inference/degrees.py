@@ -5,7 +5,7 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.existence.estimable import without_separated_rows
 from glmmsim.fitting.methods import FittingRule
-from glmmsim.fitting.prepare.designs import Designs
+from glmmsim.fitting.prepare.designs import NOTHING, Designs
 from glmmsim.fitting.prepare.packing import INVOLVED
 from glmmsim.fitting.prepare.theta_layout import GroupingFactor, ThetaLayout
 from glmmsim.fitting.search.natural_scale import coefficient_map
@@ -16,8 +16,6 @@ _STAND_STILL = FittingRule(max_iterations=0)
 # The step of Satterthwaite's central differences, in standard errors; and that of an entry of θ
 # that has none.
 _STEP, _HELD_STEP = 1e-3, 1e-5
-# The share of a sum of squares that rounding can leave.
-_NOTHING = 1e-13
 _BETWEEN = 10
 
 
@@ -82,7 +80,7 @@ def between_within(
     columns = designs.batch.fixed
     if layout.thresholds:  # Only their common location stands for the intercept.
         columns = np.vstack([np.ones(columns.shape[1]), columns])
-    whitening = _whitening(designs, columns)
+    whitening = designs.whitening(columns)
     ranks = whitening.any(axis=1).sum(axis=1)
     forms = whitening if contrasts is None else contrasts[:, :, -len(columns) :] @ whitening
     df = np.repeat((designs.rows - ranks)[:, None].astype(float), forms.shape[1], axis=1)
@@ -91,10 +89,10 @@ def between_within(
         effects = designs.batch.effects[layout.rows_of(number)]
         sets = [designs.by_cluster(factor, np.abs(effect)) > 0 for effect in effects]
         for carried in {own.tobytes(): own for own in sets}.values():
-            within = _gram(designs, _absorbed(designs, factor, effects, carried, columns))
+            within = designs.gram(_absorbed(designs, factor, effects, carried, columns))
             shares, axes = np.linalg.eigh(whitening.transpose(0, 2, 1) @ within @ whitening)
             parts = np.square(forms @ axes)
-            inflated = (parts / np.maximum(shares, _NOTHING)[:, None, :]).sum(axis=2)
+            inflated = (parts / np.maximum(shares, NOTHING)[:, None, :]).sum(axis=2)
             clusters = carried.sum(axis=1, keepdims=True)
             chosen = (inflated > _BETWEEN * parts.sum(axis=2)) & (clusters < fewest)
             spent = ranks - (shares >= 1 / _BETWEEN).sum(axis=1)
@@ -105,20 +103,6 @@ def between_within(
     return np.where(df > 0, df, np.nan)[designs.of(numbers)]
 
 
-def _gram(designs: Designs, columns: Floats) -> Floats:
-    table = designs.padded(columns)
-    return table @ table.transpose(0, 2, 1)
-
-
-def _whitening(designs: Designs, columns: Floats) -> Floats:
-    """For each design, T such that XT is orthonormal, with a column of 0 for each alias."""
-    gram = _gram(designs, columns)
-    scale = 1 / np.sqrt(np.maximum(gram.diagonal(0, 1, 2), 1e-200))
-    sizes, axes = np.linalg.eigh(gram * scale[:, :, None] * scale[:, None, :])
-    inverse = (sizes > _NOTHING) / np.sqrt(np.maximum(sizes, _NOTHING))
-    return (scale * (gram.diagonal(0, 1, 2) > 0))[:, :, None] * axes * inverse[:, None, :]
-
-
 def _absorbed(
     designs: Designs, factor: GroupingFactor, effects: Floats, carried: Flags, columns: Floats
 ) -> Floats:
@@ -127,7 +111,7 @@ def _absorbed(
     for position, effect in enumerate(effects):
         axis = left[position]
         square = designs.by_cluster(factor, axis * axis)
-        least = _NOTHING**2 * designs.by_cluster(factor, effect**2) if position else 0
+        least = NOTHING**2 * designs.by_cluster(factor, effect**2) if position else 0
         inverse = np.divide(carried, square, out=np.zeros(square.shape), where=square > least)
         for column in left[position + 1 :]:
             column -= (designs.by_cluster(factor, axis * column) * inverse).ravel()[clusters] * axis

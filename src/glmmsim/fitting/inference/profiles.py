@@ -115,15 +115,19 @@ def _refit_linear(
 
 def _coefficient_forms(solved: Solved, places: list[int]) -> tuple[Floats, Floats]:
     """a and b such that each of these coefficients is a′θ + b."""
-    matrix, origin = coefficient_map(solved.likelihood, solved.numbers)
-    forms = np.zeros((len(matrix), len(places), solved.maxima.theta.shape[1]))
-    forms[:, :, : matrix.shape[2]] = matrix[:, places]
-    return forms, origin[:, places]
+    layout, size, auxiliary = solved.layout, solved.layout.coefficients, solved.packing.auxiliary
+    forms, origin = np.zeros(solved.maxima.covariance.shape), np.zeros(solved.maxima.theta.shape)
+    forms[:, :size, :size], origin[:, :size] = coefficient_map(solved.likelihood, solved.numbers)
+    if auxiliary:
+        forms[:, layout.modelled, layout.modelled] = auxiliary.basis[solved.numbers]
+    return forms[:, places], origin[:, places]
 
 
 def _estimable(solved: Solved, places: list[int]) -> Ints:
     columns = np.isin(solved.layout.order, places)
-    return np.flatnonzero(~solved.missing[solved.reached][:, columns].any(axis=1))
+    modelled = np.isin(solved.layout.order, np.arange(solved.layout.size)[solved.layout.modelled])
+    lacking = solved.missing | (modelled & ~np.isfinite(solved.estimates.values))
+    return np.flatnonzero(~lacking[solved.reached][:, columns].any(axis=1))
 
 
 def loss_when_held(solved: Solved, places: list[int]) -> Floats:
@@ -185,10 +189,10 @@ def _quantity(solved: Solved, place: int) -> _Quantity:
     likelihood = solved.likelihood
     layout, count = likelihood.layout, len(solved.numbers)
     size, position = layout.size, place - layout.coefficients
-    if position < 0:
+    if position < 0 or layout.modelled.start <= place < layout.modelled.stop:
         return _Quantity(LINEAR, _coefficient_forms(solved, [place])[0])
     forms = np.zeros((count, 3, size, size))
-    if (dispersion := layout.model.family.dispersion) and place == layout.phi:
+    if (dispersion := layout.model.one_dispersion) and place == layout.phi:
         forms[:, 0, place, place] = 1.0
         if dispersion.can_vanish:
             return _Quantity(QUADRATIC, forms)
@@ -227,7 +231,7 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
         limits[side, rows] = _follow(solved, quantity, rows, side, critical)
     if place < layout.coefficients:
         limits += _coefficient_forms(solved, [place])[1][:, 0]
-    elif (dispersion := layout.model.family.dispersion) and place == layout.phi:
+    elif (dispersion := layout.model.one_dispersion) and place == layout.phi:
         limits = dispersion.natural(limits, likelihood.packing.unit[solved.numbers])[0]
         limits = limits[::-1] if dispersion.can_vanish and dispersion.power < 0 else limits
     return limits[0], limits[1]

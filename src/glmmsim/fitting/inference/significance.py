@@ -10,7 +10,7 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats
 from glmmsim.fitting.existence.estimable import particular
 from glmmsim.fitting.fits import Fits
-from glmmsim.fitting.inference.profiles import profile_limits
+from glmmsim.fitting.inference.profiles import loss_when_held, profile_limits
 from glmmsim.fitting.inference.ratios import (
     likelihood_ratio,
     one_sided_limits,
@@ -72,6 +72,9 @@ def infer(solved: Solved, inference: Inference, assess: Collection[str] | None =
             if layout.thresholds <= place < layout.coefficients:
                 root = np.sqrt(likelihood_ratio(solved, [place]).statistic)
                 p_value[:, column] = two_sided_p(root, df[:, column])
+            elif layout.modelled.start <= place < layout.modelled.stop:
+                root = np.sqrt(2 * np.maximum(loss_when_held(solved, [place]), 0.0))
+                p_value[reached, column] = two_sided_p(root, df[reached, column])
             if rule.profiles:
                 limits = profile_limits(solved, place, critical)
                 lower[reached, column], upper[reached, column] = limits

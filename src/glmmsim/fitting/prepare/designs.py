@@ -9,6 +9,8 @@ from glmmsim.fitting.prepare.theta_layout import GroupingFactor
 from glmmsim.model.batch import Batch
 
 _END_ROWS, _WORTH_SAMPLING = 32, 20_000
+NOTHING = 1e-13
+"""The share of a sum of squares that rounding can leave."""
 
 
 class Designs:
@@ -102,6 +104,21 @@ class Designs:
         table = np.zeros((len(columns), len(self), longest))
         table[:, np.arange(longest) < self.rows[:, None]] = columns
         return table.transpose(1, 0, 2)
+
+    def unpadded(self, table: Floats) -> Floats:
+        return table.transpose(1, 0, 2)[:, np.arange(table.shape[2]) < self.rows[:, None]]
+
+    def gram(self, columns: Floats) -> Floats:
+        table = self.padded(columns)
+        return table @ table.transpose(0, 2, 1)
+
+    def whitening(self, columns: Floats) -> Floats:
+        """For each design, T such that XT is orthonormal, with a column of 0 for each alias."""
+        gram = self.gram(columns)
+        scale = 1 / np.sqrt(np.maximum(gram.diagonal(0, 1, 2), 1e-200))
+        sizes, axes = np.linalg.eigh(gram * scale[:, :, None] * scale[:, None, :])
+        inverse = (sizes > NOTHING) / np.sqrt(np.maximum(sizes, NOTHING))
+        return (scale * (gram.diagonal(0, 1, 2) > 0))[:, :, None] * axes * inverse[:, None, :]
 
     def nests(self, inner: GroupingFactor, outer: GroupingFactor) -> Flags:
         if self.sample is not None and not (nests := self.sample.nests(inner, outer)).any():

@@ -11,6 +11,7 @@ import numpy as np
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.model.batch import Batch
+from glmmsim.model.columns import repeated
 
 
 def count_categories(layout: ThetaLayout, batch: Batch) -> Floats:
@@ -20,7 +21,8 @@ def count_categories(layout: ThetaLayout, batch: Batch) -> Floats:
         return np.zeros((count, 0))
     cells = np.repeat(np.arange(count) * width, np.diff(batch.starts))
     cells += batch.response.astype(np.int64)
-    return np.bincount(cells, batch.weights, count * width).reshape(count, width).astype(float)
+    weights = repeated(batch.auxiliary[-1], len(cells)) if layout.model.weighted else batch.weights
+    return np.bincount(cells, weights, count * width).reshape(count, width).astype(float)
 
 
 def infinite_ends(categories: Floats) -> Floats:

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.prepare import ordinal
+from glmmsim.fitting.prepare import auxiliary, ordinal
+from glmmsim.fitting.prepare.auxiliary import Auxiliary
 from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.structures import Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
@@ -59,6 +60,8 @@ class Packing:
     """Whether all data sets have their rows in the same clusters, where lanes are not clusters."""
     separation: "Separation | None" = None
     """None if no data set has separated rows."""
+    auxiliary: Auxiliary | None = None
+    """None unless `zero` or `dispersion` has a formula."""
 
     @property
     def whole(self) -> "Packing":
@@ -128,15 +131,23 @@ def pack(layout: ThetaLayout, structure: Structure, designs: Designs) -> Packing
     if support is Support.REAL:
         return _added_up(layout, designs)
     categories = ordinal.count_categories(layout, batch)
-    stack = _stack(layout, structure, batch, designs.codes, categories)
+    others = None
+    if layout.model.zero or layout.model.dispersion:
+        batch, others = auxiliary.standardised(layout.model, designs)
+    stack, trailing = (
+        _stack(layout, structure, batch, designs.codes, categories),
+        len(batch.auxiliary),
+    )
 
     def standardised(packed: Packed) -> Packing:
-        packing = _standardised(layout, packed)
+        packing = replace(_standardised(layout, packed), auxiliary=others)
         if layout.thresholds:
             return _with_thresholds(layout, packing, categories)
-        return replace(packing, same_rows=True) if batch.shares_design else packing
+        if trailing:
+            packing = replace(packing, packed=auxiliary.with_tally(layout.model, batch, packed))
+        return replace(packing, same_rows=len(stack.trials) != len(stack.response))
 
-    whole = standardised(_collapsed(layout, stack))
+    whole = standardised(_collapsed(layout, stack, trailing))
     if support is Support.POSITIVE:
         return whole
     removed, direction = np.zeros(len(batch), dtype=np.int64), np.zeros((len(batch), size))
@@ -145,7 +156,7 @@ def pack(layout: ThetaLayout, structure: Structure, designs: Designs) -> Packing
     if not removed.any():
         return whole
     # Standardise anew from the raw columns, in which what is now aliased vanishes exactly.
-    raw, rows, outcomes = _collapsed(layout, stack), whole.packed.rows, [RESPONSE, COUNT]
+    raw, rows, outcomes = _collapsed(layout, stack, trailing), whole.packed.rows, [RESPONSE, COUNT]
     raw.rows[:, outcomes], rows[:, outcomes] = rows[:, outcomes], raw.rows[:, outcomes]
     rest, found = standardised(raw), Separation(whole, removed, direction, bounded_above)
     numbers, places = np.nonzero(rest.inestimable & ~whole.inestimable)
@@ -159,16 +170,19 @@ def _stack(
 ) -> collapse.Stack:
     if layout.thresholds:
         batch = ordinal.as_binary(batch, categories)
+    if layout.model.is_hurdle:  # Which rows count depends on the response.
+        batch = batch.take(np.arange(len(batch)))
     groups = [batch.groups[factor.term] for factor in layout.factors]
     effects = [batch.effects[row] for row in layout.effect_rows]
-    design = np.array([batch.offset, *batch.fixed, *effects, *groups], dtype=float)
+    design = np.array(
+        [batch.offset, *batch.fixed, *effects, *batch.auxiliary, *groups], dtype=float
+    )
     weights = np.empty(0) if batch.weights is None else batch.weights
-    family = layout.model.family
-    response = batch.response - family.lowest if family.lowest else batch.response
+    sums = layout.model.family.sums_responses and not layout.model.is_inflated
+    response, trials = auxiliary.counted(layout.model, batch)
     return collapse.Stack(
-        batch.starts, response, batch.trials, weights, design, codes, structure.clustered,
-        family.sums_responses,
-    )  # fmt: skip
+        batch.starts, response, trials, weights, design, codes, structure.clustered, sums
+    )
 
 
 def _slots(packed: Packed) -> Ints:
@@ -191,7 +205,7 @@ def _room_for(
     )
 
 
-def _collapsed(layout: ThetaLayout, stack: collapse.Stack) -> Packed:
+def _collapsed(layout: ThetaLayout, stack: collapse.Stack, trailing: int) -> Packed:
     count, rows, columns = len(stack.starts) - 1, len(stack.response), len(stack.design)
     longest = int(np.diff(stack.starts).max())
     slots = 2 * rows // WIDTH + 16 * count
@@ -202,7 +216,11 @@ def _collapsed(layout: ThetaLayout, stack: collapse.Stack) -> Packed:
         with_work_space(collapse.collapse, stack, longest, packed)
         needed = int(_slots(packed).sum())
         if needed <= slots:
-            return packed._replace(rows=packed.rows[:needed])
+            # `collapse` needs the cluster numbers last, and the objectives beside the effects.
+            moved = packed.rows[:needed, OFFSET + columns - trailing - len(layout.factors) :]
+            if trailing:
+                moved[:] = np.roll(moved, -trailing, axis=1)
+            return packed._replace(rows=packed.rows[:needed], trailing=trailing)
         slots = needed
 
 

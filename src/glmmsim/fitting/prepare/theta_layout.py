@@ -86,8 +86,15 @@ class ThetaLayout:
         return slice(self.covariances.stop, self.size)
 
     @property
+    def modelled(self) -> slice:
+        """The auxiliary coefficients that have formulas."""
+        first = self.covariances.stop
+        return slice(first, first + len(self.model.zero) + len(self.model.dispersion))
+
+    @property
     def phi(self) -> int:
-        """The place of the dispersion's intercept."""
+        """The place of `Model.one_dispersion`."""
+        assert self.model.one_dispersion
         return int(self.predictors["dispersion"].start)
 
     def rows_of(self, factor: int) -> Ints:

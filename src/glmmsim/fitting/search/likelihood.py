@@ -21,7 +21,13 @@ from glmmsim.fitting.search.maxima import put_maxima
 from glmmsim.fitting.search.penalties import Penalty, stacked
 from glmmsim.fitting.search.pivoting import climb_with_pivoting
 from glmmsim.fitting.search.ridges import Ridges
-from glmmsim.fitting.search.rules import Approximation, address_of, constant_varies, rule_for
+from glmmsim.fitting.search.rules import (
+    Approximation,
+    address_of,
+    constant_of,
+    constant_varies,
+    rule_for,
+)
 from glmmsim.kernels.families import constants
 from glmmsim.kernels.likelihood.problem import SCATTER, Rule
 from glmmsim.kernels.runtime.work_space import aligned, with_work_space
@@ -52,10 +58,11 @@ class Likelihood:
         if self._closed_form:
             self._shift = gaussian.constant(packing)
         elif not constant_varies(layout):
-            constant = address_of(f"families.{family.name}", "constant")
-            constants.steady_constants(packing.packed, constant, self._shift)
+            constants.steady_constants(packing.packed, constant_of(layout.model), self._shift)
         self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
         self.free[:, : layout.coefficients] = packing.independent[:, : layout.coefficients]
+        if packing.auxiliary:
+            self.free[:, layout.modelled] = packing.auxiliary.free
         self.free[packing.empty] = 0
         self.ridges: dict[bool, Ridges] = {}
         """Those that are known, of the restricted likelihood and of the full one."""

@@ -7,11 +7,15 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.likelihood import Likelihood
+from glmmsim.kernels.families.predictors import RIDGE
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
 
 # The likelihood is even in each column of Λ, so Newton's method reaches 0 itself when the maximum
 # is there. An entry this near, in standard errors and outright, is 0.
 _ZERO_IN_SES, _ZERO_OUTRIGHT = 1e-4, 0.03
+# Of standardised auxiliary coefficients: a variance that the data alone seldom give, the share of
+# such a direction that involves a coefficient, and the distance along it that is on the way out.
+_HELD_BY_THE_RIDGE, _INVOLVED, _FAR_OUT = 1e-3 / RIDGE, 0.01, 1.0
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ def snap_to_boundary(layout: ThetaLayout, maxima: Maxima, tolerance: float) -> N
     zero = np.zeros(theta.shape, dtype=bool)
     apart = columns[:, None] != columns
     zero[:, layout.covariances] = (near[:, None, : len(columns)] | apart).all(axis=2)
-    if (dispersion := layout.model.family.dispersion) and dispersion.can_vanish:
+    if (dispersion := layout.model.one_dispersion) and dispersion.can_vanish:
         zero[:, layout.phi] = near[:, layout.phi - first]
     rows = zero.any(axis=1) & (maxima.outcome == CONVERGED)
     theta[zero & rows[:, None]] = 0.0
@@ -71,8 +75,13 @@ def effect_map(likelihood: Likelihood, numbers: Ints) -> Floats:
 
 
 @np.errstate(all="ignore")
-def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estimates:
-    """The parameters, with their covariance by the delta method."""
+def estimates_at(
+    likelihood: Likelihood, numbers: Ints, maxima: Maxima, limits: bool = True
+) -> Estimates:
+    """The parameters, with their covariance by the delta method.
+
+    Without `limits`, an auxiliary coefficient that is infinite has the large value that it reached.
+    """
     layout, theta = likelihood.layout, maxima.theta
     size, own = layout.coefficients, layout.sd_rows
     sds = slice(size, size + len(own))
@@ -102,15 +111,39 @@ def estimates_at(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Estim
             theta, by_product - cor * (by_log_sd[:, i] + by_log_sd[:, j])
         )
     boundary = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
-    if dispersion := layout.model.family.dispersion:
+    if dispersion := layout.model.one_dispersion:
         unit, phi = likelihood.packing.unit[numbers], layout.phi
         values[:, phi], jacobian[:, phi, phi] = dispersion.natural(theta[:, phi], unit)
         edge[:, phi] = np.isinf(values[:, phi]) | (dispersion.can_vanish & (theta[:, phi] == 0))
         boundary |= edge[:, phi]
+    if auxiliary := likelihood.packing.auxiliary:
+        block, basis = layout.modelled, auxiliary.basis[numbers]
+        values[:, block], jacobian[:, block, block] = (
+            (basis @ theta[:, block, None])[:, :, 0],
+            basis,
+        )
+        edge[:, block], ends = _at_infinity(
+            basis, theta[:, block], maxima.covariance[:, block, block]
+        )
+        values[:, block] = np.where(edge[:, block] & limits, ends, values[:, block])
+        boundary |= edge[:, block].any(axis=1)
     jacobian[edge] = np.nan
     jacobian = np.ascontiguousarray(jacobian[:, layout.order])
     covariance = jacobian @ maxima.covariance @ jacobian.transpose(0, 2, 1)
     return Estimates(values[:, layout.order], covariance, boundary)
+
+
+def _at_infinity(basis: Floats, theta: Floats, covariance: Floats) -> tuple[Flags, Floats]:
+    """The coefficients that move along a direction in which only the ridge holds θ, and their ends.
+
+    One that has not gone far, such as a contrast of two levels that both have, is NaN.
+    """
+    variances, axes = np.linalg.eigh(np.nan_to_num(covariance, posinf=0, neginf=0))
+    loads = basis @ (axes * (variances > _HELD_BY_THE_RIDGE)[:, None, :])
+    reach = np.linalg.norm(loads, axis=2)
+    gone = (loads @ axes.transpose(0, 2, 1) @ theta[:, :, None])[:, :, 0]
+    ends = np.where(np.abs(gone) > _FAR_OUT * reach, np.copysign(np.inf, gone), np.nan)
+    return reach > _INVOLVED * np.linalg.norm(basis, axis=2), ends
 
 
 def latent_sd(layout: ThetaLayout, theta: Floats) -> Floats:

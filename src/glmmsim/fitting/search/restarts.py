@@ -177,7 +177,7 @@ def second_start(
         start[:, layout.phi] -= 1.5
     else:
         start[:, layout.covariances] += raised * 2.0
-    if family.dispersion and family.support is not Support.REAL:
+    if layout.model.one_dispersion and family.support is not Support.REAL:
         absorbed = singular & (theta[:, layout.phi] != 0)
         start[absorbed] = _from_dispersion(likelihood, numbers[absorbed], theta[absorbed])
         hiding |= absorbed
@@ -190,7 +190,7 @@ def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Fl
     The two can stand in for each other, and with few clusters each may have its own maximum.
     """
     layout, start = likelihood.layout, theta.copy()
-    dispersion = layout.model.family.dispersion
+    dispersion = layout.model.one_dispersion
     assert dispersion
     inverse_shape = dispersion.noise(theta[:, [layout.phi]])
     # About the SD of the log of a gamma variable.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from glmmsim.fitting.prepare.structures import GLM, Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.hermite import hermite_grid
 from glmmsim.fitting.search.nets import net_of
-from glmmsim.kernels.families import constants, sweep
+from glmmsim.kernels.families import constants, predictors, sweep
 from glmmsim.kernels.likelihood.problem import OBJECTIVE, PENALTY, Rule
 from glmmsim.kernels.likelihood.sparse.points import SCRAMBLES, quantile_address
 from glmmsim.kernels.linalg import sparse_cholesky
-from glmmsim.kernels.runtime.compiling import callback
+from glmmsim.kernels.runtime.compiling import callback, inner
 from glmmsim.model.families import Family, Support
+from glmmsim.model.parameters import Model
 
 SAMPLING, PROPAGATION = "likelihood.sparse.sampling", "likelihood.sparse.propagation"
 # Nodes for each row's integral: as a method of its own, and for a proposal.
@@ -56,11 +58,50 @@ def address_of(kernel: str, function: str = "objective") -> int:
     return int(callback(getattr(module, function), signature).address)
 
 
+def sweep_of(model: Model) -> int:
+    if not (model.zero or model.dispersion or model.weighted):
+        return sweep_address(model.family)
+    return int(
+        callback(
+            predictors.sweep, sweep.SWEEP, density=_density(model.family), **_variant(model)
+        ).address
+    )
+
+
 @cache
 def sweep_address(family: Family) -> int:
-    module = import_module(f"glmmsim.kernels.families.{family.name}")
-    density, dispersed = getattr(module, f"{family.link}_density"), bool(family.dispersion)
+    density, dispersed = _density(family), bool(family.dispersion)
     return int(callback(sweep.sweep, sweep.SWEEP, density=density, dispersed=dispersed).address)
+
+
+def constant_of(model: Model) -> int:
+    if not (model.zero or model.dispersion):
+        return address_of(f"families.{model.family.name}", "constant")
+    parts = {"own_constant": _own_constant(model.family.name), **_variant(model)}
+    return int(callback(predictors.constant, constants.CONSTANT, **parts).address)
+
+
+def _density(family: Family) -> Any:
+    return getattr(
+        import_module(f"glmmsim.kernels.families.{family.name}"), f"{family.link}_density"
+    )
+
+
+@cache
+def _own_constant(family: str) -> Any:
+    return inner(import_module(f"glmmsim.kernels.families.{family}").constant)
+
+
+def _variant(model: Model) -> dict[str, float]:
+    own = model.family.dispersion
+    return {
+        "ZEROS": len(model.zero),
+        "DISPERSIONS": len(model.dispersion),
+        "DISPERSED": int(bool(own)),
+        "HURDLE": int(model.is_hurdle),
+        "WEIGHTED": int(model.weighted),
+        "RATE": own.power / 2 if own and own.can_vanish and model.dispersion else 0.0,
+    }
 
 
 def row_rule(layout: ThetaLayout, sparse: bool, sweeps: bool = True) -> Rule:
@@ -70,8 +111,9 @@ def row_rule(layout: ThetaLayout, sparse: bool, sweeps: bool = True) -> Rule:
     dense_tail = sparse and len(layout.factors) > 1
     potrf, potri = sparse_cholesky.lapack_addresses() if dense_tail else (0, 0)
     return Rule(
-        0, sweep_address(family) if sweeps else 0, 0, potrf, potri, grid, grid, _NO_ROWS, 0, True,
-        False, family.is_concave, layout.size - layout.auxiliary.start, 0, _NO_ROWS, _NO_ROWS,
+        0, sweep_of(layout.model) if sweeps else 0, 0, potrf, potri, grid, grid, _NO_ROWS, 0, True,
+        False, family.is_concave and not layout.model.is_inflated,
+        layout.size - layout.auxiliary.start, 0, _NO_ROWS, _NO_ROWS,
         _NO_TABLES,
     )  # fmt: skip
 
@@ -81,9 +123,7 @@ def rule_for(layout: ThetaLayout, structure: Structure, approximation: Approxima
     family, kernel = layout.model.family, approximation.kernel or structure.kernel
     rule = row_rule(layout, structure.sparse, family.support is not Support.REAL)._replace(
         objective=address_of(kernel),
-        constant=address_of(f"families.{family.name}", "constant")
-        if constant_varies(layout)
-        else 0,
+        constant=constant_of(layout.model) if constant_varies(layout) else 0,
         grid=hermite_grid(approximation.nodes),
         row_grid=hermite_grid(_ROW_NODES.get(kernel, 1)),
         adaptive=approximation.adaptive,
@@ -100,5 +140,5 @@ def rule_for(layout: ThetaLayout, structure: Structure, approximation: Approxima
 
 def constant_varies(layout: ThetaLayout) -> bool:
     """Whether the terms that are free of the predictor depend on θ."""
-    family = layout.model.family
-    return family.support is not Support.REAL and bool(family.dispersion or layout.thresholds)
+    gaussian = layout.model.family.support is Support.REAL
+    return not gaussian and bool(layout.predictors or layout.thresholds)

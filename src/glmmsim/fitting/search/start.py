@@ -13,6 +13,7 @@ from glmmsim.kernels.data import standardise as standard
 from glmmsim.kernels.runtime.work_space import with_work_space
 from glmmsim.kernels.search import start_moments
 from glmmsim.model.families import Support
+from glmmsim.model.parameters import Model
 
 # The GLM's tolerance, in standard errors, and its most steps.
 _ROUGHLY = 0.3, 100
@@ -38,6 +39,9 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
         return Start(*gaussian.start(layout, packing))
     glm = np.full((len(packing.totals), layout.size - len(layout.entries)), 0.7)
     glm[:, :size] = level_coefficients(likelihood)
+    if packing.auxiliary:
+        own = _auxiliary_levels(layout.model) * packing.auxiliary.level
+        glm[:, size : size + own.shape[1]] = own
     if not layout.factors:
         return Start(glm, np.zeros((len(glm), 0), dtype=bool), np.zeros((len(glm), 0)))
 
@@ -47,8 +51,11 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     glm[numbers] = likelihood.climb(packed, rule, size, _ROUGHLY, numbers, glm[numbers], free).theta
     # The GLM's dispersion has taken in the effects too. With less of it, the moments err towards
     # large SDs, from which a search is not caught by a lesser maximum at 0.
-    dispersion, fitted = family.dispersion, glm.copy()
+    dispersion, fitted = layout.model.one_dispersion, glm.copy()
     place = layout.phi - len(layout.entries) if dispersion else 0
+    if packing.auxiliary:
+        # So have its extra zeros. Halfway back to their start, neither is near its boundary.
+        glm[:, size : size + own.shape[1]] = (glm[:, size : size + own.shape[1]] + own) / 2
     if dispersion and dispersion.can_vanish:
         glm[:, place] = np.minimum(0.5 * np.abs(glm[:, place]), 0.3)
     elif dispersion:
@@ -79,6 +86,13 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
         theta[:, layout.phi] = np.minimum(np.maximum(0.7 * np.abs(fitted[:, place]), least), 1.0)
     theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance[:, layout.scaled_rows])
     return Start(theta, excess > 0, information**2 / squares)
+
+
+def _auxiliary_levels(model: Model) -> Floats:
+    """For each of their columns: a fifth of the rows are extra zeros, and the noise is moderate."""
+    own = model.family.dispersion
+    dispersion = np.log(0.5) / own.power if own else 0.0
+    return np.repeat([np.log(0.25), dispersion], [len(model.zero), len(model.dispersion)])
 
 
 def level_coefficients(likelihood: Likelihood) -> Floats:

@@ -39,6 +39,8 @@ class Packed(NamedTuple):
     factor_starts: Ints
     """Factor f has the random effects `factor_starts[f]:factor_starts[f + 1]`."""
     fixed: int
+    trailing: int = 0
+    """How many columns follow the cluster numbers, for `predictors`."""
 
 
 @inner

@@ -63,7 +63,10 @@ def find_order(packed: Packed, factor: int, verdicts: Ints, memory: Floats) -> i
     event and a non-event of one cluster. Differences that the latest γ gets wrong are collected
     until one of the two holds.
     """
-    fixed, group = packed.fixed, packed.rows.shape[1] - (len(packed.factor_starts) - 1) + factor
+    fixed, group = (
+        packed.fixed,
+        packed.rows.shape[1] - packed.trailing - (len(packed.factor_starts) - 1) + factor,
+    )
     most_pairs, most_clusters = 2000 + 100 * fixed, largest_sizes(packed)[1]
     low, space = take_floats(space_of(memory), most_clusters, 2)
     at, space = take_ints(space, most_clusters, 2)
@@ -149,7 +152,7 @@ def maximise_limit(
     lies, or, for a target of NaN, when it has found it.
     """
     fixed, later = packed.fixed, len(packed.factor_starts) - 2 - factor
-    group = packed.rows.shape[1] - 1 - later
+    group = packed.rows.shape[1] - packed.trailing - 1 - later
     size, most_clusters = max(fixed, 2), largest_sizes(packed)[1]
     low, space = take_floats(space_of(memory), most_clusters, 2)
     at, space = take_ints(space, most_clusters, 2)

@@ -101,6 +101,7 @@ class Problem(NamedTuple):
     factors: int
     fixed: int
     effects: int
+    trailing: int
     size: int  # of θ
     magnitude: View  # of `Packed`; an objective sets it where it depends on θ
     objective: int
@@ -173,6 +174,7 @@ def open_problem(packed: Packed, rule: Rule, number: int, size: int) -> Problem:
         factors,
         packed.fixed,
         factor_starts[factors],
+        packed.trailing,
         size,
         part(view_of(packed.magnitudes), 0, number),
         rule.objective,

@@ -110,6 +110,7 @@ def _number_effects(packed: Packed, number: int, memory: View) -> tuple[int, int
     bounds, factors = view_of(packed.factor_starts), len(packed.factor_starts) - 1
     levels = part(view_of(packed.sets), number, FIRST_LEVELS)
     pattern = open_pattern(memory, slots, bounds[factors], factors)
+    first_group = packed.rows.shape[1] - packed.trailing - factors
     memory[_COLUMNS] = lead = lead_size = 0
     for f in range(factors):
         width, base = bounds[f + 1] - bounds[f], 0
@@ -122,7 +123,7 @@ def _number_effects(packed: Packed, number: int, memory: View) -> tuple[int, int
         if base == 0:
             lead, lead_size = bounds[f], levels[f] * width
         for i in range(slots * WIDTH):
-            first = base + width * int(cell(rows, i, packed.rows.shape[1] - factors + f))
+            first = base + width * int(cell(rows, i, first_group + f))
             for e in range(width):
                 pattern.column_of[i // WIDTH, (bounds[f] + e) * WIDTH + i % WIDTH] = first + e
     return lead, lead_size

@@ -172,6 +172,14 @@ def reshaped(_: Any, view: Any, length: Any) -> Any:
     return view(view, types.int64), generate
 
 
+@intrinsic
+def row_length(_: Any, view: Any) -> Any:
+    def generate(context: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.extract_value(values[0], 1)
+
+    return types.int64(view), generate
+
+
 def _converter(kind: ViewType) -> Any:
     @intrinsic
     def convert(_: Any, view: Any) -> Any:

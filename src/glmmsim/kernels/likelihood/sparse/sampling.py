@@ -65,12 +65,12 @@ from glmmsim.kernels.linalg.sparse_pattern import Pattern
 from glmmsim.kernels.runtime.compiling import inlined, inner
 from glmmsim.kernels.runtime.elementary import exp, log
 from glmmsim.kernels.runtime.lanes import WIDTH, Lanes, at_most, splat, total, where
-from glmmsim.kernels.runtime.views import View, cell, clear, part, reshaped, set_cell
+from glmmsim.kernels.runtime.views import View, cell, clear, part, reshaped, row_length, set_cell
 from glmmsim.kernels.runtime.work_space import Space, measured, take_floats, take_lanes
 
 # A proposal needs only rough sites: their mean misfit, and the most sweeps.
 _ROUGH, _MOST_SWEEPS = 2e-3, 30
-# The columns of `_Work.design`; aⱼ follows.
+# The columns of `_Work.design`; aⱼ follows, and then the trailing columns.
 _Y, _N, _ETA, _LOADS = range(4)
 # Of `_Work.levels`: the log of a point's term, and later its share; the log of its term for a
 # normal h. Of `_Work.totals`: what the first are taken relative to, then the sums of each.
@@ -99,13 +99,13 @@ class _Work(NamedTuple):
 @inner
 def _take_work(space: Space, problem: Problem, pattern: Pattern, plan: Plan) -> tuple[_Work, Space]:
     rows, effects, q = problem.slots * WIDTH, problem.effects, plan.q
-    design, space = take_floats(space, rows, _LOADS + effects)
+    design, space = take_floats(space, rows, _LOADS + effects + problem.trailing)
     roots, space = take_floats(space, plan.clusters, q * q)
     vectors, space = take_lanes(space, 3, pattern.columns)
     slopes, space = take_lanes(space, rows, q + 1)
     moments, space = take_lanes(space, plan.clusters, q * q + problem.auxiliaries)
     levels, space = take_lanes(space, pattern.columns, 2)
-    own_rows, space = take_lanes(space, pattern.longest, COUNT + 1)
+    own_rows, space = take_lanes(space, pattern.longest, COUNT + 1 + problem.trailing)
     totals, space = take_floats(space, pattern.columns, 3)
     scatter, space = take_floats(space, pattern.columns, 3)
     row_means, space = take_lanes(space, rows, effects + 1)
@@ -128,6 +128,9 @@ def _lay_out(problem: Problem, pattern: Pattern, joint: Joint, plan: Plan, work:
         design[r, _ETA] = cell(joint.loads, i, effects)
         for e in range(effects):
             design[r, _LOADS + e] = cell(joint.loads, i, e)
+        for e in range(problem.trailing):
+            column = row_length(problem.rows) - problem.trailing + e
+            design[r, _LOADS + effects + e] = cell(problem.rows, i, column)
     clear(work.roots, plan.clusters * q * q)
     for c in range(plan.clusters):
         root = reshaped(part(work.roots, c, 0), q)
@@ -150,6 +153,8 @@ def _integrate_cluster(
     clear_moments(problem, q, size, tables)
     for j in range(size):
         work.rows[j, RESPONSE], work.rows[j, COUNT] = design[j, _Y], design[j, _N]
+        for e in range(problem.trailing):
+            work.rows[j, COUNT + 1 + e] = design[j, _LOADS + problem.effects + e]
         eta = splat(design[j, _ETA])
         for e in range(problem.effects):
             load = design[j, _LOADS + e]
