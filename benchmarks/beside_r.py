@@ -63,6 +63,11 @@ CASES = {
         {"methods": ["pql"]},
         PQL.format("y ~ older + educated + rural", "~ 1 | community/family"),
     ),
+    "zero-inflated counts, auto against glmmTMB": Study(
+        "zero-inflated",
+        {"methods": ["auto"]},
+        "glmmTMB::glmmTMB(count ~ treated + (1 | site), d, poisson, ziformula = ~ 1)",
+    ),
     "crossed, auto against glmmTMB": Study(
         "crossed",
         {"methods": ["auto"]},

@@ -39,6 +39,13 @@ def cause_of(solved: Solved, observed: Observed) -> str:
         meaning = STATUS_MEANINGS[searched]
         sentences += ["The other rows give no estimates either."] * bool(packing.separation)
         sentences.append(explain(solved) if explain else f"{meaning[0].upper()}{meaning[1:]}.")
+    elif packing.auxiliary and packing.auxiliary.aliased.any():
+        places = [solved.layout.order.tolist().index(at) for at in range(solved.layout.size)]
+        names = np.array(solved.layout.model.parameters)[places][solved.layout.modelled]
+        sentences.append(
+            f"The columns of {_listed(names[packing.auxiliary.aliased[0]].tolist())} repeat each "
+            "other, so the data cannot tell them apart. Leave one of their terms out."
+        )
     elif hidden := _hidden(solved):
         sentences.append(_redundant(solved, observed, hidden))
     return " ".join(sentences)

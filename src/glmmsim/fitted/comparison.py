@@ -79,6 +79,11 @@ def _check_same_rows(first: SingleFit, second: SingleFit) -> None:
             f"{_both(first, second)} were fitted to different responses, or to rows in another "
             "order, so their likelihoods cannot be compared."
         )
+    weights = [
+        one.batch.auxiliary[-1] if one.coding.model.weighted else 1.0 for one in (ours, theirs)
+    ]
+    if first.model.family.support is not Support.REAL and np.any(weights[0] != weights[1]):
+        raise GlmmsimError(f"{_both(first, second)} weight their rows differently.")
     families = first.model.family, second.model.family
     if len({family.support in (Support.REAL, Support.POSITIVE) for family in families}) > 1:
         raise GlmmsimError(
@@ -148,6 +153,8 @@ def _boundary_note(small: SingleFit, large: SingleFit, df: int) -> str:
         edges.append("a variance at 0")
     if small.model.family != large.model.family:
         edges.append("size at infinity")
+    if large.model.is_inflated and not small.model.zero:
+        edges.append("the chance of an extra zero at 0")
     if not edges:
         return ""
     halved = " It is about twice the true p-value." * (df == 1)

@@ -25,6 +25,13 @@ def why_not_nested(small: SingleFit, large: SingleFit) -> str:
     same_offset = np.allclose(inner.offset, outer.offset, rtol=1e-12, atol=0)
     if not (same_offset or spans(columns, (inner.offset - outer.offset)[None])):
         return "their offsets differ"
+    if small.model.is_hurdle != large.model.is_hurdle:
+        return "only one has a hurdle"
+    for part, ours_part, theirs_part in zip(
+        ("zero", "dispersion"), _parts(small), _parts(large), strict=True
+    ):
+        if len(ours_part) and not (len(theirs_part) and spans(theirs_part, ours_part)):
+            return f"the second lacks a term of the first's `{part}`"
     for group, clusters, effects in _blocks(small):
         if not any(
             _same_clusters(clusters, others) and spans(wider, effects)
@@ -32,6 +39,15 @@ def why_not_nested(small: SingleFit, large: SingleFit) -> str:
         ):
             return f"the second lacks a random effect or a correlation of {group!r}"
     return ""
+
+
+def _parts(fit: SingleFit) -> tuple[Floats, Floats]:
+    """The columns of `zero` and of `dispersion`."""
+    model, columns = fit.model, fit.observed.batch.auxiliary
+    zero, rest = np.split(columns, [len(model.zero)])
+    return zero, np.ones((1, columns.shape[1])) if model.one_dispersion else rest[
+        : len(model.dispersion)
+    ]
 
 
 def spans(columns: Floats, others: Floats) -> bool:

@@ -1,7 +1,7 @@
 """One fit as plain text, laid out for someone who knows lme4's summary."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from textwrap import fill
 
@@ -11,6 +11,7 @@ from glmmsim.errors import quoted
 from glmmsim.fitting.fits import STATUS_MEANINGS, Fits, Status
 from glmmsim.fitting.inference.profiles import why_missing
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
+from glmmsim.formula.parts import split_parts
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Kind, Model
 from glmmsim.reading.observed import Observed
@@ -35,8 +36,9 @@ def summary_text(
             _likelihood(observed, fits, rank),
             _variation(model, fits, inference),
             _intraclass_correlations(observed, fits),
-            _coefficients(model, fits, inference),
+            _coefficients("Fixed effects", model.fixed, model, fits, inference),
             _ratios(model, fits, inference),
+            *(_coefficients(*part, model, fits, inference) for part in _other_predictors(model)),
             _plain_table("Thresholds", [Kind.THRESHOLD], model, fits, inference),
             _remarks(observed, fits, inference),
             _wrapped(_accuracy(observed, fits, method)),
@@ -60,8 +62,10 @@ def _heading(observed: Observed, fits: Fits, method: Method) -> list[str]:
     if event:
         events, trials = observed.batch.response.sum(), observed.batch.trials.sum()
         event += f" ({events:,.0f} of {trials:,.0f})"
+    formula, parts = split_parts(model.formula)
     facts = {
-        "Formula": " ".join(model.formula.split()),
+        "Formula": " ".join(formula.split()),
+        **{name.capitalize(): " ".join(text.split()) for name, text in parts.items()},
         "Method": _method(model, fits, method),
         "Event": event,
         "Order": " < ".join(model.categories),
@@ -69,7 +73,7 @@ def _heading(observed: Observed, fits: Fits, method: Method) -> list[str]:
         "Clusters": "; ".join(f"{count:,} ({group})" for group, count in observed.clusters.items()),
     }
     lines = [f"{kind}: {model.family.name.replace('_', ' ')}, {model.family.link} link"]
-    lines += [f"{label + ':':<10}{fact}" for label, fact in facts.items() if fact]
+    lines += [f"{label + ':':<9} {fact}" for label, fact in facts.items() if fact]
     return lines + [f"{'Note:':<10}{note}" for note in observed.notes]
 
 
@@ -163,8 +167,10 @@ def _plain_table(
     return _table(title, names, columns | _limits(fits, at, inference))
 
 
-def _coefficients(model: Model, fits: Fits, inference: Inference) -> list[str]:
-    names, at = _of_kind(model, [Kind.FIXED])
+def _coefficients(
+    title: str, names: Sequence[str], model: Model, fits: Fits, inference: Inference
+) -> list[str]:
+    at = [model.parameters.index(name) for name in names]
     columns = {"Estimate": fits.estimate[0, at], "SE": fits.se[0, at]}
     columns |= _limits(fits, at, inference)
     if np.isfinite(fits.df[0, at]).any():
@@ -172,13 +178,20 @@ def _coefficients(model: Model, fits: Fits, inference: Inference) -> list[str]:
     if not inference.rule.refits:
         with np.errstate(all="ignore"):
             columns["t" if "df" in columns else "z"] = columns["Estimate"] / columns["SE"]
-    return _table("Fixed effects", names, columns | {"p": fits.p_value[0, at]})
+    return _table(title, list(names), columns | {"p": fits.p_value[0, at]})
+
+
+def _other_predictors(model: Model) -> Iterator[tuple[str, tuple[str, ...]]]:
+    if model.zero:
+        yield f"Logit of {'any' if model.is_hurdle else 'an extra'} zero", model.predictors["zero"]
+    if model.dispersion and model.family.dispersion:
+        yield f"Log of {model.family.dispersion.name}", model.predictors["dispersion"]
 
 
 def _ratios(model: Model, fits: Fits, inference: Inference) -> list[str]:
     if model.family.ratio is None:
         return []
-    names, at = _of_kind(model, [Kind.FIXED])
+    names, at = list(model.fixed), list(range(len(model.fixed)))
     if names[:1] == [INTERCEPT]:
         names, at = names[1:], at[1:]
     columns = {"Estimate": fits.estimate[0, at]} | _limits(fits, at, inference)
@@ -204,6 +217,8 @@ def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
         # The fitted intercept may lie far from the data.
         icc = partial(population.icc_observed, mean=observed.batch.response.mean())
         scale = " of the counts, at their mean"
+    if set(model.zero + model.dispersion) - {INTERCEPT} or model.weighted:
+        return []  # It differs from row to row.
     if any(term.effects != (INTERCEPT,) for term in model.terms):
         scale += ", where the covariates with random slopes are 0"
     try:
@@ -218,12 +233,14 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
     remarks = [f"{description[0].upper()}{description[1:]}."]
     if model.terms and model.family.link not in ("identity", "log"):
         remarks.append("Effects are cluster-specific: they hold the random effects constant.")
+    if model.is_inflated:
+        remarks.append("Coefficients and ratios are those of the rows that are not extra zeros.")
     lines = _wrapped(" ".join([*remarks, model.family.remark]).strip())
     if fits.boundary[0]:
         edges = [
             f"{name} is {'infinite' if np.isinf(value) else int(value)}"
             for (name, kind), value in zip(model.kinds.items(), fits.estimate[0], strict=True)
-            if (kind is Kind.DISPERSION and np.isinf(value))
+            if (np.isinf(value) and name not in model.fixed + model.thresholds)
             or (kind is Kind.SD and value == 0)
             or (kind is Kind.CORRELATION and abs(value) == 1)
         ]

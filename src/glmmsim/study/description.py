@@ -160,6 +160,8 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
             overall = about + show(_overall_mean(outcome, population, sample))
             yield f"The {noun} is {overall} over the design and {show(baseline)} at baseline."
             for name, mean in _contrasts(outcome, population, sample):
+                if name in outcome.model.zero + outcome.model.dispersion:
+                    continue
                 with np.errstate(all="ignore"):
                     ratio = np.exp(np.diff(family.apply_link(np.array([baseline, mean]))))[0]
                 called = "ratio of means" if family.own_mean else family.ratio
@@ -172,7 +174,12 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
 def _overall_mean(outcome: GeneratingModel, population: Population, sample: Replicates) -> float:
     design = sample.complete_design
     variances = list(outcome.spreads(design.effects) ** 2)
-    shares, points = like_rows(outcome.fixed_part(design), variances, design.trials, _POINTS)
+    zeros, dispersions = outcome.other_parameters(design)
+    population, counted = (
+        population.of_rows(zeros, dispersions, design.trials),
+        design.trials * (1 - zeros),
+    )
+    shares, points = like_rows(outcome.fixed_part(design), variances, counted, _POINTS)
     return float(shares @ [population.mean(*point) for point in points])
 
 

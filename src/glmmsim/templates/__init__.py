@@ -6,7 +6,7 @@ from glmmsim.arguments import check_choice
 
 NAMES = (
     "integration", "recovery", "cluster-trial", "stepped-wedge", "longitudinal", "three-level",
-    "crossed", "counts", "meta-analysis", "misspecified",
+    "crossed", "counts", "zero-inflated", "meta-analysis", "misspecified",
 )  # fmt: skip
 
 

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from glmmsim.arguments import check_whole
+from glmmsim.errors import GlmmsimError
 from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.existence.estimable import representative
 from glmmsim.fitting.methods import Inference
 from glmmsim.formula import quote_name
 from glmmsim.model.columns import Column, Columns, to_frame
+from glmmsim.model.families import Support
 from glmmsim.reading.observed import Observed
 from glmmsim.study.design.pilot import LEFT_OUT
 from glmmsim.study.file.size_limits import MOST_REPLICATES
@@ -29,6 +31,11 @@ def check_draws(replicates: int, seed: int) -> None:
 def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference) -> dict[str, Any]:
     """New random effects and responses for each replicate, refitted by the fit's own method."""
     model = fit.model
+    if model.weighted and model.family.support is not Support.REAL:
+        raise GlmmsimError(
+            "Weights that multiply a log density describe no way of drawing data. If they count "
+            "repeated rows, fit those rows themselves."
+        )
     formula, design = _drawable(fit)
     # The benchmark that `auto` chose keeps its tolerance for a fit that it cannot verify.
     method = {"name": fit.method, "method": "auto"} if fit.solved.method.tolerated else fit.method

@@ -100,7 +100,8 @@ class GeneratingModel:
         kinds = (Kind.DISPERSION, Kind.THRESHOLD)
         others = [self.truth[name] for name, kind in self.model.kinds.items() if kind in kinds]
         _check_finite(eta)
-        zeros, dispersions = self.other_parameters(design)
+        varies = self.extra_zeros or len(design.auxiliary)
+        zeros, dispersions = self.other_parameters(design) if varies else (eta[:0], None)
         each = () if dispersions is None else repeated(dispersions, len(eta))
         response = streams.draw("response", sampler, starts, eta, others or 1.0, link, counts, each)
         if family.support not in (Support.EVENTS, Support.CATEGORIES):
@@ -118,7 +119,7 @@ class GeneratingModel:
             values = np.array([self.truth[name] for name in model.predictors[part]])
             return _combination(values, own[: len(values)], np.zeros(len(design.offset)))
 
-        zeros, dispersions = np.array([self.extra_zeros]), None
+        zeros, dispersions = np.full(len(design.offset), self.extra_zeros), None
         with np.errstate(over="ignore"):
             if model.zero:
                 zeros = 1 - (1 - zeros) / (1 + np.exp(predictor("zero", columns)))

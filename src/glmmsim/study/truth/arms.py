@@ -58,13 +58,22 @@ def _arms(generator: Generator, sample: Replicates, variables: Sequence[Variable
     squares = outcome.spreads(design.effects) ** 2
     groups = list(dict.fromkeys(owners.tolist()))
     variances = [repeated(squares[owners == group].sum(axis=0), rows) for group in groups]
+    zeros, dispersions = (
+        one if one is None else repeated(one, rows) for one in outcome.other_parameters(design)
+    )
+    assert zeros is not None
     arms = []
     for name, own in _cells(sample, variables):
-        points = like_rows(eta[own], [v[own] for v in variances], trials[own], _POINTS)
+        points = like_rows(
+            eta[own], [v[own] for v in variances], (trials * (1 - zeros))[own], _POINTS
+        )
+        among = population.of_rows(
+            zeros[own], None if dispersions is None else dispersions[own], trials[own]
+        )
         is_sampled = not generator.repeats_design and any(
             np.ptp(values[own]) for values in (eta, *variances)
         )
-        arms.append(Arm(name, *_implied(population, groups, *points), is_sampled))
+        arms.append(Arm(name, *_implied(among, groups, *points), is_sampled))
     return arms
 
 

@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -54,6 +54,16 @@ class Population:
     truth: Mapping[str, float]
     effects: str
     extra_zeros: float
+    among: tuple[float, float] | None = None
+    """In place of the baseline's: the chance of an extra zero, and the dispersion parameter."""
+
+    def of_rows(self, zeros: Floats, dispersions: Floats | None, weights: Floats) -> "Population":
+        """With some rows' own average chance of an extra zero, and dispersion parameter."""
+        weights = np.maximum(weights, 1e-12)
+        dispersion = (
+            self._dispersion if dispersions is None else np.average(dispersions, weights=weights)
+        )
+        return replace(self, among=(float(np.average(zeros, weights=weights)), float(dispersion)))
 
     @property
     def intercept_sds(self) -> dict[str, float]:
@@ -107,7 +117,7 @@ class Population:
             grid = eta + abs(own) * nodes[:, None] + math.hypot(*others) * rest
             means = family.mean(grid, self._dispersion)
             squares = means**2 + family.variance(family.inverse_link(grid), self._dispersion)
-            kept = 1 - self.extra_zeros
+            kept = self._kept
             by_group = kept * means @ weights
             mean = own_weights @ by_group
             total = kept * own_weights @ squares @ weights - mean**2
@@ -124,11 +134,11 @@ class Population:
         curve = partial(self.model.family.mean, dispersion=self._dispersion)
         with np.errstate(all="ignore"):
             mean = mean_over(curve, eta, math.hypot(*sds), self._rule(sds))
-        return (1 - self.extra_zeros) * float(mean)
+        return self._kept * float(mean)
 
     def predictor_for(self, mean: float, sds: Sequence[float]) -> float:
         """The η that gives this mean."""
-        if (lowest := self.model.family.lowest) and mean <= lowest:
+        if (lowest := self.model.family.lowest) and mean <= lowest * self._kept:
             raise Unavailable(f"no count is below {lowest}, so the mean lies above it")
         return root(lambda eta: self.mean(eta, sds) - mean, -300, 300)
 
@@ -139,7 +149,15 @@ class Population:
 
     @property
     def _dispersion(self) -> float:
-        return self.model.dispersion_in(self.truth)
+        return self.among[1] if self.among else self.model.dispersion_in(self.truth)
+
+    @property
+    def _kept(self) -> float:
+        """The share of responses that are not extra zeros."""
+        if self.among:
+            return 1 - self.among[0]
+        logit = self.truth.get(f"zero({INTERCEPT})", 0.0) if self.model.zero else -math.inf
+        return (1 - self.extra_zeros) / (1 + math.exp(min(logit, 700.0)))
 
     def _check_shape(self, sds: Sequence[float], moment: int) -> None:
         if self.effects != "normal" and np.count_nonzero(sds) > 1:

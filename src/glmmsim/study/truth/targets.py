@@ -4,6 +4,7 @@ A parameter keeps the generator's value where it names the same quantity: the sa
 same scale, with a meaning that nothing left out of the analysis has changed. No other is guessed.
 """
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,7 +42,7 @@ def targets_of(coding: Coding, outcome: GeneratingModel, sample: Replicates) -> 
         our_names.get(identity, name): outcome.truth[name]
         for name, identity in identities_of(outcome.coding).items()
     }
-    available = truth | _independent(model, truth)
+    available = _same_for_all(model, outcome) | truth | _independent(model, truth)
     targets = Targets({name: available[name] for name in model.parameters if name in available})
     if reason := _other_scale(coding, outcome.coding):
         targets.refuse(list(model.parameters), reason)
@@ -52,6 +53,11 @@ def targets_of(coding: Coding, outcome: GeneratingModel, sample: Replicates) -> 
     )
     targets.left_out = [name for name, value in truth.items() if value and name not in model.kinds]
     _follow_omissions(targets, coding, outcome, sample)
+    for part, names in model.predictors.items():
+        if set(outcome.model.predictors.get(part, ())) & set(targets.left_out) and getattr(
+            outcome.model, part
+        ):
+            targets.refuse(list(names), f"its `{part}` lacks a term of the generator's")
     if _offsets(coding) != _offsets(outcome.coding):
         levels = list(model.thresholds)
         offset_variables = {
@@ -96,6 +102,21 @@ def _other_scale(coding: Coding, generating: Coding) -> str | None:
     if trials[0] != trials[1] or ordinal[0] != ordinal[1]:
         return "the generator's response is of another kind"
     return None
+
+
+def _same_for_all(model: Model, outcome: GeneratingModel) -> dict[str, float]:
+    """The coefficients of a `zero` or `dispersion` formula, where the generator has one value."""
+    theirs, levels = outcome.model, {}
+    if outcome.extra_zeros and not theirs.zero and theirs.family == model.family:
+        levels["zero"] = math.log(outcome.extra_zeros / (1 - outcome.extra_zeros))
+    if theirs.one_dispersion and theirs.family == model.family:
+        levels["dispersion"] = math.log(theirs.dispersion_in(outcome.truth))
+    return {
+        f"{part}({name})": level * (name == INTERCEPT)
+        for part, level in levels.items()
+        if INTERCEPT in getattr(model, part)
+        for name in getattr(model, part)
+    }
 
 
 def _independent(model: Model, truth: dict[str, float]) -> dict[str, float]:

@@ -52,7 +52,9 @@ def change_data(fit: SingleFit, modes: Modes, random: np.random.Generator) -> di
         chosen = random.choice(possible, min(_VERSIONS, len(possible)), replace=False)
         tops = {Support.EVENTS: batch.trials[chosen], Support.COUNTS: np.inf}
         old, top = batch.response[chosen], tops.get(support, len(fit.model.categories) - 1)
-        up = (old == fit.model.family.lowest) | ((old < top) & (random.random(len(chosen)) < 0.5))
+        up = (old <= fit.model.family.lowest * (not fit.model.is_hurdle)) | (
+            (old < top) & (random.random(len(chosen)) < 0.5)
+        )
         new = old + np.where(up, 1, -1)
         changes["1 outcome changed by 1"] = _set(fit, _row_names(fit, chosen), chosen[:, None], new)
     return changes

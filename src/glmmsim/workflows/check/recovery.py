@@ -39,13 +39,13 @@ class Recovery:
 def check_recovery(
     fit: SingleFit, replicates: int, seed: int, run: Callable[[Plan], RecordSource]
 ) -> Recovery:
-    keys = study_keys(fit, replicates, seed, fit.inference)
     # A parameter on its boundary has no interval that could cover it.
     names, inside = np.array(fit.model.parameters), np.isfinite(fit.fits.se[0])
     edges = names[~inside & ~fit.solved.missing[0]].tolist()
-    if inside.any() and not inside.all():
-        keys["assess"] = names[inside].tolist()
     try:
+        keys = study_keys(fit, replicates, seed, fit.inference)
+        if inside.any() and not inside.all():
+            keys["assess"] = names[inside].tolist()
         plan = plan_from_keys(keys)
     except GlmmsimError as error:
         return Recovery(not_checked("This fit cannot be simulated from.", str(error)))
