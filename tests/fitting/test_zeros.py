@@ -133,7 +133,7 @@ def test_a_proportions_weights_are_its_trials_and_an_offset_is_a_term():
 
 @pytest.mark.parametrize(
     "family",
-    [one for one in FAMILIES if one.support in (Support.COUNTS, Support.EVENTS) or one.dispersion],
+    [one for one in FAMILIES if one.support not in (Support.REAL, Support.CATEGORIES)],
     ids=lambda one: f"{one.name}-{one.link}",
 )
 def test_a_study_recovers_the_parts_of_every_family(family):

@@ -41,7 +41,9 @@ def test_the_example_is_the_integration_template():
 def test_init_lists_and_writes_but_never_overwrites(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert command("init") == 0
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[:10]] == list(NAMES)
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[: len(NAMES)]] == list(
+        NAMES
+    )
     assert command("init", "counts") == 0
     assert Path("counts.toml").read_text(encoding="utf-8") == template_text("counts")
     assert command("init", "crossed", "--out", "counts.toml") == 2

@@ -73,8 +73,9 @@ def _heading(observed: Observed, fits: Fits, method: Method) -> list[str]:
         "Clusters": "; ".join(f"{count:,} ({group})" for group, count in observed.clusters.items()),
     }
     lines = [f"{kind}: {model.family.name.replace('_', ' ')}, {model.family.link} link"]
-    lines += [f"{label + ':':<9} {fact}" for label, fact in facts.items() if fact]
-    return lines + [f"{'Note:':<10}{note}" for note in observed.notes]
+    width = max(map(len, facts)) + 2
+    lines += [f"{label + ':':<{width}}{fact}" for label, fact in facts.items() if fact]
+    return lines + [f"{'Note:':<{width}}{note}" for note in observed.notes]
 
 
 def _method(model: Model, fits: Fits, asked: Method) -> str:
