@@ -26,7 +26,7 @@ KEYS = {
     [
         ({"family": "negbin"}, "Did you mean 'negative_binomial'"),
         ({"family": "quasipoisson"}, "Choose from .*'negative_binomial'"),
-        ({"method": "ML"}, "Did you mean 'laplace'"),
+        ({"method": "ML"}, "closed form of a Gaussian model.*Use 'laplace'"),
         ({"inference": "Satterthwaite"}, "Did you mean 't'"),
         ({"formula": "y ~ s(x, k = 5, bs = 'cr') + (1 | g)"}, r"no s\(\).*ns\(.*\n.*\.\.\.\n"),
         ({"formula": "y ~ I(x - mean(x))"}, r"no mean\(\).*scale\(x\)"),

@@ -12,7 +12,7 @@ _OUR_WORDS = {
     **dict.fromkeys(("nb", "nb2", "nbinom", "nbinomial", "negbin"), "negative_binomial"),
     **dict.fromkeys(("bernoulli", "binary"), "binomial"),
     **dict.fromkeys(("expit", "invlogit", "inv_logit"), "plogis"),
-    "logit": "qlogis", "ln": "log", "logistic": "logit", "ml": "laplace", "satterthwaite": "t",
+    "logit": "qlogis", "ln": "log", "logistic": "logit", "satterthwaite": "t",
     "z": "wald", "nsim": "replicates", "n": "count", "min": "low", "max": "high",
     "sigma": "sd(residual)", "theta": "size",
 }  # fmt: skip

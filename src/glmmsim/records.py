@@ -14,7 +14,7 @@ from glmmsim.model.parameters import Kind
 
 PARAMETER_FIELDS = ("estimate", "se", "df", "lower", "upper", "p_value")
 """The arrays of `Fits` that have a column for each parameter."""
-_LIKELIHOOD_METHODS = ("laplace", "gh", "agq", "benchmark", "auto", "ep", "pql", "lme4")
+_LIKELIHOOD_METHODS = ("ml", "laplace", "gh", "agq", "benchmark", "auto", "ep", "pql", "lme4")
 
 
 @dataclass(frozen=True)

@@ -135,3 +135,17 @@ def test_a_wide_study_equals_its_single_fits_to_the_bit():
     )
     singles = [glmmsim.fit(formula, study.dataset(r), "gaussian").llf for r in range(1, 61)]
     assert study.run(jobs=1, progress=False).fits.llf.tolist() == singles
+
+
+def test_ml_is_the_name_of_gaussian_maximum_likelihood():
+    random = np.random.default_rng(1)
+    data = {"g": np.arange(60) % 12, "x": random.normal(size=60)}
+    data["y"] = random.normal(size=12)[data["g"]] + random.normal(size=60)
+    ml, laplace = (
+        glmmsim.fit("y ~ x + (1 | g)", data, "gaussian", method=name) for name in ("ml", "laplace")
+    )
+    chosen = glmmsim.fit("y ~ 1 + (1 | g)", data, "gaussian", inference="lrt")
+    assert (ml.method, laplace.method, chosen.method) == ("ml", "laplace", "ml")
+    assert ml.llf == laplace.llf and "ml: maximum likelihood" in ml.summary()
+    small = glmmsim.fit("y ~ 1 + (1 | g)", data, "gaussian", method="ml")
+    assert glmmsim.compare(small, laplace).p_value[1] == glmmsim.compare(chosen, ml).p_value[1]

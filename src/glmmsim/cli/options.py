@@ -36,7 +36,7 @@ Dispersion = Annotated[
     str | None, typer.Option(help="A formula for the dispersion parameter, as in '~ arm'.")
 ]
 MethodName = Annotated[
-    str, typer.Option(help="auto, laplace, gh:K, agq:K, ep, benchmark, pql, pql:reml or reml.")
+    str, typer.Option(help="auto, laplace, gh:K, agq:K, ep, benchmark, pql, pql:reml, ml or reml.")
 ]
 InferenceName = Annotated[
     str | None, typer.Option(help="t, wald, lrt or profile. A mixed model's default is t.")

@@ -15,7 +15,7 @@ from glmmsim.fitting.estimators.auto import AUTO_SAMPLED
 from glmmsim.fitting.methods import Inference, Integration, Method
 from glmmsim.model.families import Support
 
-_LAPLACE = Method(Integration.LAPLACE)
+_LAPLACE, _ML = Method(Integration.LAPLACE), Method(Integration.ML)
 _FINER = replace(AUTO_SAMPLED, tolerated=0.005)
 # What `auto` tries, in order. The last that any fit came to can serve them all.
 _FALLBACKS = Integration.BENCHMARK, Integration.EP, Integration.LAPLACE
@@ -99,14 +99,18 @@ def _shared_method(fits: Sequence[SingleFit]) -> Method:
         for fit in fits
         if fit.asked.integration is not Integration.AUTO
     }
+    if _LAPLACE in named:  # It is exact wherever `ml` can serve.
+        named.discard(_ML)
     if len(named) > 1:
         names = " and ".join(sorted(f"'{method}'" for method in named))
         raise GlmmsimError(
             f"These fits were made by {names}, and a change of method alone changes the "
             "likelihood. Fit them all by one method, or by 'auto'."
         )
-    if named:
+    if named - {_ML}:
         return named.pop()
+    if all(fit.model.family.support is Support.REAL for fit in fits):
+        return _ML
     chosen = [fit.solved.method for fit in fits if not fit.is_exact]
     return max(chosen, key=lambda one: _FALLBACKS.index(one.integration), default=_LAPLACE)
 
@@ -120,7 +124,7 @@ def _check_same_fixed_effects(first: SingleFit, second: SingleFit) -> None:
     if ours != theirs:
         raise GlmmsimError(
             f"{_both(first, second)} have different fixed effects, so their REML likelihoods "
-            "cannot be compared. Fit them by 'auto', or by 'laplace' for exact maximum likelihood."
+            "cannot be compared. Fit them by 'auto', or by 'ml'."
         )
 
 

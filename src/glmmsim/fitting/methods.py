@@ -22,6 +22,7 @@ class Integration(IntEnum):
     EP = 7
     PQL = 8
     PQL_REML = 9
+    ML = 10
 
     def __str__(self) -> str:
         return self.name.lower().replace("_reml", ":reml")
@@ -53,6 +54,7 @@ ESTIMATORS = {
     Integration.BENCHMARK: Estimator("adaptive quadrature", climbs=True),
     Integration.EP: Estimator("expectation propagation", kernel="likelihood.sparse.propagation"),
     Integration.AUTO: Estimator("the best method that the model allows", module="", climbs=True),
+    Integration.ML: Estimator("maximum likelihood"),
     Integration.REML: Estimator("restricted maximum likelihood", restricted=True),
     Integration.PQL: Estimator("penalised quasi-likelihood", "pql", has_likelihood=False),
     Integration.PQL_REML: Estimator(

@@ -50,7 +50,7 @@ def check_serves(
             if other.estimator.module and not _module(other).objection(layout, structure, other)
         ]
         advice = f"{', '.join(usable[:-1])} or {usable[-1]}".removeprefix(" or ")
-        advice = "'reml', or 'laplace' for exact maximum likelihood" if gaussian else advice
+        advice = "'reml' or 'ml'" if gaussian else advice
         raise GlmmsimError(
             f"Method '{method}' cannot fit '{layout.model.formula}': {reason}. Use {advice}."
         )
@@ -63,5 +63,5 @@ def check_serves(
     if restricted and inference.rule.refits:
         raise GlmmsimError(
             f"Inference '{inference.kind}' compares likelihoods, which REML does not allow. "
-            "Use inference 't', or maximum likelihood (method 'laplace', exact for this model)."
+            "Use inference 't', or maximum likelihood (method 'ml')."
         )

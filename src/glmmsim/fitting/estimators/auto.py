@@ -36,7 +36,8 @@ def solve_each(prepared: Prepared, inference: Inference) -> Iterator[Solved]:
     left = np.arange(len(prepared.start))
     if prepared.layout.model.family.support is Support.REAL:
         # Restricted likelihoods cannot be compared across fixed effects.
-        yield solve(prepared, _LAPLACE if inference.rule.refits else Method(Integration.REML), left)
+        exact = Integration.ML if inference.rule.refits else Integration.REML
+        yield solve(prepared, Method(exact), left)
         return
     if (bearable := bears_quadrature(prepared)).any():
         yield solve(prepared, AUTO_BENCHMARK, left[bearable])

@@ -44,6 +44,8 @@ def objection(layout: ThetaLayout, structure: Structure, method: Method) -> str:
     estimator, family, dimensions = method.estimator, layout.model.family, structure.dimensions
     if estimator.restricted and family.support is not Support.REAL:
         return f"REML is for Gaussian models, and this one is {family.name}"
+    if method.integration is Integration.ML and family.support is not Support.REAL:
+        return f"it is the closed form of a Gaussian model, and this one is {family.name}"
     if not estimator.adaptive and family.support is Support.REAL and layout.factors:
         return "a Gaussian model's likelihood has a closed form, which needs no fixed grid"
     if dimensions is None and method.nodes > 1:

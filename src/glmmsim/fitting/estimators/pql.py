@@ -46,7 +46,7 @@ def solve(prepared: Prepared, method: Method, given: Ints, start: Floats) -> Sol
     if prepared.layout.model.family.support is Support.REAL:
         # The working model is the model itself.
         restricted = method.integration is Integration.PQL_REML
-        exact = Method(Integration.REML if restricted else Integration.LAPLACE)
+        exact = Method(Integration.REML if restricted else Integration.ML)
         return maximum_likelihood.solve(prepared, exact, given, start)
     return solve_where_it_exists(_iterate, prepared, method, given, start)
 

@@ -28,7 +28,7 @@ from glmmsim.study.truth.conversions import parameter_of
 from glmmsim.workflows.power.direction import true_effect
 from glmmsim.workflows.power.terms import check_marginality, coefficients_of, label_of, variables_of
 
-_REML, _MAXIMUM_LIKELIHOOD = Method(Integration.REML), Method(Integration.LAPLACE)
+_REML, _MAXIMUM_LIKELIHOOD = Method(Integration.REML), Method(Integration.ML)
 
 
 @dataclass(frozen=True)
