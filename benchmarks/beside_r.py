@@ -44,6 +44,8 @@ class Study(NamedTuple):
 MATINGS = "Mate ~ 0 + Cross + (1 | Female) + (1 | Male)"
 AGGRESSION = "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
 PQL = "MASS::glmmPQL({}, {}, binomial, d, control = nlme::lmeControl(sigma = 1), verbose = FALSE)"
+WEDGE = "cbind(events, n - events) ~ treated + factor(time) + {}(0 + factor(time) | cluster)"
+WEDGE_TRUTH = {"Intercept": -1.1, "treated": -0.4} | {f"time[{time}]": 0 for time in range(1, 5)}
 CASES = {
     "salamanders, benchmark against glmmTMB": Fit(
         "lme4::salamander",
@@ -68,6 +70,21 @@ CASES = {
         {"methods": ["auto"]},
         "glmmTMB::glmmTMB(count ~ treated + (1 | site), d, poisson, ziformula = ~ 1)",
     ),
+    **{
+        f"stepped wedge with {name}, laplace against glmmTMB": Study(
+            "stepped-wedge",
+            {
+                "methods": ["laplace"],
+                "model": {"formula": WEDGE.format(name), "family": "binomial"},
+                "truth": WEDGE_TRUTH | sds | {f"cor({name}|cluster)": 0.7},
+            },
+            f"glmmTMB::glmmTMB({WEDGE.format(name)}, d, binomial)",
+        )
+        for name, sds in (
+            ("ar1", {"sd(ar1|cluster)": 0.5}),
+            ("cs", {f"sd(time[{time}]|cluster)": 0.5 for time in range(5)}),
+        )
+    },
     "crossed, auto against glmmTMB": Study(
         "crossed",
         {"methods": ["auto"]},

@@ -1,9 +1,11 @@
 """Count the small fits with a random slope that a scattered restart beats.
 
     python benchmarks/restarts.py [--fits 2500] [--method auto] [--restarts 3] [--families gamma]
+                                  [--term "ar1(0 + factor(t) | g)"]
 
 `--fits` is for each family. Each data set has 5 to 30 clusters of 2 to 10 rows,
 one of five kinds of covariate, SDs from 0 to 2 and any correlation.
+A `--term` takes the slope's place, with 3 to 6 periods t, some missing, of 1 to 5 rows each.
 """
 
 import argparse
@@ -51,12 +53,29 @@ def draw(rng, family):
     return {"y": y, "n": trials, "x": x, "arm": g % 2, "g": g}
 
 
-def fit_many(family, count, method, rng):
-    sets = [draw(rng, family) for _ in range(count)]
+def draw_periods(rng, family, periods):
+    clusters, size = rng.integers(5, 31), rng.choice([1, 2, 5])
+    g, t = np.divmod(np.repeat(np.arange(clusters * periods), size), periods)
+    kept = (rng.random((clusters, periods)) > rng.choice([0, 0.3]))[g, t]
+    g, t, lags = g[kept], t[kept], np.abs(np.subtract.outer(*[np.arange(periods)] * 2))
+    halved = 0.5 if family in ("poisson", "negative_binomial", "gamma") else 1
+    sds, correlation = halved * rng.choice([0, 0.2, 0.5, 1, 2], 2), rng.uniform(-1, 1)
+    effects = rng.multivariate_normal(np.zeros(periods), correlation**lags, clusters)
+    x = rng.normal(size=len(g))
+    eta = rng.uniform(-0.5, 1) + 0.3 * (g % 2 + x) + sds[0] * effects[g, t]
+    eta += rng.integers(2) * sds[1] * rng.normal(size=clusters)[g]
+    trials = np.full(len(g), rng.choice([1, 8]) if family in LINKS else 1)
+    y = respond(rng, family, eta.clip(-8, 8), trials, rng.choice([1.0, 3.0]))
+    return {"y": y, "n": trials, "x": x, "arm": g % 2, "g": g, "t": t}
+
+
+def fit_many(family, count, method, rng, term=None):
+    periods = term and rng.integers(3, 7)
+    sets = [draw_periods(rng, family, periods) if term else draw(rng, family) for _ in range(count)]
     columns = {name: np.concatenate([one[name] for one in sets]) for name in sets[0]}
     response = "cbind(y, n - y)" if family in LINKS else "y"
     record = find_family("binomial", family) if family in LINKS else find_family(family)
-    coding = code_model(f"{response} ~ x + arm + (x | g)", record, columns)
+    coding = code_model(f"{response} ~ x + arm + {term or '(x | g)'}", record, columns)
     batch = coding.batch(columns, np.cumsum([0, *(len(one["y"]) for one in sets)]))
     return Fitter(coding.model, batch, FittingRule()).fit(parse_method(method)).parts[0][1]
 
@@ -75,6 +94,8 @@ def gains(solved, restarts, rng):
         start, rows = prepared.start[numbers], np.arange(len(numbers))
         shape = start[:, block].shape
         start[:, block] = rng.normal(size=shape) * np.exp(rng.uniform(-2, 1.3, (shape[0], 1)))
+        for term in solved.layout.mapped:
+            start[:, term.angle] = rng.uniform(0, np.pi, len(start))
         start[:, block.stop :] += rng.normal(0, 0.7, start[:, block.stop :].shape)
         if scout:
             ends = search(prepared, scout, numbers, start).maxima
@@ -92,6 +113,7 @@ if __name__ == "__main__":
     parser.add_argument("--fits", type=int, default=2500)
     parser.add_argument("--method", default="auto")
     parser.add_argument("--restarts", type=int, default=3)
+    parser.add_argument("--term")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     arguments = parser.parse_args()
@@ -99,7 +121,7 @@ if __name__ == "__main__":
     with threadpool_limits(1):
         for family in arguments.families:
             rng = np.random.default_rng([arguments.seed, FAMILIES.index(family)])
-            solved = fit_many(family, arguments.fits, arguments.method, rng)
+            solved = fit_many(family, arguments.fits, arguments.method, rng, arguments.term)
             found, singular = gains(solved, arguments.restarts, rng), solved.estimates.boundary
             beaten = found > BEATEN
             counts = f"{found.shape[1]:>8}{singular.sum():>10}{beaten.any(axis=0).sum():>8}"

@@ -38,10 +38,10 @@ def test_terms_expand_as_in_r(right_side, expected):
 def test_random_terms():
     formula = parse_formula("y ~ x + (x | a/b) + (0 + z || `the site`) - 1")
     assert labels(formula.fixed) == ["x"]
-    assert [(labels(p.effects), p.group_name, p.correlated) for p in formula.random] == [
-        (["1", "x"], "a", True),
-        (["1", "x"], "a:b", True),
-        (["z"], "the site", False),
+    assert [(labels(p.effects), p.group_name, p.structure) for p in formula.random] == [
+        (["1", "x"], "a", "us"),
+        (["1", "x"], "a:b", "us"),
+        (["z"], "the site", "diag"),
     ]
 
 

@@ -9,12 +9,10 @@ from types import SimpleNamespace
 
 import numba
 import numpy as np
-import oracle
-import oracle_cases
 import pytest
 from kernels.test_objectives import ONLY, Objective, ask
 from oracle_cases import make
-from scipy import linalg, optimize, special, stats
+from scipy import optimize, special, stats
 
 from glmmsim.fitting.engine import Fitter
 from glmmsim.fitting.methods import FittingRule, parse_method
@@ -28,7 +26,6 @@ from glmmsim.kernels.runtime.compiling import callback, inlined
 from glmmsim.kernels.runtime.elementary import exp, log
 from glmmsim.kernels.runtime.lanes import at_most, splat, where
 from glmmsim.kernels.runtime.work_space import NO_MEMORY, aligned
-from glmmsim.model.covariances import Covariance
 
 STRUCTURES = ["intercept", "slope", "nested", "crossed"]
 EXTRA = 0.3
@@ -156,60 +153,6 @@ def test_every_structure_serves_any_number_of_auxiliary_coefficients(
     found = evaluate(rule._replace(sweep=two_coefficients.address, auxiliaries=2), theta)
     assert found[0] == pytest.approx(value, abs=1e-9)
     assert found[1] == pytest.approx([*gradient, 2 * gradient[-1]], abs=1e-8)
-
-
-def decaying_root(psi, size, root, slopes, step):
-    """AR(1), from the second row of its Λ: σρ and σ√(1 − ρ²)."""
-    sd = math.hypot(psi[0], psi[1])
-    cos, sin = psi[0] / sd, psi[1] / sd
-    for i in range(size):
-        for j in range(i + 1):
-            lag, lead, turned = i - j, sin if j else 1.0, cos if j else 0.0
-            by_angle = cos**lag * turned - lag * cos ** max(lag - 1, 0) * sin * lead
-            root[i, j] = sd * cos**lag * lead
-            slopes[i, j] = cos * cos**lag * lead - sin * by_angle
-            slopes[step + i, j] = sin * cos**lag * lead + cos * by_angle
-
-
-decaying_root.__name__ += FRESH
-DECAYING = Covariance(
-    "decaying",
-    lambda size: [(0, 1)],
-    lambda size, values: linalg.toeplitz(values[0] ** np.arange(size)),
-    shares_sd=True,
-    mapped=lambda size: [(1, 0), (1, 1)],
-)
-
-
-@pytest.mark.parametrize("others", [False, True])
-@pytest.mark.parametrize("family", ["poisson", "gamma", "gaussian"])
-def test_a_covariance_needs_only_its_record_and_its_map(family, others, monkeypatch):
-    """Its fit is the maximum, and has the curvature, of the oracle's unstructured likelihood."""
-    kernels = SimpleNamespace(root=decaying_root)
-    monkeypatch.setitem(sys.modules, "glmmsim.kernels.covariances.decaying", kernels)
-    monkeypatch.setitem(
-        oracle_cases.STRUCTURES,
-        "own",
-        [("item", ["1"], "|")] * others + [("g", ["1", "x", "t"], "|")],
-    )
-    case = make(family, "own", clusters=25)
-    usual = case.fit(max_iterations=0)
-    terms = (*usual.model.terms[:-1], replace(usual.model.terms[-1], covariance=DECAYING))
-    model = replace(usual.model, terms=terms)
-    fits = Fitter(model, usual.observed.batch, FittingRule()).fit(parse_method("laplace")).fits
-    at = model.parameters.index("sd(decaying|g)")
-
-    def llf(values):
-        sd, rho = values[at : at + 2]
-        free = [*values[:at], sd, sd, sd, rho, rho**2, rho, *values[at + 2 :]]
-        return oracle.log_likelihood(case.data, np.array(free), "laplace")
-
-    estimate, se = fits.estimate[0], fits.se[0]
-    assert fits.converged[0] and fits.llf[0] == pytest.approx(llf(estimate), abs=1e-8)
-    assert oracle.gradient(llf, estimate) * se == pytest.approx(0, abs=1e-5)
-    if not others:
-        hessian = oracle.gradient(lambda one: oracle.gradient(llf, one, 1e-4), estimate, 1e-4)
-        assert se == pytest.approx(np.sqrt(np.diag(np.linalg.inv(-hessian))), rel=1e-3)
 
 
 def test_penalties_add_up():

@@ -168,6 +168,14 @@ def _redundant(solved: Solved, observed: Observed, hidden: list[str]) -> str:
             f"{opening} A grouping factor's effects are also among the fixed effects, or it has no "
             "more clusters than coefficients. Leave it out of one of the two parts."
         )
+    for term in (one.term for one in layout.mapped):
+        if {*term.sd_names, *term.correlation_names} & set(hidden):
+            rival = "the residual" if "sd(residual)" in hidden else "other effects"
+            return (
+                f"{opening} The clusters of {term.group!r} have too few periods, or too few rows "
+                f"in each, to show the {term.covariance.name} term and tell it from {rival}. Use "
+                "a simpler term."
+            )
     for number, factor in enumerate(layout.factors):
         if not any(name.endswith(f"|{factor.name})") for name in hidden):
             continue

@@ -14,6 +14,7 @@ from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.estimators.auto import AUTO_SAMPLED
 from glmmsim.fitting.methods import Inference, Integration, Method
 from glmmsim.model.families import Support
+from glmmsim.model.parameters import INTERCEPT
 
 _LAPLACE, _ML = Method(Integration.LAPLACE), Method(Integration.ML)
 _FINER = replace(AUTO_SAMPLED, tolerated=0.005)
@@ -153,7 +154,17 @@ def _boundary_note(small: SingleFit, large: SingleFit, df: int) -> str:
     edges = []
     # Where effects stand in for each other, what they add may be a difference of variances.
     redundant = large.solved.likelihood.ridges.get(False)
-    if len(large.observed.batch.effects) > len(small.observed.batch.effects) and not redundant:
+    more = len(large.observed.batch.effects) > len(small.observed.batch.effects)
+    ours, theirs = (
+        {term.group for term in fit.model.terms if term.covariance.mapped} for fit in (small, large)
+    )
+    # An intercept is a structured term with a correlation of 1, and one for each period with 0.
+    gained = {term.group for term in small.model.terms if term.effects == (INTERCEPT,)}
+    gained -= {term.group for term in large.model.terms if INTERCEPT in term.effects}
+    finer = {term.group for term in small.model.terms} - {term.group for term in large.model.terms}
+    if more and gained & (theirs - ours):
+        edges.append("a correlation at 1")
+    elif more and not redundant and not (finer and theirs - ours):
         edges.append("a variance at 0")
     if small.model.family != large.model.family:
         edges.append("size at infinity")

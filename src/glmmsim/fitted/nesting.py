@@ -1,14 +1,32 @@
 """Whether one model is a special case of another, judged by their columns and not their names."""
 
 from collections.abc import Iterator
+from itertools import compress, islice, product
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitted.single import SingleFit
+from glmmsim.model.covariances import UNSTRUCTURED
 from glmmsim.model.groups import by_group
+from glmmsim.model.parameters import RandomTerm
 
-_NEGLIGIBLE = 1e-8
+_NEGLIGIBLE, _MISMATCH = 1e-8, 1e-6
+_TRIED = 0.001, 0.3, 0.9
+_MOST_ASSIGNMENTS = 256
+
+
+class _Block(NamedTuple):
+    """Effects that are independent of all others."""
+
+    term: RandomTerm
+    clusters: Ints
+    effects: Floats
+
+    @property
+    def is_free(self) -> bool:
+        return not self.term.covariance.mapped
 
 
 def why_not_nested(small: SingleFit, large: SingleFit) -> str:
@@ -32,13 +50,79 @@ def why_not_nested(small: SingleFit, large: SingleFit) -> str:
     ):
         if len(ours_part) and not (len(theirs_part) and spans(theirs_part, ours_part)):
             return f"the second lacks a term of the first's `{part}`"
-    for group, clusters, effects in _blocks(small):
-        if not any(
-            _same_clusters(clusters, others) and spans(wider, effects)
-            for _, others, wider in _blocks(large)
+    return _why_effects_differ(list(_blocks(small)), list(_blocks(large)))
+
+
+def _why_effects_differ(small: list[_Block], large: list[_Block]) -> str:
+    """A free block takes any effects that it spans. A structured one must match all it takes."""
+    free, structured = ([one for one in large if one.is_free == kind] for kind in (True, False))
+    left = [one for one in small if all(_loadings(one, other) is None for other in free)]
+    hosts = [
+        [k for k, host in enumerate(structured) if _loadings(one, host) is not None] for one in left
+    ]
+    for chosen in islice(product(*hosts), _MOST_ASSIGNMENTS):
+        if all(
+            _can_match(structured[k], list(compress(left, np.equal(chosen, k))))
+            for k in set(chosen)
         ):
-            return f"the second lacks a random effect or a correlation of {group!r}"
-    return ""
+            return ""
+    group = left[int(np.argmin(list(map(len, hosts))))].term.group
+    return f"the second lacks a random effect or a correlation of {group!r}"
+
+
+def _loadings(one: _Block, host: _Block) -> Floats | None:
+    """The weights of the host's columns that give this block's, if its clusters allow that.
+
+    They are the host's clusters, or else those divided by which one of its columns is not 0.
+    """
+    used = host.effects != 0
+    if not _same_clusters(one.clusters, host.clusters):
+        cells = np.unique(host.clusters * len(used) + used.argmax(axis=0), return_inverse=True)[1]
+        if (used.sum(axis=0) != 1).any() or not _same_clusters(one.clusters, cells):
+            return None
+    if not spans(host.effects, one.effects):
+        return None
+    return np.asarray(np.linalg.lstsq(host.effects.T, one.effects.T)[0], dtype=float)
+
+
+def _can_match(host: _Block, blocks: list[_Block]) -> bool:
+    """Whether the blocks' total covariance has the host's structure, wherever it is tried."""
+    random, covariance = np.random.default_rng(0), host.term.covariance
+    for position in _TRIED:
+        total = np.zeros((len(host.effects),) * 2)
+        for one in blocks:
+            loadings = cast(Floats, _loadings(one, host))
+            own = loadings @ _some_covariance(one, position, random) @ loadings.T
+            total += own if _same_clusters(one.clusters, host.clusters) else np.diag(own.diagonal())
+        sds = np.sqrt(np.abs(total.diagonal()))
+        varies = np.flatnonzero(sds > _MISMATCH * sds.max())
+        correlation = 0.0
+        if len(varies) > 1:
+            nearest = np.diff(np.array(host.term.periods)[varies]).argmin()
+            a, b = varies[nearest : nearest + 2]
+            correlation = total[a, b] / (sds[a] * sds[b])
+        if covariance.shares_sd:
+            sds[:] = sds.max()
+        wanted = np.outer(sds, sds) * covariance.correlations(host.term.periods, [correlation])
+        if np.abs(wanted - total).max() > _MISMATCH * total.max():
+            return False
+        if correlation < host.term.lowest_correlation - _MISMATCH:
+            return False
+    return True
+
+
+def _some_covariance(block: _Block, position: float, random: np.random.Generator) -> Floats:
+    """With each correlation about this far through its range."""
+    term, size = block.term, len(block.effects)
+    sds = random.uniform(1, 2, size) / np.linalg.norm(block.effects, axis=1).clip(min=1e-300)
+    if block.is_free:
+        spread = (2 * position - 1) / max(size - 1, 1)
+        values = spread * random.uniform(0.9, 1, size**2)
+        matrix = UNSTRUCTURED.correlations(range(size), values.tolist())
+    else:
+        lowest = term.lowest_correlation
+        matrix = term.covariance.correlations(term.periods, [lowest + position * (1 - lowest)])
+    return matrix * (sds[0] ** 2 if term.covariance.shares_sd else np.outer(sds, sds))
 
 
 def _parts(fit: SingleFit) -> tuple[Floats, Floats]:
@@ -61,14 +145,13 @@ def _unit(matrix: Floats) -> Floats:
     return matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-300)
 
 
-def _blocks(fit: SingleFit) -> Iterator[tuple[str, Ints, Floats]]:
-    """Each set of effects that has a free covariance matrix, with its clusters."""
+def _blocks(fit: SingleFit) -> Iterator[_Block]:
     batch, first = fit.observed.batch, 0
     for term, clusters in zip(fit.model.terms, batch.groups, strict=True):
         effects = batch.effects[first : first + len(term.effects)]
         first += len(term.effects)
         for block in term.covariance.blocks(len(effects)):
-            yield term.group, clusters, effects[block]
+            yield _Block(term, clusters, effects[block])
 
 
 def _same_clusters(ours: Ints, theirs: Ints) -> bool:

@@ -12,13 +12,19 @@ from glmmsim.formula.terms import Term, Terms, Variable, expand, is_random, summ
 from glmmsim.formula.transforms import States
 
 MOST_RANDOM_TERMS = 50
+STRUCTURES = "ar1", "cs", "diag", "us"
+# Those of glmmTMB that would otherwise be reported as unknown functions.
+_OTHER_STRUCTURES = (
+    "hetar1", "homcs", "homdiag", "toep", "homtoep", "ou", "gau", "mat", "rr", "propto", "equalto",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class RandomPart:
     effects: Terms
     group: Term
-    correlated: bool
+    structure: str
+    """One of `STRUCTURES`. A single bar alone means "us", and a double bar "diag"."""
 
     @cached_property
     def group_name(self) -> str:
@@ -160,7 +166,7 @@ def _parse(text: str, states: States) -> Formula:
     response, failures, trials = _response(left, source)
     fixed, offsets, random = [], [], []
     for added, node in summands(right):
-        if added and node.form is Form.BRACKETS and is_random(node):
+        if added and ((node.form is Form.BRACKETS and is_random(node)) or _is_structured(node)):
             random += _random_parts(node.unbracketed, source)
             if len(random) > MOST_RANDOM_TERMS:
                 cause = f"It has more than {MOST_RANDOM_TERMS} random terms."
@@ -211,14 +217,32 @@ def _response(
     return response, failures, checked_expression(total, source)
 
 
+def _is_structured(node: Node) -> bool:
+    """Whether it is a call around a bar, as in ar1(0 + f | g). Within I(), a bar means "or"."""
+    call = node.unbracketed
+    if call.form is not Form.CALL or not call.arguments or not is_random(call.arguments[0]):
+        return False
+    return call.word in STRUCTURES or call.word in _OTHER_STRUCTURES
+
+
 def _random_parts(bar: Node, source: Source) -> list[RandomPart]:
+    structure = "us" if bar.word == "|" else "diag"
+    if bar.form is Form.CALL:
+        structure, inside = bar.word, bar.arguments[0].unbracketed
+        if structure not in STRUCTURES:
+            cause = f"There is no {structure}(). The structures are {', '.join(STRUCTURES)}."
+            raise source.fault(bar.position, cause)
+        if len(bar.arguments) > 1 or inside.word != "|":
+            cause = f"It takes one term with a single bar: {structure}(0 + factor(period) | g)."
+            raise source.fault(bar.position, cause)
+        bar = inside
     effects = expand(summands(bar.arguments[0]), source)
     if not effects.intercept and not effects.terms:
         raise source.fault(bar.position, "This random term has no effects.")
     groups = expand(summands(bar.arguments[1]), source).terms
     if not groups:
         raise source.fault(bar.position, "A grouping column must follow the bar, as in (1 | g).")
-    return [RandomPart(effects, group, correlated=bar.word == "|") for group in groups]
+    return [RandomPart(effects, group, structure) for group in groups]
 
 
 def _names(expressions: Iterable[Expression]) -> tuple[str, ...]:

@@ -11,16 +11,18 @@ from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula import Expression, Formula, evaluate, parse_formula
 from glmmsim.formula.evaluation import as_numbers, column_named, learn, one_column
+from glmmsim.formula.formulas import RandomPart
 from glmmsim.formula.terms import Variable, term_label
 from glmmsim.formula.transforms import Levels, States
 from glmmsim.formula.values import as_factor, label_of
 from glmmsim.model.batch import Batch
 from glmmsim.model.columns import Column, Columns, Factor, repeated, row_error, values_of
-from glmmsim.model.covariances import DIAGONAL, UNSTRUCTURED
+from glmmsim.model.covariances import COVARIANCES, UNSTRUCTURED
 from glmmsim.model.families import Family, Support
 from glmmsim.model.groups import cluster_ranks, serves_as_codes
 from glmmsim.model.matrices import Regressor, fill_matrix, regressors_of
 from glmmsim.model.parameters import Model, RandomTerm
+from glmmsim.model.periods import periods_of
 
 MOST_EFFECTS = 50
 MOST_CATEGORIES = 200
@@ -219,23 +221,26 @@ def _coding(
         fixed = regressors_of(replace(formula.fixed, intercept=True), shape_of)[1:]
     else:
         fixed = regressors_of(formula.fixed, shape_of)
-    effects = [regressors_of(part.effects, shape_of) for part in formula.random]
+    effects, terms = [], []
     seen: Counter[tuple[str, str]] = Counter()
-    terms = tuple(
-        RandomTerm(
-            part.group_name,
-            _effect_names(part.group_name, own, seen),
-            UNSTRUCTURED if part.correlated else DIAGONAL,
-        )
-        for part, own in zip(formula.random, effects, strict=True)
-    )
+    for part in formula.random:
+        own, covariance = regressors_of(part.effects, shape_of), COVARIANCES[part.structure]
+        times: tuple[int, ...] = ()
+        if covariance.has_periods:
+            own, times = _in_time(part, own, shape_of)
+        elif covariance.mapped and len(own) == 1:
+            covariance = UNSTRUCTURED
+        effects.append(own)
+        group = part.group_name
+        terms.append(RandomTerm(group, _effect_names(group, own, seen), covariance, times))
     zero, dispersion = (
         regressors_of(part, shape_of) if part else [] for part in (formula.zero, formula.dispersion)
     )
     names = [tuple(regressor.name for regressor in part) for part in (fixed, zero, dispersion)]
     model = Model(
-        formula.text, family, names[0], terms, categories, names[1], names[2], bool(formula.weights)
-    )
+        formula.text, family, names[0], tuple(terms), categories, names[1], names[2],
+        bool(formula.weights),
+    )  # fmt: skip
     _check_parameters(model)
     stacked = tuple(regressor for regressors in effects for regressor in regressors)
     levels = tuple(shape if isinstance(shape, Levels) else None for shape in shapes)
@@ -264,6 +269,22 @@ def _weights(expression: Expression, columns: Columns, rows: int) -> Floats:
     return weights
 
 
+def _in_time(
+    part: RandomPart, effects: list[Regressor], shapes: dict[Variable, Levels | int]
+) -> tuple[list[Regressor], tuple[int, ...]]:
+    """A factor's indicators from the earliest to the latest, and their periods."""
+    variables = part.effects.variables
+    label = variables[0].expression.label if len(variables) == 1 else "period"
+    levels = shapes[variables[0]] if len(variables) == 1 else None
+    if part.effects.intercept or not isinstance(levels, Levels):
+        raise GlmmsimError(
+            f"{part.structure}() needs one effect for each period, so one factor and no intercept: "
+            f"write {part.structure}(0 + factor({label}) | {part.group_name})."
+        )
+    periods = periods_of(label, levels.names)
+    return [effects[k] for k in np.argsort(periods)], tuple(sorted(periods))
+
+
 def _effect_names(
     group: str, effects: list[Regressor], seen: Counter[tuple[str, str]]
 ) -> tuple[str, ...]:
@@ -276,6 +297,12 @@ def _effect_names(
 def _check_parameters(model: Model) -> None:
     names = list(model.fixed)
     for term in model.terms:
+        if term.times and len(term.effects) > MOST_EFFECTS:
+            raise GlmmsimError(
+                f"The {term.covariance.name} term for {term.group!r} has {len(term.effects):,} "
+                f"periods. The limit is {MOST_EFFECTS}, since time grows as their cube. Group them "
+                "into longer periods."
+            )
         if len(term.effects) > MOST_EFFECTS:
             raise GlmmsimError(
                 f"The random term for {term.group!r} has {len(term.effects):,} effects. "

@@ -30,6 +30,16 @@ class RandomTerm:
     """The grouping factor, such as `cluster` or `school:class`."""
     effects: tuple[str, ...]
     covariance: Covariance = UNSTRUCTURED
+    times: tuple[int, ...] = ()
+    """Each effect's steps after the first, where the covariance has periods."""
+
+    @property
+    def periods(self) -> tuple[int, ...]:
+        return self.times or tuple(range(len(self.effects)))
+
+    @property
+    def lowest_correlation(self) -> float:
+        return self.covariance.lowest(len(self.effects)) if self.covariance.lowest else -1.0
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -48,6 +58,18 @@ class RandomTerm:
 
     def sd_of(self, effect: int) -> str:
         return self.sd_names[0 if self.covariance.shares_sd else effect]
+
+    @property
+    def level_sd(self) -> str | None:
+        """The SD by which it shifts every row: its intercept's, or that of each of its periods."""
+        if self.covariance.has_periods:
+            return self.sd_names[0]
+        return f"sd({INTERCEPT}|{self.group})" if INTERCEPT in self.effects else None
+
+    @property
+    def has_slopes(self) -> bool:
+        """Whether the variance that it adds depends on the row."""
+        return self.effects != (INTERCEPT,) and not self.covariance.has_periods
 
     @property
     def correlation_names(self) -> list[str]:

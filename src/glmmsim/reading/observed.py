@@ -18,7 +18,9 @@ from glmmsim.formula.values import as_factor
 from glmmsim.model.batch import Batch
 from glmmsim.model.coding import Coding, code_model, learn_states
 from glmmsim.model.columns import Column, Columns, Factor, RowError
+from glmmsim.model.covariances import COVARIANCES
 from glmmsim.model.families import Family, Support
+from glmmsim.model.periods import check_order
 from glmmsim.reading.frames import Text, columns_of, interface_of, missing_in, notes_of, row_name
 from glmmsim.reading.labels import check_meant_as_factor, check_spellings
 from glmmsim.reading.options import Interface
@@ -138,8 +140,16 @@ def check_factors(formula: Formula, columns: Columns, data: Any) -> None:
             with naming_rows(data, None):
                 if variable in formula.covariates and not variable.categorical:
                     check_meant_as_factor(name, column, interface)
+                _check_periods(formula, name, column)
                 if interface and isinstance(column, Text):
                     check_spellings(name, column)
+
+
+def _check_periods(formula: Formula, name: str, column: Factor) -> None:
+    for part in formula.random:
+        names = (variable.expression.name for variable in part.effects.variables)
+        if COVARIANCES[part.structure].has_periods and name in names:
+            check_order(name, column, is_declared=type(column) is Factor)
 
 
 def _terms_of(formula: Formula) -> tuple[Variable, ...]:
@@ -183,6 +193,7 @@ def _interpret_text(
     for variable in _terms_of(formula):
         name = variable.expression.name
         if name and isinstance(column := columns[name], Factor):
+            _check_periods(formula, name, column)
             columns[name] = column.without_unused_levels()
     for name in formula.numeric_variables:
         if isinstance(column := columns[name], Text):

@@ -13,13 +13,14 @@ from glmmsim.fitting.inference.profiles import why_missing
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
 from glmmsim.formula.parts import split_parts
 from glmmsim.model.families import Support
-from glmmsim.model.parameters import INTERCEPT, Kind, Model
+from glmmsim.model.parameters import INTERCEPT, Kind, Model, RandomTerm
 from glmmsim.reading.observed import Observed
 from glmmsim.report.render.table import GAP, Column, tabulate
 from glmmsim.study.truth.population import Population, Unavailable
 
 _WIDTH = 96
 _FEW_CLUSTERS = 30
+_MOST_PERIODS = 12
 _VARIANCES = Kind.SD, Kind.DISPERSION
 
 
@@ -220,7 +221,9 @@ def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
         scale = " of the counts, at their mean"
     if set(model.zero + model.dispersion) - {INTERCEPT} or model.weighted:
         return []  # It differs from row to row.
-    if any(term.effects != (INTERCEPT,) for term in model.terms):
+    if any(term.times for term in model.terms):
+        scale += ", within a period"
+    if any(term.has_slopes for term in model.terms):
         scale += ", where the covariates with random slopes are 0"
     try:
         return [f"ICC{scale}: " + "; ".join(f"{icc(group):.3f} ({group})" for group in sds)]
@@ -237,13 +240,18 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
     if model.is_inflated:
         remarks.append("Coefficients and ratios are those of the rows that are not extra zeros.")
     lines = _wrapped(" ".join([*remarks, model.family.remark]).strip())
+    for term in model.terms:
+        lines += _wrapped(_spacing(term)) if term.times else []
     if fits.boundary[0]:
+        lowest = {
+            name: term.lowest_correlation for term in model.terms for name in term.correlation_names
+        }
         edges = [
-            f"{name} is {'infinite' if np.isinf(value) else int(value)}"
+            f"{name} is {'infinite' if np.isinf(value) else f'{value:.4g}'}"
             for (name, kind), value in zip(model.kinds.items(), fits.estimate[0], strict=True)
             if (np.isinf(value) and name not in model.fixed + model.thresholds)
-            or (kind is Kind.SD and value == 0)
-            or (kind is Kind.CORRELATION and abs(value) == 1)
+            or (kind in _VARIANCES and value == 0)
+            or (kind is Kind.CORRELATION and value in (lowest[name], 1))
         ]
         edge = ", ".join(edges) or "the random effects' covariance is singular"
         lines += _wrapped(
@@ -266,6 +274,13 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
             "The inferences 't' and 'lrt' allow for few clusters."
         )
     return lines
+
+
+def _spacing(term: RandomTerm) -> str:
+    """The order and distances that a decaying correlation has assumed."""
+    places = [f"{effect} at {time}" for effect, time in zip(term.effects, term.times, strict=True)]
+    shown = places if len(places) <= _MOST_PERIODS else [*places[:3], "...", *places[-2:]]
+    return f"{term.correlation_names[0]} is for one step in time, with {', '.join(shown)}."
 
 
 def _of_kind(model: Model, kinds: Sequence[Kind]) -> tuple[list[str], list[int]]:

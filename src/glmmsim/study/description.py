@@ -136,8 +136,10 @@ def _iccs(population: Population, factors: Iterable[FactorLevels | None]) -> Ite
             except Unavailable as reason:
                 scales.append(f"no {key}, since {reason}")
         yield f"{group}: {'; '.join(scales)}."
+    if any(term.times for term in model.terms):
+        yield "For rows in the same period."
     if population.intercept_sds and set(model.fixed) - {INTERCEPT}:
-        slopes = any(term.effects != (INTERCEPT,) for term in model.terms)
+        slopes = any(term.has_slopes for term in model.terms)
         if slopes or model.family.support not in (Support.REAL, Support.CATEGORIES):
             yield "At baseline, where every covariate and offset is 0 or at its first level."
             if any(levels and levels.contrast for levels in factors):
@@ -155,7 +157,7 @@ def _marginal(generator: Generator, population: Population, sample: Replicates) 
         elif family.support is not Support.REAL:
             noun = "event rate" if family.support is Support.EVENTS else "mean"
             baseline = population.mean(population.baseline, sds)
-            slopes = any(term.effects != (INTERCEPT,) for term in outcome.model.terms)
+            slopes = any(term.has_slopes for term in outcome.model.terms)
             about = "" if generator.repeats_design and not slopes else "about "
             overall = about + show(_overall_mean(outcome, population, sample))
             yield f"The {noun} is {overall} over the design and {show(baseline)} at baseline."

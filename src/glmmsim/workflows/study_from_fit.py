@@ -20,6 +20,7 @@ from glmmsim.study.file.size_limits import MOST_REPLICATES
 
 POISSON_SIZE = 1e12
 """Stands for an infinite NB2 size, which a study cannot state."""
+_NO_NOISE = 1e-6
 
 
 def check_draws(replicates: int, seed: int) -> None:
@@ -40,6 +41,8 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
     # The benchmark that `auto` chose keeps its tolerance for a fit that it cannot verify.
     method = {"name": fit.method, "method": "auto"} if fit.solved.method.tolerated else fit.method
     truth = zip(model.parameters, representative(fit.solved).tolist(), strict=True)
+    # A study cannot state a residual SD of 0 either.
+    least = {"sd(residual)": _NO_NOISE * float(fit.solved.packing.unit[0])}
     return {
         "title": f"Recovery of {' '.join(model.formula.split())}",
         "seed": int(seed),
@@ -50,7 +53,7 @@ def study_keys(fit: SingleFit, replicates: int, seed: int, inference: Inference)
         **({} if inference.df is None else {"df": float(inference.df)}),
         "model": {"formula": formula, "family": model.family.name, "link": model.family.link},
         "data": {"frame": to_frame(_with_left_out_rows(design, fit.observed))},
-        "truth": {name: _stated(value) for name, value in truth},
+        "truth": {name: _stated(value) or least.get(name, 0.0) for name, value in truth},
         "fitting": asdict(fit.rule),
     }
 

@@ -37,8 +37,6 @@ def check_serves(
     layout: ThetaLayout, structure: Structure, method: Method, inference: Inference
 ) -> None:
     """Refuse a named method that cannot fit this structure, and say which can."""
-    if layout.mapped and inference.rule.profiles:
-        raise GlmmsimError("A structured covariance has no profile limits. Use inference 'lrt'.")
     if not method.estimator.module:
         return
     gaussian = layout.model.family.support is Support.REAL

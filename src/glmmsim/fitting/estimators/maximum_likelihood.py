@@ -9,6 +9,7 @@ from glmmsim.fitting.methods import MOST_NODES, Integration, Method
 from glmmsim.fitting.prepare.structures import MOST_DIMENSIONS, Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.prepared import Prepared
+from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.ladder import climb_ladder
 from glmmsim.fitting.search.maxima import SearchResult, take_maxima
 from glmmsim.fitting.search.natural_scale import (
@@ -17,6 +18,7 @@ from glmmsim.fitting.search.natural_scale import (
 )
 from glmmsim.fitting.search.restarts import (
     across_the_boundary,
+    at_other_correlations,
     has_run_away,
     second_start,
     thinly_seen,
@@ -37,7 +39,7 @@ from glmmsim.model.families import Support
 _STATUS_OF_OUTCOME = np.zeros(3, dtype=np.int64)
 _STATUS_OF_OUTCOME[optimiser.ITERATION_LIMIT] = Status.ITERATION_LIMIT
 _STATUS_OF_OUTCOME[optimiser.STUCK] = Status.NUMERICAL_ERROR
-_CLEAR_GAIN = 1e-4
+_CLEAR_GAIN, _TIE = 1e-4, 1e-7
 
 
 def objection(layout: ThetaLayout, structure: Structure, method: Method) -> str:
@@ -82,6 +84,10 @@ def search(prepared: Prepared, method: Method, numbers: Ints, start: Floats) -> 
         return _beyond_laplace(prepared, method, numbers, start)
     likelihood, solution = prepared.likelihood, _maximise(prepared, method, numbers, start)
     maxima = solution.maxima
+    if prepared.layout.mapped:
+        own = approximation_of(method, prepared.structure, min(solution.nodes.min(initial=3), 3))
+        for at, to, ties in at_other_correlations(likelihood, own, numbers, maxima, start):
+            _improve(prepared, method, numbers, solution, at, to, ties)
     if not maxima.theta[:, likelihood.layout.covariances].all():
         designs, scattered = prepared.designs, prepared.moments.scattered[numbers]
         sizes = designs.rows[designs.of(numbers)]
@@ -108,17 +114,27 @@ def search(prepared: Prepared, method: Method, numbers: Ints, start: Floats) -> 
     return solution
 
 
-def _beyond_laplace(
-    prepared: Prepared, method: Method, numbers: Ints, start: Floats
-) -> SearchResult:
-    """Laplace's search is cheap enough to look for the highest maximum. This goes on from there."""
-    likelihood, layout, rule = prepared.likelihood, prepared.layout, prepared.rule
-    rough = search(prepared, Method(Integration.LAPLACE), numbers, start).maxima
+def near_highest(prepared: Prepared, numbers: Ints, start: Floats) -> Maxima:
+    """Where other methods begin. Laplace's search is cheap enough to look for the highest peak."""
+    layout, rough = (
+        prepared.layout,
+        search(prepared, Method(Integration.LAPLACE), numbers, start)[0],
+    )
     lost = (rough.outcome != optimiser.CONVERGED) | has_run_away(layout, rough.theta)
     rough.theta[lost], rough.information[lost] = start[lost], 10 * np.eye(layout.size)
     # 0 is stationary, and Laplace puts many an SD there whose maximum is elsewhere.
     rest = slice(layout.coefficients, None)
-    rough.theta[:, rest] += (rough.theta[:, rest] == 0) * start[:, rest] / 2
+    rough.theta[:, rest] += ((rough.theta == layout.edges(rough.theta)) * start)[:, rest] / 2
+    gone = lacks_residual(layout, rough.theta)
+    rough.theta[gone, layout.auxiliary] = start[gone, layout.auxiliary]
+    return rough
+
+
+def _beyond_laplace(
+    prepared: Prepared, method: Method, numbers: Ints, start: Floats
+) -> SearchResult:
+    likelihood, layout, rule = prepared.likelihood, prepared.layout, prepared.rule
+    rough = near_highest(prepared, numbers, start)
     if method.estimator.kernel:
         own = approximation_of(method, prepared.structure, 1)
         maxima = likelihood.maximise(own, rule, numbers, rough.theta, rough.information)
@@ -137,6 +153,7 @@ def _improve(
     solution: SearchResult,
     rows: Ints,
     start: Floats,
+    wins_ties: bool = False,
 ) -> Ints:
     """Search again for some rows, and return those that reach a higher maximum."""
     if not len(rows):
@@ -146,7 +163,13 @@ def _improve(
     sound = (other.maxima.outcome == optimiser.CONVERGED) & ~flat
     if not method.estimator.climbs:
         sound &= ~has_run_away(prepared.layout, other.maxima.theta)
-    better = sound & (other.maxima.value > solution.maxima.value[rows] + _CLEAR_GAIN)
+    margin = np.full(len(rows), -_TIE if wins_ties else _CLEAR_GAIN)
+    if prepared.layout.mapped:
+        # A search can fail on a level stretch, of which another finds the end.
+        known = take_maxima(solution.maxima, rows)
+        failed = known.outcome != optimiser.CONVERGED
+        margin[failed | is_flat(prepared.likelihood, numbers[rows], known)] = -_CLEAR_GAIN
+    better = sound & (other.maxima.value > solution.maxima.value[rows] + margin)
     solution.put(rows[better], other, better)
     return rows[better]
 

@@ -56,6 +56,8 @@ def _iterate(
     prepared: Prepared, method: Method, numbers: Ints, start: Floats
 ) -> tuple[SearchResult, Ints]:
     count, size, rule = len(numbers), prepared.layout.size, prepared.rule
+    if prepared.layout.mapped:
+        start = maximum_likelihood.near_highest(prepared, numbers, start).theta
     maxima = Maxima(
         start.copy(), prepared.likelihood.free[numbers], np.full(count, np.nan), 0 * start,
         *np.zeros((2, count, size, size)), *np.zeros((2, count), dtype=np.int64),
@@ -159,6 +161,11 @@ class _WorkingModels:
         )
         mixing = np.linalg.solve(self._mixing[live], effect_map(linear, each))
         maps[:, block, block] = mixing[:, rows[:, None], rows] * (columns[:, None] == columns)
+        for term in layout.mapped:
+            own = np.arange(term.scales.start, term.angle + 1)
+            ratios = mixing[:, rows, rows][:, own - size] ** layout.degrees[own - size]
+            maps[:, own] = 0.0
+            maps[:, own, own] = ratios
         maps[:, -1, -1], origin[:, -1] = 1.0, np.log(linear.packing.unit)
         # A working response that is fitted exactly has no scale, and its search fails.
         maps[~(linear.packing.unit > 0)] = np.eye(layout.size)

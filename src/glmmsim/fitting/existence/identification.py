@@ -10,9 +10,10 @@ from glmmsim.fitting.fits import Status
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.prepare import ordinal
 from glmmsim.fitting.prepare.designs import Designs
+from glmmsim.fitting.search.faces import residual_may_vanish
 from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.natural_scale import coefficient_map, effect_map
-from glmmsim.fitting.search.ridges import Ridges, variance_jacobian, variances_of
+from glmmsim.fitting.search.ridges import Ridges, inner_point, variance_jacobian, variances_of
 from glmmsim.fitting.search.rules import Approximation
 from glmmsim.fitting.search.start import level_coefficients
 from glmmsim.kernels.data import standardise as standard
@@ -114,14 +115,18 @@ def find_ridges(likelihood: Likelihood, numbers: Ints, restricted: bool) -> Ridg
     """The directions of ψ in which the gradient is 0 wherever it is taken, if there are any."""
     layout, block = likelihood.layout, variances_of(likelihood.layout)
     width = block.stop - block.start
-    if layout.mapped or not (len(numbers) and layout.factors):  # Its ridges would be curved.
+    if not (len(numbers) and layout.factors):
         return None
     points, approximation = width + 2, Approximation(restricted=restricted)
     own = np.repeat(numbers, points)
     theta = _inner_points(likelihood, numbers, points)
     if restricted:
         theta = _given_variances(likelihood, own, theta).theta
-    gradient = likelihood.gradient(approximation, own, theta)[:, block, None]
+    if layout.mapped:
+        gradient = _along_tangents(likelihood, approximation, own, theta)[:, :, None]
+        theta = inner_point(layout)[None]
+    else:
+        gradient = likelihood.gradient(approximation, own, theta)[:, block, None]
     slopes = np.linalg.solve(variance_jacobian(layout, theta).transpose(0, 2, 1), gradient)
     slopes = slopes.reshape(len(numbers), points, width)
     finite = np.isfinite(slopes).all(axis=(1, 2), keepdims=True)
@@ -134,11 +139,33 @@ def find_ridges(likelihood: Likelihood, numbers: Ints, restricted: bool) -> Ridg
     return Ridges(layout, projection)
 
 
+def _along_tangents(
+    likelihood: Likelihood, approximation: Approximation, numbers: Ints, theta: Floats
+) -> Floats:
+    """The slopes at each θ, along the changes in ΛΛ′ that the parameters make at `inner_point`.
+
+    If the gradient in Λ's cells is Ḡ, that in ΛΛ′ is Λ⁻ᵀMΛ⁻¹ made symmetric, where M is the lower
+    triangle of Λ′Ḡ with its diagonal halved.
+    """
+    layout, (rows, columns) = likelihood.layout, likelihood.layout.cells.T
+    size, root, origin = layout.coefficients, layout.root(theta), inner_point(layout)
+    point = np.hstack([theta[:, :size], root[:, rows, columns], theta[:, layout.auxiliary]])
+    gradient = likelihood.gradient_in_cells(approximation, numbers, np.ascontiguousarray(point))
+    by_cell, inverse = np.zeros(root.shape), np.linalg.inv(root)
+    by_cell[:, rows, columns] = gradient[:, size : size + len(rows)]
+    middle = np.tril(root.transpose(0, 2, 1) @ by_cell) * (1 - np.eye(layout.effects) / 2)
+    by_covariance = inverse.transpose(0, 2, 1) @ middle @ inverse
+    slopes = np.tensordot(by_covariance, layout.tangents(origin), ([1, 2], [1, 2]))
+    if layout.model.family.support is not Support.REAL:
+        return slopes
+    ratio = np.exp(2 * (origin[layout.phi] - theta[:, layout.phi]))
+    return np.column_stack([slopes, ratio * gradient[:, size + len(rows)]])
+
+
 def _inner_points(likelihood: Likelihood, numbers: Ints, count: int) -> Floats:
     """For each data set, `count` values of θ, scattered well inside the variances' range."""
     layout = likelihood.layout
-    theta = np.random.default_rng(0).uniform(0.4, 1.0, (count, layout.size))
-    theta[:, layout.covariances] -= 0.7 * ~layout.on_diagonal
+    theta = layout.inner_points(count)
     if layout.model.family.support is Support.REAL:
         theta[:, layout.phi] = np.log(theta[:, layout.phi])
     theta = np.tile(theta, (len(numbers), 1))
@@ -189,11 +216,13 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
     rows = maxima.theta[:, None, block] * (
         layout.entries[:, 0] == np.arange(layout.effects)[:, None]
     )
+    rows *= layout.degrees > 0
     spread = (rows @ maxima.covariance[:, block, block] * rows).sum(axis=2)
     flat = converged & (np.abs(spread) > _FLAT**2 * (rows * rows).sum(axis=2)).any(axis=1)
     if dispersion and not dispersion.can_vanish:
         log_noise = maxima.theta[:, layout.phi] * dispersion.power / 2
         vague = maxima.covariance[:, layout.phi, layout.phi] > _VAGUE**2
+        vague &= not residual_may_vanish(layout)  # It is then only near that boundary.
         rounds = may_fit_exactly(likelihood, numbers)
         least = np.where(converged, np.where(rounds, _ROUNDED, _VANISHED), _VANISHING)
         flat |= (converged & vague) | (log_noise < np.log(least))

@@ -10,6 +10,8 @@ from glmmsim.fitting.fits import Status
 from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.structures import ONE_INTERCEPT
+from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.search.faces import residual_may_vanish
 from glmmsim.fitting.search.ladder import climb_ladder
 from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.maxima import take_maxima
@@ -47,6 +49,13 @@ def free_directions(likelihood: Likelihood, numbers: Ints) -> Floats:
     return found
 
 
+def _scaled(layout: ThetaLayout, theta: Floats, factors: Floats) -> Floats:
+    """θ with the linear predictor multiplied by a factor."""
+    degrees = np.ones(layout.size)
+    degrees[layout.covariances] = layout.degrees
+    return theta * factors[:, None] ** degrees
+
+
 class Existence:
     """Cheap tests clear ordinary data. Only the data sets that they leave in doubt are fitted."""
 
@@ -68,6 +77,7 @@ class Existence:
             return status
         if not self._link_sd:
             doubtful = may_fit_exactly(likelihood, numbers)
+            doubtful &= not residual_may_vanish(likelihood.layout)  # Each search looks at that.
         elif likelihood.structure == ONE_INTERCEPT:
             ordered = self._orderings(0)[numbers] != infinite_intercept.UNORDERED
             if ordered.any():
@@ -100,7 +110,7 @@ class Existence:
             return status
         # Few nodes can have a false maximum far out, and more never bring a search back.
         theta, finer = maxima.theta[gone], rungs[2:4] if layout.effects == 3 else rungs[-2:]
-        theta *= _MODEST_SD * self._link_sd / latent_sd(layout, theta)[:, None]
+        theta = _scaled(layout, theta, _MODEST_SD * self._link_sd / latent_sd(layout, theta))
         maxima = self._judge(numbers[gone], theta, finer)[1]
         sd = self._free_sd(numbers[gone], maxima) / self._link_sd
         near = (maxima.outcome == CONVERGED) & (sd > 0) & (sd < _ABSURD_SD / 2)
@@ -110,7 +120,8 @@ class Existence:
         return status
 
     def _free_sd(self, numbers: Ints, maxima: Maxima) -> Floats:
-        root = self._likelihood.layout.root(maxima.theta)
+        layout = self._likelihood.layout
+        root = layout.root(maxima.theta) * np.sqrt(layout.shares)[:, None]
         return np.linalg.norm(self._free[numbers] @ root, axis=(1, 2))
 
     def _falls_beyond(self, numbers: Ints, maxima: Maxima, nodes: int) -> Flags:
@@ -119,7 +130,9 @@ class Existence:
         forms = np.zeros((len(numbers), 3, layout.size, layout.size))
         block, same_column = layout.covariances, columns[:, None] == columns
         forms[:, 0, block, block] = self._free[numbers][:, rows[:, None], rows] * same_column
-        theta = _FURTHER * maxima.theta
+        mapped = layout.is_mapped
+        forms[:, 0, block, block][:, mapped] = np.diag(layout.degrees > 0)[mapped]
+        theta = _scaled(layout, maxima.theta, np.full(len(numbers), _FURTHER))
         square = np.einsum("na,nab,nb->n", theta, forms[:, 0], theta)
         penalty = holding_curved(QUADRATIC, forms, square, 100 / square**2)
         held = self._likelihood.maximise(
@@ -151,7 +164,7 @@ class Existence:
     def _is_plainly_finite(self, numbers: Ints) -> Flags:
         """Whether 3 nodes, and a step with 5, leave the SD well short of running away."""
         likelihood = self._likelihood
-        if not self._has_grid:
+        if not self._has_grid or likelihood.layout.mapped:
             return np.zeros(len(numbers), dtype=bool)
         first = likelihood.maximise(Approximation(3), _GLANCE, numbers, self._start[numbers])
         second = likelihood.maximise(

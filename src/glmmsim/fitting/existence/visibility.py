@@ -29,7 +29,10 @@ def visibility(designs: Designs, layout: ThetaLayout, basis: Floats) -> Ints:
     for number, factor in enumerate(layout.factors):
         sizes = designs.sizes(factor)
         own = CONFOUNDED * (np.count_nonzero(sizes, axis=1) < 2)
-        if not factor.is_intercept:
+        first, stop = layout.factor_starts[number : number + 2]
+        if any(first <= term.rows.start < stop for term in layout.mapped):
+            own = np.maximum(own, _of_structures(designs, layout, number, basis))
+        elif not factor.is_intercept:
             own = np.maximum(own, _of_covariances(designs, layout, number, basis))
         elif support not in (Support.COUNTS, Support.POSITIVE):
             alone = DOUBTFUL if support is Support.REAL else CONFOUNDED
@@ -87,10 +90,44 @@ def _of_covariances(designs: Designs, layout: ThetaLayout, number: int, basis: F
             whole[:, -1, i] = sums[a, b].sum(axis=1)
     if gaussian:
         whole[:, -1, -1] = designs.rows
+    return _verdicts(grams)
+
+
+def _of_structures(designs: Designs, layout: ThetaLayout, number: int, basis: Floats) -> Ints:
+    """The same with mapped terms, whose derivatives T are taken at a point that is not special.
+
+    With S = Z′Z for a cluster, the products are Σ tr(TSUS), and those of the diagonals Σ z′Tz z′Uz.
+    """
+    factor, support = layout.factors[number], layout.model.family.support
+    own = slice(*layout.factor_starts[number : number + 2])
+    inside = (own.start <= layout.entries[:, 0]) & (layout.entries[:, 0] < own.stop)
+    tangents = layout.tangents(layout.inner_point())[inside][:, own, own]
+    count, gaussian, clusters = len(tangents), support is Support.REAL, designs.clusters(factor)
+    grams = np.zeros((2, len(designs), count + gaussian, count + gaussian))
+    raw = designs.batch.effects[layout.rows_of(number)]
+    for design, rows in enumerate(map(slice, designs.starts[:-1], designs.starts[1:])):
+        z, trials = (basis[design, own, own] @ raw[:, rows]).T, designs.batch.trials[rows]
+        (whole, diagonals), variances = grams[:, design], (z @ tangents * z).sum(axis=2)
+        codes = np.unique(clusters[rows], return_inverse=True)[1]
+        sums = np.zeros((codes.max(initial=-1) + 1, z.shape[1], z.shape[1]))
+        for a, column in enumerate(z.T):
+            np.add.at(sums[:, a], codes, (trials * column)[:, None] * z)
+        images = tangents[:, None] @ sums
+        whole[:count, :count] = np.tensordot(images, images, ([1, 2, 3], [1, 3, 2]))
+        if support in (Support.EVENTS, Support.CATEGORIES):
+            diagonals[:] = variances * trials @ variances.T
+        if gaussian:
+            whole[-1] = *(variances @ trials), len(trials)
+    return _verdicts(grams)
+
+
+def _verdicts(grams: Floats) -> Ints:
+    """From each design's products of whole matrices and of their diagonals, as lower triangles."""
+    whole, diagonals = grams
     root = np.sqrt(np.maximum(whole.diagonal(0, 1, 2), 1e-100))
     grams /= root[:, :, None] * root[:, None, :]
     hidden = (np.linalg.eigvalsh(whole - diagonals) <= _INDEPENDENT).sum(axis=1)
     if not hidden.any():
-        return np.full(len(designs), SHOWN)
+        return np.full(len(whole), SHOWN)
     redundant = (np.linalg.eigvalsh(whole) <= _INDEPENDENT).sum(axis=1)
     return np.where(hidden > redundant, CONFOUNDED, DOUBTFUL * (hidden > 0))

@@ -147,6 +147,8 @@ def satterthwaite(solved: Solved, contrasts: Floats) -> Floats:
         variance = (above + below) / 2
     assert variance is not None
     # Scaling Λ and σ alike scales V by the square, which gives its slope in log σ for nothing.
-    along_root = (slopes * maxima.theta[:, None, size:]).sum(axis=2)
+    growth = maxima.theta[:, size:].copy()
+    growth[:, : len(likelihood.layout.entries)] *= likelihood.layout.degrees
+    along_root = (slopes * growth[:, None]).sum(axis=2)
     slopes[:, :, -1] = 2 * variance - along_root
     return 2 * variance**2 / ((slopes @ covariance) * slopes).sum(axis=2)

@@ -1,7 +1,7 @@
 """Profile likelihoods: refits with a parameter held, through `kernels.search.holding`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -10,9 +10,11 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.errors import quoted
 from glmmsim.fitting.fits import Fits
+from glmmsim.fitting.prepare.theta_layout import MappedTerm
+from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.maxima import put_maxima, take_maxima
 from glmmsim.fitting.search.natural_scale import coefficient_map, effect_map
-from glmmsim.fitting.search.penalties import Penalty, holding_curved, holding_linear
+from glmmsim.fitting.search.penalties import Penalty, holding_cosine, holding_curved, holding_linear
 from glmmsim.fitting.solved import Solved
 from glmmsim.kernels.search.holding import LINEAR, QUADRATIC, RATIO
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
@@ -77,7 +79,7 @@ def _climb(
     # 0 is stationary, so a parameter that was on its boundary starts afresh.
     fresh = prepared.start[numbers]
     fresh[:, : solved.layout.coefficients] = 0.0
-    start = np.where(start == 0, fresh, start)
+    start = start + fresh * (start == solved.layout.edges(start))
     found = take_maxima(solved.maxima, rows)
     for grid in np.unique(grids, axis=0).tolist():
         own = np.flatnonzero((grids == grid).all(axis=1))
@@ -144,19 +146,23 @@ def loss_when_held(solved: Solved, places: list[int]) -> Floats:
 
 @dataclass(frozen=True)
 class _Quantity:
-    """The x whose profile is followed: a′θ, the root of θ′Cθ, or a correlation."""
+    """The x whose profile is followed: a′θ, the root of θ′Cθ, a correlation or a cosine."""
 
     kind: int
     forms: Floats
     """For each fit, the row a, or the matrices C, A and B."""
     reach: tuple[float, float] = (np.inf, np.inf)
     """The distance from the estimate, down and up, that is as good as the end of its range."""
+    angle: int | None = None
+    """The place in θ of the angle whose cosine it is. It then counts as a RATIO."""
 
     @property
     def bounds(self) -> tuple[float, float]:
         return {LINEAR: (-np.inf, np.inf), QUADRATIC: (0.0, np.inf), RATIO: (-1.0, 1.0)}[self.kind]
 
     def at(self, rows: Ints, theta: Floats) -> Floats:
+        if self.angle is not None:
+            return np.cos(theta[:, self.angle])
         if self.kind == LINEAR:
             return (self.forms[rows, 0] * theta).sum(axis=1)
         values = (self.forms[rows] * theta[:, None, :, None] * theta[:, None, None, :]).sum(
@@ -201,14 +207,38 @@ def _quantity(solved: Solved, place: int) -> _Quantity:
         return _Quantity(LINEAR, forms[:, :1, place], reach)
     mixing = effect_map(likelihood, solved.numbers)[:, :, layout.entries[:, 0]]
     same_column = layout.entries[:, 1, None] == layout.entries[:, 1]
-    is_sd = position < layout.effects
-    i, j = (position, position) if is_sd else layout.pairs[position - layout.effects]
+    sds = len(layout.sd_rows)
+    is_sd = position < sds
+    i, j = layout.sd_rows[[position] * 2] if is_sd else layout.pairs[position - sds]
     for which, (a, b) in enumerate([(i, j), (i, i), (j, j)]):
         outer = mixing[:, a, :, None] * mixing[:, b, None, :] * same_column
         forms[:, which, layout.covariances, layout.covariances] = (
             outer + outer.transpose(0, 2, 1)
         ) / 2
     return _Quantity(QUADRATIC if is_sd else RATIO, forms)
+
+
+def _mapped_limits(solved: Solved, term: MappedTerm, place: int, critical: float) -> Floats:
+    """Follow the term's own parameter in θ, which rises and falls with the model's."""
+    layout, rows = solved.layout, _estimable(solved, [place])
+    limits, sds = np.full((2, len(solved.numbers)), np.nan), layout.places_of(term)[0].tolist()
+    effect = sds.index(place) if place in sds else 0
+    forms, own = np.zeros((len(solved.numbers), 3, layout.size, layout.size)), term.scales.start
+    forms[:, 0, own + effect, own + effect] = 1.0
+    quantity = _Quantity(QUADRATIC, forms)
+    if place not in sds:
+        # An SD of 0 goes with any correlation.
+        vanishes = term.is_idle(solved.maxima.theta[rows] == 0)
+        if len(sds) == 1:
+            vanishes |= _follow(solved, quantity, rows, 0, critical) == 0
+        limits[:, rows[vanishes]], rows = [[-1.0], [1.0]], rows[~vanishes]
+        quantity = _Quantity(RATIO, forms, angle=term.angle)
+    for side in range(2):
+        limits[side, rows] = _follow(solved, quantity, rows, side, critical)
+    if place not in sds:
+        return term.correlation(limits)
+    row = term.rows.start + effect
+    return effect_map(solved.likelihood, solved.numbers)[:, row, row] * limits**term.power
 
 
 @np.errstate(all="ignore")
@@ -218,17 +248,29 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
     `place` is among the layout's coefficients, SDs, correlations and dispersion. A limit is the
     end of the parameter's range if the profile never falls that far, and NaN if refits fail.
     """
+    for term in solved.layout.mapped:
+        if place in np.append(*solved.layout.places_of(term)):
+            lower, upper = _mapped_limits(solved, term, place, critical)
+            return lower, upper
     likelihood, quantity = solved.likelihood, _quantity(solved, place)
     layout, rows = likelihood.layout, _estimable(solved, [place])
     limits = np.full((2, len(solved.numbers)), np.nan)
+    gone, silent = lacks_residual(layout, solved.maxima.theta), int(np.argmin(quantity.reach))
+    if gone.any() and (gone := gone & (place == layout.phi)).any():
+        # Its log was held, and needs a standard error to set the steps.
+        covariance = solved.maxima.covariance.copy()
+        covariance[gone, place, place], limits[silent, gone] = 1.0, quantity.bounds[silent]
+        solved = replace(solved, maxima=solved.maxima._replace(covariance=covariance))
     if quantity.kind == RATIO:
         # An SD of 0 goes with any correlation.
-        pair = layout.pairs[place - layout.coefficients - layout.effects] + layout.coefficients
+        effects = layout.pairs[place - layout.coefficients - len(layout.sd_rows)]
+        pair = np.searchsorted(layout.sd_rows, effects) + layout.coefficients
         lowest = [_follow(solved, _quantity(solved, sd), rows, 0, critical) for sd in pair.tolist()]
         vanishes = (lowest[0] == 0) | (lowest[1] == 0)
         limits[:, rows[vanishes]], rows = [[-1.0], [1.0]], rows[~vanishes]
     for side in range(2):
-        limits[side, rows] = _follow(solved, quantity, rows, side, critical)
+        own = rows[~gone[rows]] if side == silent else rows
+        limits[side, own] = _follow(solved, quantity, own, side, critical)
     if place < layout.coefficients:
         limits += _coefficient_forms(solved, [place])[1][:, 0]
     elif (dispersion := layout.model.one_dispersion) and place == layout.phi:
@@ -272,6 +314,11 @@ def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical
             break
         marks = centre, centre + sign * inside, centre + sign * distance, bound
         starts = [theta]
+        for term in solved.layout.mapped:
+            # Away from the estimate, a correlation of the other sign can be higher.
+            if term.angle != quantity.angle:
+                starts.append(theta.copy())
+                starts[-1][:, term.angle] = np.pi - theta[:, term.angle]
         if step >= _USUAL_STEPS:
             starts += [solved.maxima.theta[rows], solved.prepared.start[solved.numbers[rows]]]
         held, height, slope = _highest(solved, quantity, rows, starts, marks, slope)
@@ -292,6 +339,10 @@ def _follow(solved: Solved, quantity: _Quantity, rows: Ints, side: int, critical
         outside = np.where(within, outside, np.fmin(outside, beyond))
         outside[within & (inside > outside * (1 - 1e-6))] = np.inf
         anchor = np.where(within, anchor, inside)
+        if solved.layout.mapped and quantity.kind == QUADRATIC and side:
+            # An SD held at 0 has no standard error to aim by. Far outside, the pull is too weak.
+            collapsed = within & sound & (reached < distance / 10)
+            outside[collapsed], newton[collapsed] = np.fmin(outside, distance)[collapsed], np.nan
 
         close = np.where(solved.points[solved.reached][rows], _CLOSE_IF_SAMPLED, _CLOSE_ENOUGH)
         found = sound & (np.abs(root - critical) < close)
@@ -360,7 +411,10 @@ def _refit_curved(
     )
     stiffness = _CURVED / scale**2
     target = np.where(past, bound + 0.1 * (bound - nearest), aim - slope / stiffness)
-    penalty = holding_curved(quantity.kind, quantity.forms[rows], target, stiffness)
+    if quantity.angle is None:
+        penalty = holding_curved(quantity.kind, quantity.forms[rows], target, stiffness)
+    else:
+        penalty = holding_cosine(quantity.angle, start.shape[1], target, stiffness)
     held = _refit(solved, rows, start, penalty)
     slack = quantity.at(rows, held.theta) ** power - target
     height = held.value + stiffness * slack**2 / 2

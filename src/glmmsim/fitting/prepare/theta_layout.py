@@ -1,5 +1,6 @@
 """Where a model's parameters sit in θ, the vector that the optimiser moves."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import import_module
@@ -9,7 +10,7 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.kernels.covariances import mapping
 from glmmsim.kernels.runtime.compiling import callback
-from glmmsim.model.parameters import INTERCEPT, Model
+from glmmsim.model.parameters import INTERCEPT, Model, RandomTerm
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,42 @@ class GroupingFactor:
 
 
 @dataclass(frozen=True)
+class MappedTerm:
+    """A term whose Λ comes from SDs and one angle, as `kernels.covariances.mapping` describes."""
+
+    term: RandomTerm
+    rows: slice
+    """Of Λ."""
+    scales: slice
+    """The part of θ behind its SDs. The angle follows."""
+
+    @property
+    def angle(self) -> int:
+        return int(self.scales.stop)
+
+    @property
+    def power(self) -> int:
+        """An SD is this power of its parameter."""
+        return 1 if self.term.covariance.shares_sd else 2
+
+    @property
+    def first_angle(self) -> float:
+        return self.angle_of(0.5)
+
+    def angle_of(self, correlation: float) -> float:
+        lowest = self.term.lowest_correlation
+        return math.acos(2 * (correlation - lowest) / (1 - lowest) - 1)
+
+    def correlation(self, cosine: Floats) -> Floats:
+        """From the angle's cosine, and exact at both ends."""
+        return (1 + cosine) / 2 + self.term.lowest_correlation * (1 - cosine) / 2
+
+    def is_idle(self, zero: Flags) -> Flags:
+        """Whether fewer than two effects vary, given which entries of θ are 0."""
+        return np.asarray((~zero[:, self.scales]).sum(axis=1) < self.power)
+
+
+@dataclass(frozen=True)
 class ThetaLayout:
     """θ holds any thresholds, the fixed effects, those of Λ, and the auxiliary coefficients."""
 
@@ -36,12 +73,11 @@ class ThetaLayout:
     effect_rows: Ints
     """For each row of Λ, its row of `Batch.effects`."""
     entries: Ints
-    """The row and column of Λ at which each covariance parameter stands."""
+    """The row and column of Λ at which each covariance parameter stands. A mapped term has its SDs
+    on the diagonal, and its angle below."""
     cells: Ints
     """Those of every entry that may not be 0. Λ is lower triangular within a term."""
-    mapped: tuple[tuple[int, str, int, int], ...]
-    """For each term with fewer parameters than cells: its first parameter, its covariance's name,
-    its first effect and their number."""
+    mapped: tuple[MappedTerm, ...]
     sd_rows: Ints
     """The row of Λ behind each SD."""
     pairs: Ints
@@ -76,6 +112,31 @@ class ThetaLayout:
         """The effect whose scale each of those on the diagonal is."""
         return self.entries[self.on_diagonal, 0]
 
+    @cached_property
+    def is_mapped(self) -> Flags:
+        """For each of `entries`."""
+        flags = np.zeros(self.size, dtype=bool)
+        for term in self.mapped:
+            flags[term.scales.start : term.angle + 1] = True
+        return flags[self.covariances]
+
+    @cached_property
+    def degrees(self) -> Floats:
+        """To multiply Λ by c, multiply each of `entries` by this power of c."""
+        degrees = np.ones(self.size)
+        for term in self.mapped:
+            degrees[term.scales], degrees[term.angle] = 1 / term.power, 0.0
+        return degrees[self.covariances]
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each effect's typical mean square. Those with one SD are indicators, left unscaled."""
+        shares = np.ones(self.effects)
+        for one in self.mapped:
+            if one.term.covariance.shares_sd:
+                shares[one.rows] = 1 / len(one.term.effects)
+        return shares
+
     @property
     def covariances(self) -> slice:
         """The part of θ that fills Λ."""
@@ -103,32 +164,82 @@ class ThetaLayout:
 
     def root(self, theta: Floats, entries: Ints | None = None) -> Floats:
         """The standardised Λ for each θ, which fills the layout's own entries unless told."""
-        if self.mapped:
-            return self._root_and_slopes(theta)[:, 0]
-        rows, columns = (self.entries if entries is None else entries).T
         root = np.zeros((len(theta), self.effects, self.effects))
-        root[:, rows, columns] = theta[:, self.covariances]
+        if self.mapped:
+            root[:, self.cells[:, 0], self.cells[:, 1]] = self._tables(theta)[:, mapping.VALUE]
+        else:
+            rows, columns = (self.entries if entries is None else entries).T
+            root[:, rows, columns] = theta[:, self.covariances]
         return root
 
-    def to_parameters(self, theta: Floats, by_cells: Floats) -> Floats:
-        """Chain rows of derivatives in Λ's cells to the covariance parameters."""
-        if not self.mapped:
-            return by_cells
-        slopes = self._root_and_slopes(theta)[:, 1:, self.cells[:, 0], self.cells[:, 1]]
-        return by_cells @ slopes.transpose(0, 2, 1)
+    def set_variances(self, theta: Floats, variances: Floats) -> None:
+        """Give each effect about this variance, and each mapped term a moderate correlation."""
+        theta[:, self.covariances][:, self.on_diagonal] = np.sqrt(variances[:, self.scaled_rows])
+        for term in self.mapped:
+            typical = np.sqrt(variances[:, term.rows].mean(axis=1, keepdims=True))
+            theta[:, term.scales] = typical ** (1 / term.power)
+            theta[:, term.angle] = term.first_angle
+
+    def tangents(self, theta: Floats) -> Floats:
+        """With mapped terms, the derivative of ΛΛ′ in each covariance parameter, at one θ."""
+        table, maps, (rows, columns) = self._tables(theta[None])[0], self.maps(), self.cells.T
+        slopes = np.zeros((len(self.entries), self.effects, self.effects))
+        slopes[maps[:, mapping.ANGLE], rows, columns] = table[mapping.BY_ANGLE]
+        slopes[maps[:, mapping.SCALE], rows, columns] = table[mapping.BY_SCALE]
+        half = slopes @ self.root(theta[None])[0].T
+        tangents = half + half.transpose(0, 2, 1)
+        # An angle moves no variance, and rounding must not say that it does.
+        return np.where(np.abs(tangents) > 1e-13, tangents, 0.0)
+
+    def edges(self, theta: Floats) -> Floats:
+        """The nearest value at which each entry of θ would be on a boundary, if it has one."""
+        edges = np.zeros(theta.shape)
+        for term in self.mapped:
+            edges[:, term.angle] = np.pi * np.rint(theta[:, term.angle] / np.pi)
+        return edges
+
+    def inner_point(self) -> Floats:
+        """A θ well inside the variances' range, with nothing special about it."""
+        return self.inner_points(1)[0]
+
+    def inner_points(self, count: int) -> Floats:
+        theta = np.random.default_rng(0).uniform(0.4, 1.0, (count, self.size))
+        theta[:, self.covariances] -= 0.7 * ~(self.on_diagonal | self.is_mapped)
+        return theta
 
     def maps(self) -> Ints:
         """As `mapping` reads them. They hold addresses, so they are never kept."""
-        maps = np.pad(self.entries, ((0, 0), (0, 3)))
-        for parameter, name, first, size in self.mapped:
-            root = import_module(f"glmmsim.kernels.covariances.{name}").root
-            maps[parameter, mapping.ADDRESS :] = callback(root, mapping.ROOT).address, first, size
+        maps, rows = self._maps.copy(), self.cells[:, 0]
+        for one in self.mapped:
+            root = import_module(f"glmmsim.kernels.covariances.{one.term.covariance.name}").root
+            own = callback(root, mapping.ROOT).address, len(one.term.effects)
+            maps[np.argmax(rows == one.rows.start), mapping.ADDRESS :] = own
         return maps
 
-    def _root_and_slopes(self, theta: Floats) -> Floats:
-        tables = np.empty((len(theta), (len(self.entries) + 1) * self.effects, self.effects))
-        mapping.set_roots(self.maps(), theta[:, self.covariances].copy(), tables)
-        return tables.reshape(len(theta), len(self.entries) + 1, self.effects, self.effects)
+    @cached_property
+    def _maps(self) -> Ints:
+        maps, rows = np.zeros((len(self.cells), mapping.SIZE + 1), dtype=np.int64), self.cells[:, 0]
+        maps[:, mapping.ANGLE] = -1
+        for one in self.mapped:
+            own = (one.rows.start <= rows) & (rows < one.rows.stop)
+            effects, squared = rows[own] - one.rows.start, one.power - 1
+            maps[own, mapping.SCALE] = one.scales.start - self.coefficients + effects * squared
+            maps[own, mapping.SQUARED] = squared
+            maps[own, mapping.ANGLE] = one.angle - self.coefficients
+            maps[own, mapping.PERIOD] = np.array(one.term.periods)[effects]
+        maps[maps[:, mapping.ANGLE] < 0, mapping.SCALE] = np.flatnonzero(~self.is_mapped)
+        return maps
+
+    def _tables(self, theta: Floats) -> Floats:
+        tables = np.empty((len(theta) * mapping.TABLE, len(self.cells)))
+        mapping.set_cells(self.maps(), theta[:, self.covariances].copy(), tables)
+        return tables.reshape(len(theta), mapping.TABLE, len(self.cells))
+
+    def places_of(self, term: MappedTerm) -> tuple[Ints, int]:
+        """Those of its SDs and its correlation, among coefficients, SDs and correlations."""
+        names = [*term.term.sd_names, *term.term.correlation_names]
+        places = self.order[[self.model.parameters.index(name) for name in names]]
+        return places[:-1], int(places[-1])
 
 
 def groups_of(model: Model) -> list[str]:
@@ -161,9 +272,12 @@ def lay_out(model: Model, reverse: bool = False) -> ThetaLayout:
             places = [(a, b) for block in blocks for b in block for a in block if a >= b]
             cells += [(first + a, first + b) for a, b in places]
             if covariance.mapped:
-                mapped.append((len(entries), covariance.name, first, size))
-                places = covariance.mapped(size)
-                runs.append((column, column + size, 0))
+                at, count = coefficients + len(entries), len(term.sd_names)
+                mapped.append(MappedTerm(term, slice(first, first + size), slice(at, at + count)))
+                places = [*((a, a) for a in range(count)), (1, 0)]
+                # Scaling a column changes only its own SD, if it has one.
+                scaled = [(c, c - 1, -1) for c in range(column, column + size)]
+                runs += [(column, column + size, 0)] if covariance.shares_sd else scaled
             else:
                 # Last column first: that keeps Λ lower triangular, and the nodes in place.
                 runs += [(column + block[-1], column + block[0] - 1, -1) for block in blocks]

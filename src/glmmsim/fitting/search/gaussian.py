@@ -20,15 +20,16 @@ def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags, Floats]
     squares = np.maximum(overlaps.diagonal(0, 1, 2), 1e-100)
     floor = np.sqrt(0.5 / squares)
     # The residuals' variance of 1 is the effects' and the noise's together.
-    rows = packing.totals[:, standard.TOTAL_COUNT, None]
-    system = overlaps - rows[:, :, None] * packing.independent[:, None, layout.coefficients :]
+    rows, shares = packing.totals[:, standard.TOTAL_COUNT, None], layout.shares
+    seen = packing.independent[:, None, layout.coefficients :] * np.outer(shares, shares)
+    system = overlaps - rows[:, :, None] * seen
     system += np.eye(effects) * (1.0 + 0.01 * np.abs(system))
-    variance = np.linalg.solve(system, (scores - rows)[:, :, None])[:, :, 0]
+    variance = np.linalg.solve(system, (scores - rows * shares)[:, :, None])[:, :, 0]
     variance = np.minimum(np.fmax(variance, floor), 1.0)
     theta = np.zeros((count, layout.size))
-    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance[:, layout.scaled_rows])
-    theta[:, layout.phi] = 0.5 * np.log(np.maximum(1.0 - variance.sum(axis=1), 0.02))
-    return theta, excess > 0, rows**2 / squares
+    layout.set_variances(theta, variance)
+    theta[:, layout.phi] = 0.5 * np.log(np.maximum(1.0 - (variance * shares).sum(axis=1), 0.02))
+    return theta, excess > 0, (rows * shares) ** 2 / squares
 
 
 def information(layout: ThetaLayout, packing: Packing, numbers: Ints, theta: Floats) -> Floats:

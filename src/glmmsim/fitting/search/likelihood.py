@@ -16,6 +16,7 @@ from glmmsim.fitting.prepare.patterns import with_patterns
 from glmmsim.fitting.prepare.structures import SPARSE, Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search import gaussian
+from glmmsim.fitting.search.faces import climb_to_faces
 from glmmsim.fitting.search.interruptible import maximise
 from glmmsim.fitting.search.maxima import put_maxima
 from glmmsim.fitting.search.penalties import Penalty, stacked
@@ -29,7 +30,7 @@ from glmmsim.fitting.search.rules import (
     rule_for,
 )
 from glmmsim.kernels.families import constants
-from glmmsim.kernels.likelihood.problem import SCATTER, Rule
+from glmmsim.kernels.likelihood.problem import GRADIENT, SCATTER, Rule
 from glmmsim.kernels.runtime.work_space import aligned, with_work_space
 from glmmsim.kernels.search import evaluation, optimiser
 from glmmsim.kernels.search.optimiser import Maxima
@@ -141,7 +142,8 @@ class Likelihood:
             rule = rule._replace(penalties=listed, penalty_tables=tables)
             if not all(penalty.in_coefficients for penalty in penalties):
                 exact = min(exact, self.layout.coefficients)
-        if self._closed_form and information is None and not penalties and fitting.max_iterations:
+        guessable = self._closed_form and not (penalties or self.layout.mapped)
+        if guessable and information is None and fitting.max_iterations:
             information = gaussian.information(self.layout, self.packing, numbers, start)
 
         def search(own: Ints, theta: Floats, moving: Ints, guess: Floats | None) -> Maxima:
@@ -154,6 +156,32 @@ class Likelihood:
                     packed, rule, exact, limits, own[rows], theta, moving[rows], guess, certifies
                 )
 
+            def climb_holding(rows: Ints, start: Floats, held: Flags, steps: int) -> Maxima:
+                # Only a search that measures nothing has use for the guess after its first stretch.
+                kept = None if guess is None or (certifies and held.any()) else guess[rows]
+                if kept is not None:
+                    apart = held[:, :, None] | held[:, None, :]
+                    kept = np.where(apart, np.eye(self.layout.size), kept)
+                limits, left = (fitting.tolerance, steps), moving[rows] * ~held
+                return self.climb(
+                    self.packing.packed,
+                    rule,
+                    exact,
+                    limits,
+                    own[rows],
+                    start,
+                    left,
+                    kept,
+                    certifies,
+                )
+
+            def gradient(rows: Ints, point: Floats) -> Floats:
+                return self.gradient(approximation, own[rows], point)
+
+            if self.layout.mapped and fitting.max_iterations:
+                return climb_to_faces(
+                    self.layout, climb_holding, gradient, theta, moving, fitting.max_iterations
+                )
             # A penalty is tied to Λ's own entries, and a fixed grid's value depends on them.
             movable = approximation.adaptive and not (penalties or self.layout.mapped)
             if len(self.layout.pairs) and movable:
@@ -182,7 +210,7 @@ class Likelihood:
         limits: tuple[float, int],
         numbers: Ints,
         start: Floats,
-        guess: Floats,
+        guess: Floats | None,
     ) -> Maxima:
         """A rough search that vouches for no maximum. Its values lack the constants."""
         rule, exact = self.rule(self.structure, approximation), self.structure.exact(self.layout)
@@ -192,6 +220,17 @@ class Likelihood:
     def gradient(self, approximation: Approximation, numbers: Ints, theta: Floats) -> Floats:
         guess = np.tile(np.eye(self.layout.size), (len(numbers), 1, 1))
         return self.explore(approximation, (0.0, 0), numbers, theta, guess).gradient
+
+    def gradient_in_cells(
+        self, approximation: Approximation, numbers: Ints, point: Floats
+    ) -> Floats:
+        """With mapped terms, at points that hold every cell of Λ in place of their parameters."""
+        rule, size = self.rule(self.structure, approximation), point.shape[1]
+        rule = rule._replace(objective=rule.unmapped)
+        found = np.zeros((len(numbers), 1, size + 1))
+        arguments = self.packing.packed, rule, numbers, point, np.array([GRADIENT]), found
+        with_work_space(evaluation.evaluate, *arguments)
+        return found[:, 0, :-1]
 
     def evaluate(
         self, approximation: Approximation, numbers: Ints, theta: Floats, requests: Ints

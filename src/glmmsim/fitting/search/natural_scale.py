@@ -6,6 +6,7 @@ import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.kernels.families.predictors import RIDGE
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
@@ -31,23 +32,30 @@ class Estimates:
         return np.sqrt(np.abs(self.covariance.diagonal(0, 1, 2)))
 
 
+@np.errstate(invalid="ignore")
 def snap_to_boundary(layout: ThetaLayout, maxima: Maxima, tolerance: float) -> None:
-    """Set to exactly 0 each column of Λ, and a φ that can vanish, whose maximum is there."""
-    theta, first = maxima.theta, layout.coefficients
-    near = np.abs(theta[:, first:]) < _ZERO_OUTRIGHT
+    """Set to exactly 0 each column of Λ, and a φ that can vanish, whose maximum is there.
+
+    Each parameter of a mapped term goes to its own boundary.
+    """
+    theta, first, edges = maxima.theta, layout.coefficients, layout.edges(maxima.theta)
+    distances = (theta - edges)[:, first:]
+    near = np.abs(distances) < _ZERO_OUTRIGHT
     if not near.any():
         return
     # With the other parameters held: a marginal SE is vast where Λ can turn without changing ΛΛ′.
     information = maxima.information.diagonal(0, 1, 2)[:, first:]
-    near &= theta[:, first:] ** 2 * information < max(_ZERO_IN_SES, 10 * tolerance) ** 2
-    columns = layout.entries[:, 1]
+    near &= distances**2 * information < max(_ZERO_IN_SES, 10 * tolerance) ** 2
+    columns = np.where(layout.is_mapped, -1 - np.arange(len(layout.entries)), layout.entries[:, 1])
     zero = np.zeros(theta.shape, dtype=bool)
     apart = columns[:, None] != columns
     zero[:, layout.covariances] = (near[:, None, : len(columns)] | apart).all(axis=2)
     if (dispersion := layout.model.one_dispersion) and dispersion.can_vanish:
         zero[:, layout.phi] = near[:, layout.phi - first]
     rows = zero.any(axis=1) & (maxima.outcome == CONVERGED)
-    theta[zero & rows[:, None]] = 0.0
+    np.copyto(theta, edges, where=zero & rows[:, None])
+    for term in layout.mapped:
+        zero[:, term.angle] |= term.is_idle(zero)
     # The other parameters' covariance is that with these held.
     held = zero[rows] | (maxima.free[rows] == 0)
     maxima.covariance[rows] = covariance_holding(maxima.information[rows], held)
@@ -94,27 +102,39 @@ def estimates_at(
     mixing = effect_map(likelihood, numbers)
     root = mixing @ layout.root(theta)
     sd = np.sqrt((root * root).sum(axis=2, keepdims=True))
-    # Cell (r, c) moves Λ by M[:, r] e_c′, and so Σᵢⱼ by Mᵢᵣ Λⱼ꜀ + Mⱼᵣ Λᵢ꜀.
+    # Entry (r, c) moves Λ by M[:, r] e_c′, and so Σᵢⱼ by Mᵢᵣ Λⱼ꜀ + Mⱼᵣ Λᵢ꜀.
     by_row, by_column = (
-        mixing[:, :, layout.cells[:, 0]] / sd,
-        root[:, :, layout.cells[:, 1]] / sd,
+        mixing[:, :, layout.entries[:, 0]] / sd,
+        root[:, :, layout.entries[:, 1]] / sd,
     )
     by_log_sd = by_row * by_column
     values[:, sds], edge[:, sds] = sd[:, own, 0], sd[:, own, 0] == 0
-    jacobian[:, sds, layout.covariances] = layout.to_parameters(theta, (sd * by_log_sd)[:, own])
+    jacobian[:, sds, layout.covariances] = (sd * by_log_sd)[:, own]
     if len(layout.pairs):
         (i, j), cors = layout.pairs.T, slice(sds.stop, layout.covariances.stop)
         cor = (root[:, i] * root[:, j]).sum(axis=2, keepdims=True) / (sd[:, i] * sd[:, j])
         values[:, cors], edge[:, cors] = np.clip(cor[:, :, 0], -1, 1), ~(np.abs(cor[:, :, 0]) < 1)
         by_product = by_row[:, i] * by_column[:, j] + by_row[:, j] * by_column[:, i]
-        jacobian[:, cors, layout.covariances] = layout.to_parameters(
-            theta, by_product - cor * (by_log_sd[:, i] + by_log_sd[:, j])
+        jacobian[:, cors, layout.covariances] = by_product - cor * (
+            by_log_sd[:, i] + by_log_sd[:, j]
         )
     boundary = (theta[:, layout.covariances][:, layout.on_diagonal] == 0).any(axis=1)
+    for term in layout.mapped:
+        (own, cor_place), angle = layout.places_of(term), theta[:, term.angle]
+        scales, units = theta[:, term.scales], mixing.diagonal(0, 1, 2)[:, term.rows][:, : len(own)]
+        idle, jacobian[:, [*own, cor_place]] = term.is_idle(theta == 0), 0.0
+        values[:, own] = units * np.abs(scales) ** term.power
+        jacobian[:, own, np.r_[term.scales]] = term.power * values[:, own] / scales
+        values[:, cor_place] = np.where(idle, np.nan, term.correlation(np.cos(angle)))
+        jacobian[:, cor_place, term.angle] = np.sin(angle) * (term.term.lowest_correlation - 1) / 2
+        edge[:, cor_place] = idle | (np.abs(np.cos(angle)) == 1)
+        boundary |= edge[:, cor_place]
     if dispersion := layout.model.one_dispersion:
         unit, phi = likelihood.packing.unit[numbers], layout.phi
         values[:, phi], jacobian[:, phi, phi] = dispersion.natural(theta[:, phi], unit)
         edge[:, phi] = np.isinf(values[:, phi]) | (dispersion.can_vanish & (theta[:, phi] == 0))
+        gone = lacks_residual(layout, theta)
+        values[gone, phi], edge[gone, phi] = 0.0 if dispersion.power > 0 else np.inf, True
         boundary |= edge[:, phi]
     if auxiliary := likelihood.packing.auxiliary:
         block, basis = layout.modelled, auxiliary.basis[numbers]
@@ -148,4 +168,6 @@ def _at_infinity(basis: Floats, theta: Floats, covariance: Floats) -> tuple[Flag
 
 def latent_sd(layout: ThetaLayout, theta: Floats) -> Floats:
     """The RMS of all that the random effects add to the linear predictor."""
+    if layout.mapped:
+        return np.sqrt(np.square(layout.root(theta)).sum(axis=2) @ layout.shares)
     return np.sqrt((theta[:, layout.covariances] ** 2).sum(axis=1))

@@ -39,6 +39,13 @@ def holding_curved(kind: int, forms: Floats, targets: Floats, stiffness: Floats)
     return Penalty(_HOLDING, tables, False)
 
 
+def holding_cosine(place: int, size: int, targets: Floats, stiffness: Floats) -> Penalty:
+    """The angle at this place in a θ of this size."""
+    tables = np.zeros((len(targets), 1, size + 1))
+    tables[:, 0, 0], tables[:, 0, 1], tables[:, 0, 2] = place, targets, stiffness
+    return Penalty("covariances.holding", tables, False)
+
+
 def stacked(penalties: Sequence[Penalty], numbers: Ints, count: int) -> Floats:
     """One table for each of `count` data sets, of which `numbers` are searched."""
     tables = np.concatenate([penalty.tables for penalty in penalties], axis=1)

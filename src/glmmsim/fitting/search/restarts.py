@@ -9,7 +9,8 @@ import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.existence.unbounded import RUNAWAY_SD
-from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.fitting.prepare.theta_layout import MappedTerm, ThetaLayout
+from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.natural_scale import latent_sd
 from glmmsim.fitting.search.rules import Approximation
@@ -33,13 +34,21 @@ _DIRECTIONS = 6, 4
 _APART, _MARGINS = 0.1, (0.02, 0.3)
 # A column of Λ that is 0 stays so. This much lets a search leave the boundary.
 _NUDGE = 0.03
+# A mapped term's parameter is clear of its boundary at this many standard errors.
+_CLEAR = 4.0
+# The angles of its other starts, and how often they recur with another pattern of SDs.
+_ANGLES, _PATTERNS = (0.25, 1.35, 1.8, 2.9), 3
+_MOST_FULL_SEARCHES = 2
 
 
 def thinly_seen(layout: ThetaLayout, start: Start) -> Flags:
     """For each data set and factor, whether it has few clusters for free random slopes."""
-    if layout.mapped or all(factor.is_intercept for factor in layout.factors):
+    if all(factor.is_intercept for factor in layout.factors):
         return np.zeros((len(start.theta), len(layout.factors)), dtype=bool)
-    return np.logical_or.reduceat(start.clusters < _MANY_CLUSTERS, layout.factor_starts[:-1], 1)
+    few = start.clusters < _MANY_CLUSTERS
+    for term in layout.mapped:
+        few[:, term.rows] = False
+    return np.logical_or.reduceat(few, layout.factor_starts[:-1], 1)
 
 
 def across_the_boundary(
@@ -81,6 +90,69 @@ def across_the_boundary(
         worth &= _apart(spread, spread[best]) & (rough != own)
 
 
+def at_other_correlations(
+    likelihood: Likelihood, own: Approximation, numbers: Ints, maxima: Maxima, first: Floats
+) -> Iterator[tuple[Ints, Floats, bool]]:
+    """Which fits with mapped terms to search again, from where, and whether a tie should win.
+
+    A correlation can have a maximum at each sign and at each end, and at an SD of 0 a search feels
+    no pull towards any of them. Every fit has a rough search from the other sign, and one that is
+    not sharply determined has several. Last, a term that adds nothing is given an SD of 0.
+    `maxima` is read afresh each time, and `first` is the start that led to it.
+    """
+    layout, everyone = likelihood.layout, np.arange(len(numbers))
+    for term in layout.mapped:
+        vague, lowest = everyone[_is_vague(layout, term, maxima)], term.term.lowest_correlation
+        positive = np.cos(maxima.theta[:, term.angle]) > math.cos(term.angle_of(0.0))
+        mirrored = first.copy()
+        mirrored[:, term.angle] = np.where(positive, term.angle_of(0.6 * lowest), term.first_angle)
+        starts = [mirrored, *_spread_starts(layout, term, first[vague])]
+        owners = np.concatenate([everyone, *[vague] * (len(starts) - 1)])
+        guess = np.tile(np.eye(layout.size), (len(numbers), 1, 1))
+        ends = likelihood.explore(own, (0.0, 0), numbers, maxima.theta, guess).value
+        found = likelihood.explore(own, _ROUGHLY, numbers[owners], np.concatenate(starts), None)
+        failed = (maxima.outcome != CONVERGED)[owners]
+        gains = np.where(np.isnan(ends[owners]), found.value, found.value - ends[owners])
+        # One that has run out of steps may yet go higher.
+        least = np.where(found.outcome == CONVERGED, _ROUGHLY[0] ** 2, -_MARGINS[1])
+        worth = np.isfinite(found.value) & ((gains > least) | failed)
+        for _ in range(_MOST_FULL_SEARCHES):
+            ranked = np.flatnonzero(worth)[np.argsort(-gains[worth], kind="stable")]
+            best = ranked[np.unique(owners[ranked], return_index=True)[1]]
+            worth[best] = False
+            yield owners[best], found.theta[best], False
+        vague = everyone[_is_vague(layout, term, maxima) & maxima.theta[:, term.scales].any(axis=1)]
+        without = first[vague]
+        without[:, term.scales] = 0.0
+        yield vague, without, True
+
+
+def _is_vague(layout: ThetaLayout, term: MappedTerm, maxima: Maxima) -> Flags:
+    """Whether the search failed, or one of the term's parameters may be on its boundary."""
+    own = slice(term.scales.start, term.angle + 1)
+    distances = (maxima.theta - layout.edges(maxima.theta))[:, own]
+    clear = distances**2 > _CLEAR**2 * maxima.covariance.diagonal(0, 1, 2)[:, own]
+    return ~(clear.all(axis=1) & (maxima.outcome == CONVERGED)) | lacks_residual(
+        layout, maxima.theta
+    )
+
+
+def _spread_starts(layout: ThetaLayout, term: MappedTerm, first: Floats) -> Iterator[Floats]:
+    """Correlations across their range; and with an SD for each effect, some of those small."""
+    count = term.scales.stop - term.scales.start
+    for number, angle in enumerate(_ANGLES * (1 if count == 1 else _PATTERNS)):
+        start = first.copy()
+        start[:, term.angle] = angle
+        if number >= len(_ANGLES):
+            start[:, term.scales] *= np.random.default_rng(number).choice([0.3, 1.3], count)
+        elif abs(math.cos(angle)) < 0.5:
+            # Near independence, the term competes with the rows' own scatter.
+            start[:, term.scales] *= 2 ** (1 / term.power)
+            if layout.model.family.support is Support.REAL:
+                start[:, layout.phi] -= 1.0
+        yield start
+
+
 def _apart(covariances: Floats, other: Floats) -> Flags:
     distance, size = (np.linalg.norm(one, axis=-1) for one in (covariances - other, other))
     return distance > _APART * (size + _NUDGE**2)
@@ -96,10 +168,14 @@ def _in_doubt(likelihood: Likelihood, numbers: Ints, maxima: Maxima, thin: Flags
     """The entries of Λ that belong to a thinly seen factor, and a nearly singular one."""
     layout = likelihood.layout
     places = layout.coefficients + np.flatnonzero(layout.on_diagonal)
-    near = maxima.theta[:, places] ** 2 <= _NEAR_SINGULAR**2 * maxima.covariance[:, places, places]
+    near, rows = np.zeros((len(numbers), layout.effects), dtype=bool), layout.scaled_rows
+    variances = maxima.covariance[:, places, places]
+    near[:, rows] = maxima.theta[:, places] ** 2 <= _NEAR_SINGULAR**2 * variances
+    near[:, layout.entries[layout.is_mapped, 0]] = False
     factors = np.logical_or.reduceat(near, layout.factor_starts[:-1], axis=1) & thin
     factors[(maxima.outcome != CONVERGED) | likelihood.packing.empty[numbers]] = False
-    return factors[:, np.searchsorted(layout.factor_starts, layout.entries[:, 0], "right") - 1]
+    owners = np.searchsorted(layout.factor_starts, layout.entries[:, 0], "right") - 1
+    return factors[:, owners] & ~layout.is_mapped
 
 
 def _noise(layout: ThetaLayout, theta: Floats) -> Floats:
@@ -197,7 +273,9 @@ def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Fl
     sd = np.minimum(np.sqrt(inverse_shape * (1 + inverse_shape)), 6.0)
     level = likelihood.packing.summary[numbers, : layout.coefficients, standard.MEAN]
     start[:, : layout.coefficients] -= np.minimum(sd / 2, 1.0) * sd * level
-    start[:, layout.covariances] = sd * layout.on_diagonal / np.sqrt(layout.effects)
+    start[:, layout.covariances] = sd * layout.on_diagonal / np.sqrt(layout.shares.sum())
+    for term in layout.mapped:
+        start[:, term.angle] = term.first_angle
     if dispersion.can_vanish:
         start[:, layout.phi] = 0.2 * np.minimum(sd[:, 0], 1.0)
     else:

@@ -3,6 +3,9 @@
 Let ψ hold the free entries of ΛΛ′, and a Gaussian model's residual variance. The data's covariance
 is linear in ψ, so whatever a design cannot show is a subspace of it, along which the likelihood is
 exactly level. Holding one entry of θ for each of its dimensions leaves a proper maximum.
+
+A mapped term's part of ψ is its own parameters, in which a ridge is curved. It is described where
+it passes through `ThetaLayout.inner_point`, since what moves along it is the same everywhere.
 """
 
 from collections.abc import Callable
@@ -77,6 +80,11 @@ class Ridges:
         """A change in the standardised ΛΛ′ along one data set's ridge, in no special direction."""
         layout, projection = self.layout, self.projection[number]
         along = projection @ np.random.default_rng(0).uniform(1, 2, len(projection))
+        if layout.mapped:
+            theta = inner_point(layout)
+            step = np.linalg.solve(variance_jacobian(layout, theta[None])[0], along)
+            change = np.tensordot(step[: len(layout.entries)], layout.tangents(theta), 1)
+            return change / max(float(np.linalg.norm(step)), 1.0)
         change, (rows, columns) = np.zeros((layout.effects, layout.effects)), layout.entries.T
         change[rows, columns] = change[columns, rows] = along[: len(rows)]
         return change
@@ -85,15 +93,20 @@ class Ridges:
         """Which SDs, correlations and residual SD move along a ridge. `mixing` is `effect_map`."""
         layout, projection = self.layout, self.projection[numbers]
         (rows, columns), entries = layout.entries.T, len(layout.entries)
-        i, j = np.vstack([np.repeat(np.arange(layout.effects), 2).reshape(-1, 2), layout.pairs]).T
+        i, j = np.vstack([np.repeat(layout.sd_rows, 2).reshape(-1, 2), layout.pairs]).T
         # The model's Σᵢⱼ, as a linear form in ψ.
         forms = np.tile(np.eye(projection.shape[1]), (len(numbers), 1, 1))
         left, right = mixing[:, i], mixing[:, j]
         forms[:, :entries, :entries] = left[:, :, rows] * right[:, :, columns] + (
             left[:, :, columns] * right[:, :, rows] * ~layout.on_diagonal
         )
+        first, second = layout.sd_rows.searchsorted(np.array([i, j]))
+        for term in layout.mapped:
+            own = np.append(*layout.places_of(term)) - layout.coefficients
+            places = np.arange(term.scales.start, term.angle + 1) - layout.coefficients
+            forms[:, own], first[own], second[own] = np.eye(projection.shape[1])[places], own, own
         moves = np.linalg.norm(forms @ projection, axis=2) > _SHARE * np.linalg.norm(forms, axis=2)
-        moves[:, :entries] |= moves[:, i] | moves[:, j]
+        moves[:, :entries] |= moves[:, first] | moves[:, second]
         return moves
 
 
@@ -101,6 +114,13 @@ def variances_of(layout: ThetaLayout) -> slice:
     """The part of θ that gives ψ."""
     gaussian = layout.model.family.support is Support.REAL
     return slice(layout.coefficients, layout.covariances.stop + gaussian)
+
+
+def inner_point(layout: ThetaLayout) -> Floats:
+    theta = layout.inner_point()
+    if layout.model.family.support is Support.REAL:
+        theta[layout.phi] = np.log(theta[layout.phi])
+    return theta
 
 
 def variance_jacobian(layout: ThetaLayout, theta: Floats) -> Floats:
@@ -114,5 +134,14 @@ def variance_jacobian(layout: ThetaLayout, theta: Floats) -> Floats:
     jacobian[:, :entries, :entries] = (rows[:, None] == rows) * root[
         :, columns[:, None], columns
     ] + (columns[:, None] == rows) * root[:, rows[:, None], columns]
+    for term in layout.mapped:
+        # Each is weighted by how far it moves ΛΛ′, so that one on its boundary is the one held.
+        scales, angle = np.abs(theta[:, term.scales]) + _LEAST_DIAGONAL, theta[:, [term.angle]]
+        variance = (scales ** (2 * term.power)).mean(axis=1, keepdims=True)
+        places = np.arange(term.scales.start, term.angle + 1) - layout.coefficients
+        jacobian[:, places] = 0.0
+        jacobian[:, places, places] = np.hstack(
+            [2 * scales ** (2 * term.power - 1), variance * (abs(np.sin(angle)) + _LEAST_DIAGONAL)]
+        )
     jacobian[:, entries:, entries:] = 2 * np.exp(2 * own[:, entries:, None])
     return jacobian

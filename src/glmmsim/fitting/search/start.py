@@ -76,15 +76,16 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     if family.latent_variance:
         # Averaging over the effects flattens the GLM's curve, and with it these moments.
         variance = np.minimum(variance * (1 + variance / family.latent_variance), _LARGEST_VARIANCE)
-        theta[:, :size] *= np.sqrt(1 + variance.sum(axis=1, keepdims=True) / family.latent_variance)
+        total = (variance * layout.shares).sum(axis=1, keepdims=True)
+        theta[:, :size] *= np.sqrt(1 + total / family.latent_variance)
     else:
         variance = np.minimum(np.log1p(variance), _LARGEST_VARIANCE)
         level = packing.summary[:, :size, standard.MEAN]
-        theta[:, :size] -= 0.5 * variance.sum(axis=1, keepdims=True) * level
+        theta[:, :size] -= 0.5 * (variance * layout.shares).sum(axis=1, keepdims=True) * level
     if dispersion and dispersion.can_vanish:
         least = np.sqrt(variance.min(axis=1)) / 2
         theta[:, layout.phi] = np.minimum(np.maximum(0.7 * np.abs(fitted[:, place]), least), 1.0)
-    theta[:, layout.covariances][:, layout.on_diagonal] = np.sqrt(variance[:, layout.scaled_rows])
+    layout.set_variances(theta, variance)
     return Start(theta, excess > 0, information**2 / squares)
 
 

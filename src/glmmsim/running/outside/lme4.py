@@ -34,6 +34,8 @@ def lme4_objection(model: Model, nodes: int) -> str | None:
         return "lme4 is given no `zero`, `dispersion` or `weights`, other than a proportion's."
     if not model.terms:
         return "lme4 needs a random term."
+    if mapped := [term.covariance.name for term in model.terms if term.covariance.mapped]:
+        return f"The lme4 methods do not serve {mapped[0]}() terms. Use 'laplace'."
     if nodes > 1 and sum(len(term.effects) for term in model.terms) > 1:
         return "lme4 has quadrature for a single scalar random effect only. Use 'lme4:1'."
     if nodes > 1 and family.dispersion:

@@ -220,7 +220,8 @@ def _undefined_correlations(model: Model, truth: Mapping[str, float]) -> list[st
         name
         for term in model.terms
         for name, pair in zip(term.correlation_names, term.pairs, strict=True)
-        if any(truth.get(term.sd_of(effect)) == 0 for effect in pair)
+        for effects in [range(len(term.effects)) if term.covariance.mapped else pair]
+        if sum(truth.get(term.sd_of(effect)) != 0 for effect in effects) < 2
     ]
 
 

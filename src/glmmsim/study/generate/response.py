@@ -161,7 +161,13 @@ def _check_finite(values: Floats) -> None:
 def covariance_factor(term: RandomTerm, truth: Mapping[str, float]) -> Floats:
     """The lower triangular Λ for which ΛΛᵀ is the term's covariance, which may be singular."""
     size = len(term.effects)
-    left = term.covariance.correlations(size, [truth[name] for name in term.correlation_names])
+    values = [truth[name] for name in term.correlation_names]
+    if min(values, default=0) < term.lowest_correlation:
+        raise GlmmsimError(
+            f"{term.correlation_names[0]!r} cannot be below {term.lowest_correlation:.4g} among "
+            f"{size} effects."
+        )
+    left = term.covariance.correlations(term.periods, values)
     factor = np.zeros((size, size))
     for k in range(size):
         if left[k, k] > 1e-12:

@@ -38,10 +38,13 @@ def spellings_of(model: Model) -> dict[str, str]:
     for name in model.fixed:
         if family.ratio and name != INTERCEPT:
             keys += [f"{prefix}{_ratio_of(family)}({name})" for prefix in prefixes]
-    for term in model.terms:
-        if INTERCEPT in term.effects:
-            keys += [f"{unit}({term.group})" for unit in ICC_UNITS]
-    return {key: parameter_of(key) for key in keys} | {name: name for name in model.parameters}
+    spellings = {key: parameter_of(key) for key in keys}
+    levels = [(term.group, term.level_sd) for term in model.terms if term.level_sd]
+    for group, name in levels:
+        # One ICC cannot set the SDs of both an intercept and its periods.
+        if sum(other == group for other, _ in levels) == 1:
+            spellings |= {f"{unit}({group})": name for unit in ICC_UNITS}
+    return spellings | {name: name for name in model.parameters}
 
 
 def _ratio_of(family: Family) -> str:
@@ -63,7 +66,7 @@ class Converter:
         self.values = harmless_values(model) | {k: v for k, v in stated.items() if k in model.kinds}
         self.population = Population(model, self.values, effects, zeros)
         self.other = {key: value for key, value in stated.items() if key not in model.kinds}
-        self.working_on = ""
+        self.sets, self.working_on = spellings_of(model), ""
 
     def convert(self) -> dict[str, float]:
         for key, value in self.other.items():
@@ -101,14 +104,14 @@ class Converter:
         real = self.model.family.support is Support.REAL
         if latent := self._keys("icc" if real else "icc_latent("):
             self.working_on = latent[0]
-            self.values.update(dict.fromkeys(map(parameter_of, latent), 0.0))
+            self.values.update(dict.fromkeys((self.sets[key] for key in latent), 0.0))
             share = 1 - sum(self.other[key] for key in latent)
             if share <= 0:
                 raise GlmmsimError("The ICCs are shares of one variance, so their sum is below 1.")
             known = sum(sd**2 for sd in self.population.intercept_sds.values())
             total = (known + self.population.latent_variance()) / share
             for key in latent:
-                self.values[parameter_of(key)] = math.sqrt(self.other[key] * total)
+                self.values[self.sets[key]] = math.sqrt(self.other[key] * total)
         for key in self._keys(f"{_MARGINAL}baseline"):
             self.working_on = key
             self.values[INTERCEPT] = self._predictor_for(self.other[key])
@@ -121,14 +124,14 @@ class Converter:
         real = self.model.family.support is Support.REAL
         keys = [key for key in self._keys("icc_observed(") if self.other[key] and not real]
         for _ in range(200):
-            moves = [abs(self.values[parameter_of(key)] - self._solve_icc(key)) for key in keys]
+            moves = [abs(self.values[self.sets[key]] - self._solve_icc(key)) for key in keys]
             if len(keys) <= 1 or max(moves) < 1e-10:
                 return
         raise Unavailable("no SDs give these ICCs together")
 
     def _solve_icc(self, key: str) -> float:
         def excess(sd: float) -> float:
-            self.values[parameter_of(key)] = sd
+            self.values[self.sets[key]] = sd
             self._follow_sds()
             self.working_on = key
             return self.population.icc_observed(key.partition("(")[2][:-1]) - self.other[key]
@@ -142,7 +145,7 @@ class Converter:
                 raise
         if short > 0:
             raise Unavailable(f"no SD gives an ICC much above {self.other[key] - short:.3g} here")
-        sd = self.values[parameter_of(key)] = root(excess, 0, high)
+        sd = self.values[self.sets[key]] = root(excess, 0, high)
         return sd
 
     def _solve_marginal_ratios(self) -> None:

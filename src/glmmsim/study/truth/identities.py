@@ -1,5 +1,7 @@
 """What a parameter is, whichever order the formula gave its terms and variables."""
 
+from typing import Any
+
 from glmmsim.model.coding import Coding
 from glmmsim.model.matrices import Piece, Regressor
 from glmmsim.study.file.key_reader import digest
@@ -26,9 +28,12 @@ def identities_of(coding: Coding) -> dict[str, str]:
     effects = {regressor.name: product(regressor) for regressor in coding.effects}
     for term, part in zip(coding.model.terms, coding.formula.random, strict=True):
         group = sorted(variable.expression.label for variable in part.group)
-        members = [[effects[name]] for name in term.effects]
+        members: list[Any] = [[effects[name]] for name in term.effects]
         pairs = [sorted(members[a] + members[b]) for a, b in term.pairs]
-        members = members[: len(term.sd_names)] + pairs
+        # A parameter that all effects share is the same only in the same structure.
+        whole = [term.covariance.name, term.times, members if term.times else sorted(members)]
+        members = [*([whole] if term.covariance.shares_sd else members)]
+        members += [[*whole, "correlation"]] if term.covariance.mapped else pairs
         for name, own in zip(term.sd_names + term.correlation_names, members, strict=True):
             found[name] = {"effects": own, "group": group}
     return {name: digest(found.get(name, name)) for name in coding.model.parameters}

@@ -67,12 +67,12 @@ class Population:
 
     @property
     def intercept_sds(self) -> dict[str, float]:
-        """By grouping factor."""
-        return {
-            term.group: self.truth[f"sd({INTERCEPT}|{term.group})"]
-            for term in self.model.terms
-            if INTERCEPT in term.effects
-        }
+        """By grouping factor. With an effect for each period, it is the SD within one period."""
+        sds: dict[str, list[float]] = {}
+        for term in self.model.terms:
+            if term.level_sd:
+                sds.setdefault(term.group, []).append(self.truth[term.level_sd])
+        return {group: math.hypot(*own) for group, own in sds.items()}
 
     @property
     def baseline(self) -> float:

@@ -5,11 +5,13 @@ same scale, with a meaning that nothing left out of the analysis has changed. No
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import permutations
 
 import numpy as np
 
 from glmmsim.model.coding import Coding
+from glmmsim.model.covariances import UNSTRUCTURED
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import INTERCEPT, Model
 from glmmsim.study.generate.replicates import Replicates
@@ -42,7 +44,16 @@ def targets_of(coding: Coding, outcome: GeneratingModel, sample: Replicates) -> 
         our_names.get(identity, name): outcome.truth[name]
         for name, identity in identities_of(outcome.coding).items()
     }
-    available = _same_for_all(model, outcome) | truth | _independent(model, truth)
+    implied = _implied(outcome.model, outcome.truth)
+    same = {our_names[one] for one in identities_of(outcome.coding).values() if one in our_names}
+    available = _same_for_all(model, outcome) | implied | truth
+    available |= _independent(model, available)
+    for term in (term for term in model.terms if term.covariance.mapped):
+        # Its shared parameters are true only if the generator has them, or has no correlation.
+        shared = term.correlation_names + term.sd_names * term.covariance.shares_sd
+        correlated = any(own.pairs for own in outcome.model.terms if own.group == term.group)
+        if term.covariance.shares_sd or correlated:
+            available = {k: v for k, v in available.items() if k in same or k not in shared}
     targets = Targets({name: available[name] for name in model.parameters if name in available})
     if reason := _other_scale(coding, outcome.coding):
         targets.refuse(list(model.parameters), reason)
@@ -117,6 +128,18 @@ def _same_for_all(model: Model, outcome: GeneratingModel) -> dict[str, float]:
         if INTERCEPT in getattr(model, part)
         for name in getattr(model, part)
     }
+
+
+def _implied(model: Model, truth: dict[str, float]) -> dict[str, float]:
+    """The SDs and correlations that structured terms give to their effects, one by one."""
+    implied: dict[str, float] = {}
+    for term in (term for term in model.terms if term.covariance.mapped):
+        free = replace(term, covariance=UNSTRUCTURED)
+        matrix = term.covariance.correlations(term.periods, [truth[term.correlation_names[0]]])
+        implied |= {name: truth[term.sd_of(k)] for k, name in enumerate(free.sd_names)}
+        for a, b in permutations(range(len(term.effects)), 2):
+            implied[f"cor({term.effects[a]},{term.effects[b]}|{term.group})"] = float(matrix[a, b])
+    return implied
 
 
 def _independent(model: Model, truth: dict[str, float]) -> dict[str, float]:

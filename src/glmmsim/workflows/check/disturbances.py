@@ -92,6 +92,8 @@ def change_start(fit: SingleFit, random: np.random.Generator) -> Refits:
         starts[:, :size] = np.linalg.lstsq(matrix, natural.T)[0].T
     own, scatter = starts[:, layout.covariances], noise[:, layout.covariances]
     starts[:, layout.covariances] = np.where(layout.on_diagonal, own * 3.0**scatter, scatter / 2)
+    for term in layout.mapped:
+        starts[:, term.angle] = random.uniform(0, np.pi, _STARTS)
     starts[:, layout.auxiliary] += noise[:, layout.auxiliary] / 2
     fits = infer(solve(prepared, fit.solved.method, numbers, starts), Inference())
     return Refits(fit.model, fit.fits, [f"start {number + 1}" for number in range(_STARTS)], fits)
