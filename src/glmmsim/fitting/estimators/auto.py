@@ -15,7 +15,7 @@ from glmmsim.fitting.solved import Solved
 from glmmsim.model.families import Support
 
 # Quadrature is bearable up to this many rows × points in a typical grid × (parameters + 8).
-_BEARABLE_COST, _TYPICAL_NODES = 3e8, 15
+_BEARABLE_COST, _TYPICAL_NODES = 3e9, 15
 
 AUTO_BENCHMARK = Method(Integration.BENCHMARK, tolerated=0.01)
 # Four times this error is the 0.1 standard errors that matter.

@@ -99,6 +99,11 @@ class Packing:
         return np.linalg.pinv(moves, 1e-10) @ moves
 
     @cached_property
+    def rows(self) -> Ints:
+        """With their padding."""
+        return WIDTH * _slots(self.packed)
+
+    @cached_property
     def most_clusters(self) -> int:
         return int(self.packed.sets[:, FIRST_LEVELS:].max(initial=1))
 

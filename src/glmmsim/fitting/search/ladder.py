@@ -18,6 +18,9 @@ from glmmsim.fitting.search.ridges import variances_of
 from glmmsim.fitting.search.rules import Approximation
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
 
+# Rows times points, past which a rung takes a good part of a second.
+_DEAR = 2e7
+
 
 def climb_ladder(
     likelihood: Likelihood,
@@ -32,7 +35,7 @@ def climb_ladder(
 
     `seen_enough` can end a climb early, from the latent SDs of the last two rungs. With a move
     that is `tolerated`, a fit that makes no more at the top is verified too, and any other goes on
-    to the structure's reserve of rungs.
+    to the structure's reserve of rungs. A dear rung that changes no more is the last.
     """
     layout = likelihood.layout
     maxima = likelihood.maximise(Approximation(rungs[0]), fitting, numbers, start)
@@ -57,6 +60,8 @@ def climb_ladder(
         # More nodes cannot mend a search that has failed twice running at a modest SD.
         failing = ~sound & (above.outcome != CONVERGED) & (np.minimum(*sds) < 3)
         done = (change[rows] < fitting.benchmark_tolerance) | failing
+        dear = likelihood.packing.rows[own] * rung ** (likelihood.structure.dimensions or 0) > _DEAR
+        done |= dear & (change[rows] < tolerated)
         if rung >= rungs[-1]:
             done |= move[rows] < tolerated
         rows = rows[~(done | seen_enough(*sds)) if seen_enough else ~done]

@@ -15,17 +15,16 @@ from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.maxima import SearchResult, take_maxima
 from glmmsim.fitting.search.natural_scale import estimates_at, snap_to_boundary
 from glmmsim.fitting.search.rules import SAMPLING, Approximation
-from glmmsim.kernels.data.packed import BLOCKS, FIRST_BLOCK, FIRST_LEVELS
+from glmmsim.kernels.data.packed import FIRST_LEVELS
 from glmmsim.kernels.likelihood.problem import FIRST_SCRAMBLE, GRADIENT, SCATTER
 from glmmsim.kernels.likelihood.sparse.points import SCRAMBLES
 from glmmsim.kernels.linalg.sparse_pattern import sizes_of
-from glmmsim.kernels.runtime.lanes import WIDTH
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
 
 FEWEST_POINTS, MOST_POINTS = 2 * SCRAMBLES, 2**16
 # The work that sampling may take, in evaluations of a row's density: as the benchmark, and where a
 # looser tolerance is given. A core does about a thousand million in a second or two.
-BUDGET, LOOSE_BUDGET = 5e10, 3e9
+BUDGET, LOOSE_BUDGET = 5e10, 1e10
 # The points' normal scores are kept: this many take 200 MB.
 _MOST_DRAWS = 25_000_000
 # The nodes for the leading factor, by its number of effects. With more, it is sampled too.
@@ -69,7 +68,7 @@ class Costs:
     def __init__(self, likelihood: Likelihood, numbers: Ints) -> None:
         layout, packed = likelihood.layout, likelihood.sparse.packing.packed
         sets, widths = packed.sets[numbers], np.diff(layout.factor_starts)
-        self.rows = WIDTH * packed.blocks[sets[:, FIRST_BLOCK] + sets[:, BLOCKS]].astype(float)
+        self.rows = likelihood.sparse.packing.rows[numbers].astype(float)
         self.columns, head, tail = sizes_of(packed, numbers)
         self._entries, self._size = head + tail**2 / 2, layout.size
         self.factoring = head**2 / self.columns / 2 + tail**3 / 8.0
@@ -78,8 +77,8 @@ class Costs:
 
     @property
     def of_propagation(self) -> Floats:
-        """A search by expectation propagation, which sweeps the rows about 200 times."""
-        return 200 * (30 * self.rows + self.factoring)
+        """A search by expectation propagation, which sweeps the rows about 300 times."""
+        return 300 * (60 * self.rows + self.factoring / 4)  # LAPACK does its factoring.
 
     @property
     def of_first_rung(self) -> Floats:

@@ -23,7 +23,7 @@ _SAMPLED = Method(Integration.BENCHMARK, samples=True)
 # The adaptive orders that are tried, by the number of dimensions.
 _NODES: dict[int | None, tuple[int, ...]] = {1: (3, 7, 15, 25), 2: (3, 7, 15), 3: (3, 7)}
 # A check can afford a benchmark this many times as costly as `auto` would run.
-_PATIENCE = 30
+_PATIENCE = 3
 # Rows times points of the benchmark's last grid, and how many of those a sampled point is worth.
 _DEAR, _POINT_COST = 5e6, 10
 _RULE = (
