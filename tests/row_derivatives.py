@@ -1,12 +1,33 @@
 """A family's density row by row."""
 
 import numba
+import numpy as np
 
-from glmmsim.kernels.data.packed import OFFSET
-from glmmsim.kernels.families.sweep import BRIEF_TERMS, D1, D2, VALUE, call_sweep, full_width
+from glmmsim.fitting.search.rules import sweep_address
+from glmmsim.kernels.data.packed import COUNT, FIRST_FIXED, OFFSET, RESPONSE
+from glmmsim.kernels.families.sweep import (
+    BRIEF_TERMS,
+    D1,
+    D1_BY,
+    D2,
+    D2_BY,
+    D3,
+    D4,
+    VALUE,
+    VALUE_BY,
+    call_sweep,
+    full_width,
+)
 from glmmsim.kernels.likelihood.problem import set_no_shift, set_predictor
+from glmmsim.kernels.runtime.lanes import WIDTH
 from glmmsim.kernels.runtime.views import lanes_of, part, view_of
-from glmmsim.kernels.runtime.work_space import measured, space_of, take_lanes
+from glmmsim.kernels.runtime.work_space import (
+    aligned,
+    measured,
+    space_of,
+    take_lanes,
+    with_work_space,
+)
 
 
 @numba.njit(_nrt=False)
@@ -28,3 +49,29 @@ def row_derivatives(sweep, rows, phi, found, memory):
         out[slot, 1] = sums[D1]
         out[slot, 2] = sums[D2]
     return 0
+
+
+@numba.njit(_nrt=False)
+def _sweep_fully(sweep, rows, phi, found, memory):
+    base, rest = take_lanes(space_of(memory), 1, 2)
+    shifts, rest = take_lanes(rest, 1, 2)
+    sums, rest = take_lanes(rest, 1, full_width(1))
+    if measured(rest):
+        return measured(rest)
+    set_no_shift(shifts)
+    for slot in range(len(rows)):
+        row, terms = part(lanes_of(rows), slot, 0), part(lanes_of(found), slot, 0)
+        set_predictor(base, 0, 0, row[0, OFFSET])
+        call_sweep(sweep, (row, 1, base, shifts, 0, 1, view_of(phi), True, terms, sums))
+        terms[VALUE], terms[VALUE_BY] = sums[VALUE], sums[VALUE_BY]
+    return 0
+
+
+def all_derivatives(family, eta, y, n, phi):
+    """Rows of ℓ, its four derivatives in η, and the derivatives of ℓ, ℓ′ and ℓ″ in φ."""
+    eta, y, n = np.broadcast_arrays(*np.atleast_1d(eta, y, n))
+    rows, found = (aligned(len(y) * k * WIDTH).reshape(-1, k, WIDTH) for k in (FIRST_FIXED, 8))
+    for column, values in ((RESPONSE, y - family.lowest), (COUNT, n), (OFFSET, eta)):
+        rows[:, column] = values[:, None]
+    with_work_space(_sweep_fully, sweep_address(family), rows, np.array([phi], float), found)
+    return found[:, [VALUE, D1, D2, D3, D4, VALUE_BY, D1_BY, D2_BY], 0].T

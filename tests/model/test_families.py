@@ -7,8 +7,8 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from row_derivatives import row_derivatives
-from scipy import integrate, stats
+from row_derivatives import all_derivatives, row_derivatives
+from scipy import integrate, special, stats
 
 import glmmsim
 from glmmsim.fitting.search.rules import sweep_address
@@ -18,10 +18,10 @@ from glmmsim.kernels.runtime.compiling import callback
 from glmmsim.kernels.runtime.lanes import WIDTH
 from glmmsim.kernels.runtime.views import view_of
 from glmmsim.kernels.runtime.work_space import aligned, with_work_space
-from glmmsim.model.families import FAMILIES, Support
+from glmmsim.model.families import FAMILIES, Support, find_family
 
 DISPERSION, THRESHOLDS, DRAWS = 2.5, (-0.5, 0.8), 200_000
-CONTINUOUS = (Support.REAL, Support.POSITIVE)
+TRIALS = 12
 
 
 def each(wanted=lambda family: True):
@@ -41,9 +41,19 @@ def phi_of(family):
     return phi
 
 
-def kernel(family, eta, y, n=1.0):
-    """ℓ less its constant, ℓ′ and ℓ″, for n merged rows whose responses sum to y."""
-    eta, y, n = np.broadcast_arrays(*np.atleast_1d(eta, y, n))
+def trials_of(family):
+    """Several, where one would hide the dispersion."""
+    return TRIALS if family.support is Support.EVENTS and family.dispersion else 1
+
+
+def written(family, formula):
+    trials = trials_of(family)
+    return formula.replace("y ~", f"cbind(y, {trials} - y) ~") if trials > 1 else formula
+
+
+def kernel(family, eta, y):
+    """ℓ less its constant, ℓ′ and ℓ″."""
+    eta, y, n = np.broadcast_arrays(*np.atleast_1d(eta, y, trials_of(family)))
     rows, found = (aligned(len(y) * k * WIDTH).reshape(-1, k, WIDTH) for k in (FIRST_FIXED, 3))
     for column, values in ((RESPONSE, y - n * family.lowest), (COUNT, n), (OFFSET, eta)):
         rows[:, column] = values[:, None]
@@ -67,7 +77,7 @@ def study(family, eta, clusters, size, sd=None, **keys):
     truth |= {family.dispersion.name: DISPERSION} if family.dispersion else {}
     truth |= {"x": 0.4, "sd(Intercept|g)": sd} if sd else {}
     usual = {
-        "model": {"formula": "y ~ x + (1 | g)" if sd else "y ~ 1", **names},
+        "model": {"formula": written(family, "y ~ x + (1 | g)" if sd else "y ~ 1"), **names},
         "levels": {"g": {"count": clusters}, "row": {"count": size, "within": "g"}},
         "variables": {"x": {"per": "row", "normal": {"mean": 0, "sd": 1}}} if sd else {},
         "truth": truth,
@@ -85,17 +95,25 @@ def clustered(family):
 
 def fit(family, formula, data, method="agq:15"):
     exact = family.support is Support.REAL
-    return glmmsim.fit(formula, data, family.name, family.link, "laplace" if exact else method)
+    formula, method = written(family, formula), "laplace" if exact else method
+    return glmmsim.fit(formula, data, family.name, family.link, method)
+
+
+def logits():
+    """A proportion's density can be endless at 0 and 1, so it is integrated over these."""
+    return np.sinh(np.linspace(-6.3, 4.25, 3001))
 
 
 def outcomes(family):
     """A grid that holds all of the mass at the predictors that are used here."""
     if family.support is Support.EVENTS:
-        return np.arange(2.0)
+        return np.arange(trials_of(family) + 1.0)
     if family.support is Support.COUNTS:
         return np.arange(family.lowest, 300.0)
     if family.support is Support.POSITIVE:
         return np.linspace(1e-4, 7.0, 3001) ** 2
+    if family.support is Support.PROPORTIONS:
+        return special.expit(logits())
     return np.linspace(-25, 25, 3001)
 
 
@@ -108,23 +126,33 @@ def masses(family, eta):
     own = import_module(f"glmmsim.kernels.families.{family.name}").constant
     compiled = callback(own, CONSTANT)
     theta, unused = np.array([phi_of(family)]), np.zeros(1)
-    tallies = [np.array([[1.0, one - family.lowest, 1.0]]) for one in y]
+    tallies = [np.array([[1.0, one - family.lowest, trials_of(family)]]) for one in y]
     return np.exp(values + [constant(compiled.address, one, theta, unused) for one in tallies])
 
 
+def running_total(family, values):
+    y = outcomes(family)
+    if family.support is Support.PROPORTIONS:
+        return integrate.cumulative_simpson(values * y * (1 - y), x=logits(), initial=0)
+    if family.support.is_continuous:
+        return integrate.cumulative_simpson(values, x=y, initial=0)
+    return np.cumsum(values)
+
+
 def total(family, values):
-    continuous = family.support in CONTINUOUS
-    return integrate.simpson(values, x=outcomes(family)) if continuous else values.sum()
+    return running_total(family, values)[-1]
 
 
 @numeric
 @pytest.mark.parametrize("eta", [-3.0, -0.4, 0.9])
 def test_the_density_sums_to_1_and_has_the_stated_mean_and_variance(family, eta):
     y, mass, eta = outcomes(family), masses(family, eta), np.array(eta)
-    mean = total(family, y * mass)
-    variance = family.variance(family.inverse_link(eta), DISPERSION)
+    mean, trials = total(family, y * mass), trials_of(family)
+    # A row's trials have a correlation only through the dispersion.
+    inflation = trials * (1 + (trials - 1) / (1 + DISPERSION))
+    variance = inflation * family.variance(family.inverse_link(eta), DISPERSION)
     assert total(family, mass) == pytest.approx(1, abs=1e-8)
-    assert mean == pytest.approx(family.mean(eta, DISPERSION), abs=1e-8)
+    assert mean == pytest.approx(trials * family.mean(eta, DISPERSION), abs=1e-8)
     assert total(family, (y - mean) ** 2 * mass) == pytest.approx(variance, rel=1e-7)
 
 
@@ -132,8 +160,8 @@ def test_the_density_sums_to_1_and_has_the_stated_mean_and_variance(family, eta)
 @pytest.mark.parametrize("eta", [-1.5, 0.9])
 def test_the_sampler_draws_from_the_density(family, eta):
     y, mass, drawn = outcomes(family), masses(family, eta), draws(family, eta)
-    if family.support in CONTINUOUS:
-        below = integrate.cumulative_simpson(mass, x=y, initial=0)
+    if family.support.is_continuous:
+        below = running_total(family, mass)
         assert stats.kstest(np.interp(drawn, y, below), "uniform").pvalue > 1e-3
     else:
         assert drawn.min() >= y[0]
@@ -150,6 +178,34 @@ def test_the_density_has_its_own_derivatives_and_is_concave_if_it_says_so(family
         at, above, below = (kernel(family, eta + shift, y) for shift in (0, step, -step))
         assert at[1:] == pytest.approx((above - below)[:2] / (2 * step), rel=1e-6, abs=1e-7)
         assert (at[2] <= 0).all() or not family.is_concave
+
+
+@each(lambda family: family.variance and family.support is not Support.REAL)
+def test_the_higher_derivatives_and_those_in_the_dispersion_are_its_own(family):
+    eta, step, phi = np.linspace(-9, 3, 25), 1e-5, phi_of(family)
+    grid = outcomes(family)
+    for y in grid[[0, 1, len(grid) // 30, len(grid) // 2, -1]].clip(1e-9 * (grid[0] > 0), 40):
+        at, above, below, wider, narrower = (
+            all_derivatives(family, eta + shift, y, trials_of(family), phi + other)
+            for shift, other in step * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
+        )
+        assert at[1:5] == pytest.approx((above - below)[:4] / (2 * step), rel=1e-6, abs=1e-7)
+        if family.dispersion:
+            assert at[5:] == pytest.approx((wider - narrower)[:3] / (2 * step), rel=1e-6, abs=1e-7)
+
+
+@each(lambda family: family.reduces_to)
+@pytest.mark.parametrize("phi", [0.0, 1e-7])
+def test_a_vanishing_dispersion_leaves_the_simpler_family(family, phi):
+    simpler, eta = find_family(family.reduces_to[0], family.link), np.linspace(-3, 5, 9)
+    for y in outcomes(family)[[0, 1, 3, 11]]:
+        ours, theirs = (
+            all_derivatives(one, eta, y, trials_of(family), phi) for one in (family, simpler)
+        )
+        assert ours[:5] == pytest.approx(theirs[:5], rel=1e-10, abs=1e-9)
+        # The likelihood is even in φ, with a curvature that rounding must not swamp.
+        wider = all_derivatives(family, eta, y, trials_of(family), 1e-5)
+        assert ours[5:] == pytest.approx(wider[5:] * phi / 1e-5, rel=1e-5, abs=1e-12)
 
 
 @each(lambda family: family.support is not Support.REAL)
@@ -217,7 +273,7 @@ def test_a_baseline_is_the_mean_of_what_is_drawn(family, prefix):
     mean = family.lowest + 0.4
     truth = {f"{prefix}baseline_{family.noun}": mean, "x": 0, "sd(Intercept|g)": 0.5 * bool(prefix)}
     truth |= {family.dispersion.name: DISPERSION} if family.dispersion else {}
-    y = study(family, 0.0, DRAWS, 1, sd=1, truth=truth).dataset(1).y
+    y = study(family, 0.0, DRAWS, 1, sd=1, truth=truth).dataset(1).y / trials_of(family)
     assert abs(y.mean() - mean) < 4 * y.sem()
 
 

@@ -47,7 +47,8 @@ def cause_of(solved: Solved, observed: Observed) -> str:
             "other, so the data cannot tell them apart. Leave one of their terms out."
         )
     elif hidden := _hidden(solved):
-        sentences.append(_redundant(solved, observed, hidden))
+        sentences += _dispersion_at_fault(solved, hidden)
+        sentences += [_redundant(solved, observed, hidden)] if hidden else []
     return " ".join(sentences)
 
 
@@ -157,6 +158,31 @@ def _pure_cells(observed: Observed, names: list[str], separated: Flags) -> Itera
             yield f"the {size} with {cells[code]} {'have' if sizes[code] > 1 else 'has'} {what}"
 
 
+def _dispersion_at_fault(solved: Solved, hidden: list[str]) -> list[str]:
+    """A sentence on those of `hidden` that the dispersion accounts for, which it removes."""
+    model, likelihood = solved.layout.model, solved.likelihood
+    dispersion = model.family.dispersion
+    if dispersion is None or likelihood.packing.empty[0]:
+        return []
+    if likelihood.hides_dispersion[0]:
+        hidden[:] = [name for name in hidden if name not in model.predictors["dispersion"]]
+        other = " that is not separated" * bool(likelihood.packing.separation)
+        return [
+            f"Every row{other} is a single trial, whose mean fixes its variance, so "
+            f"{dispersion.name} has no estimate. The rest is the {model.family.reduces_to[0]} fit. "
+            "Use that family, or give events out of trials as cbind(events, n - events)."
+        ]
+    values = dict(zip(model.parameters, solved.estimates.values[0].tolist(), strict=True))
+    if not (endless := [name for name in hidden if name in model.fixed and np.isinf(values[name])]):
+        return []
+    hidden[:] = [name for name in hidden if name not in endless]
+    return [
+        f"The likelihood is highest as {dispersion.name} and the rate before truncation fall to 0 "
+        f"together, so these coefficients have no finite estimate: {_listed(endless)}. The other "
+        "estimates, and predictions, are those of that limit."
+    ]
+
+
 def _redundant(solved: Solved, observed: Observed, hidden: list[str]) -> str:
     likelihood, designs = solved.likelihood, solved.designs
     layout, batch, listed = likelihood.layout, observed.batch, _listed(hidden)
@@ -216,7 +242,7 @@ def _not_identified(solved: Solved) -> str:
         return "The fixed effects fit the response exactly, so no variance is left to estimate."
     support = likelihood.layout.model.family.support
     for factor in likelihood.layout.factors:
-        if designs.sizes(factor).max() <= 1 and support in (Support.EVENTS, Support.CATEGORIES):
+        if designs.sizes(factor).max() <= 1 and support.is_categorical:
             return (
                 f"Each cluster of {factor.name!r} has one observation, so its variance cannot be "
                 "told from the response's own, nor the coefficients from their scale. Leave that "

@@ -86,7 +86,7 @@ def _check_same_rows(first: SingleFit, second: SingleFit) -> None:
     if first.model.family.support is not Support.REAL and np.any(weights[0] != weights[1]):
         raise GlmmsimError(f"{_both(first, second)} weight their rows differently.")
     families = first.model.family, second.model.family
-    if len({family.support in (Support.REAL, Support.POSITIVE) for family in families}) > 1:
+    if len({family.support.is_continuous for family in families}) > 1:
         raise GlmmsimError(
             f"The {families[0].name} and {families[1].name} likelihoods cannot be compared: one "
             "is a probability, and the other a density."
@@ -166,8 +166,8 @@ def _boundary_note(small: SingleFit, large: SingleFit, df: int) -> str:
         edges.append("a correlation at 1")
     elif more and not redundant and not (finer and theirs - ours):
         edges.append("a variance at 0")
-    if small.model.family != large.model.family:
-        edges.append("size at infinity")
+    if small.model.family != large.model.family and (own := large.model.family.dispersion):
+        edges.append(f"{own.name} at {'infinity' if own.power < 0 else 0}")
     if large.model.is_inflated and not small.model.zero:
         edges.append("the chance of an extra zero at 0")
     if not edges:

@@ -11,7 +11,7 @@ from glmmsim.arrays import Flags, Floats
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitted.modes import fixed_predictors, groupings_of, undetermined
 from glmmsim.fitted.single import SingleFit
-from glmmsim.fitting.existence.estimable import values_of
+from glmmsim.fitting.existence.estimable import representative, values_of
 from glmmsim.model.population import average, over_normal
 from glmmsim.reading.frames import columns_of, row_name
 from glmmsim.reading.new_data import UNSEEN, NewData, code_new_data
@@ -83,7 +83,8 @@ def _other_parameters(fit: SingleFit, new: NewData) -> tuple[Floats, Floats]:
     zeros = bool(model.zero) / (1 + np.exp(-values[zero] @ new.auxiliary[zero]))
     if model.dispersion:
         return zeros, np.exp(values[dispersion] @ new.auxiliary[dispersion])
-    return zeros, np.full(len(zeros), model.dispersion_in(fit.estimates))
+    reached = dict(zip(model.parameters, representative(fit.solved).tolist(), strict=True))
+    return zeros, np.full(len(zeros), model.dispersion_in(reached))
 
 
 def _names_clusters(fit: SingleFit, data: Any) -> bool:

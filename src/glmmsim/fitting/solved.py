@@ -10,7 +10,7 @@ from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.methods import Method
 from glmmsim.fitting.prepare.designs import Designs
-from glmmsim.fitting.prepare.packing import Packing
+from glmmsim.fitting.prepare.packing import INVOLVED, Packing
 from glmmsim.fitting.prepare.structures import Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.prepared import Prepared
@@ -18,6 +18,8 @@ from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.maxima import SearchResult, take_maxima
 from glmmsim.fitting.search.natural_scale import Estimates, estimates_at
 from glmmsim.fitting.search.rules import Approximation, approximation_of
+from glmmsim.fitting.search.saturation import is_saturated
+from glmmsim.kernels.data import standardise as standard
 from glmmsim.kernels.search.optimiser import Maxima
 
 Search = Callable[[Prepared, Method, Ints, Floats], tuple[SearchResult, Ints]]
@@ -126,10 +128,17 @@ def solve_where_it_exists(
         found = Estimates(
             *(_spread(values[good], reached, len(given)) for values in vars(found).values())
         )
+    escape = np.zeros(missing.shape)
+    escape[:, : prepared.layout.coefficients] = prepared.packing.escape[given]
+    if len(ended := np.flatnonzero(reached)[is_saturated(prepared.layout, maxima.theta)]):
+        found.values[ended, np.flatnonzero(prepared.layout.order == prepared.layout.phi)] = 0.0
+        falls = _falling_coefficients(prepared, given[ended])
+        escape[ended] = np.where(escape[ended] == 0, falls, escape[ended])
+        missing[ended] |= falls[:, prepared.layout.order] != 0
     status = identification.status(given, missing, prepared.assess)
     status = np.where(status == Status.CONVERGED, searched, status)
     if missing.any():
-        _leave_out(prepared, given, missing, found)
+        _leave_out(prepared.layout, escape, missing, found)
     nodes, points, change, noise, iterations = effort
     return Solved(
         prepared, method, given, status, searched, missing, llf, nodes, points, change, noise,
@@ -137,12 +146,21 @@ def solve_where_it_exists(
     )  # fmt: skip
 
 
-def _leave_out(prepared: Prepared, given: Ints, missing: Flags, estimates: Estimates) -> None:
+def _falling_coefficients(prepared: Prepared, numbers: Ints) -> Floats:
+    """The direction of each entry of θ that a saturated dispersion takes to infinity."""
+    layout, packing = prepared.layout, prepared.packing
+    size, dispersion = layout.coefficients, layout.model.one_dispersion
+    signs = np.zeros((len(numbers), layout.size))
+    if dispersion and dispersion.lowers_mean:
+        level = (packing.level[numbers, None] @ packing.basis[numbers, :size, :size])[:, 0]
+        shares = np.abs(level) * packing.summary[numbers, :size, standard.SIZE]
+        signs[:, :size] = -np.sign(level) * (shares > INVOLVED * shares.max(axis=1, keepdims=True))
+    return signs
+
+
+def _leave_out(layout: ThetaLayout, escape: Floats, missing: Flags, estimates: Estimates) -> None:
     """A parameter with no finite estimate is ±inf where it has a direction, else NaN."""
-    layout, values = prepared.layout, estimates.values
-    escape = np.zeros(values.shape)
-    escape[:, : layout.coefficients] = prepared.packing.escape[given]
-    escape = escape[:, layout.order]
+    values, escape = estimates.values, escape[:, layout.order]
     values[missing] = np.where(escape == 0, np.nan, np.copysign(np.inf, escape))[missing]
     estimates.covariance[missing[:, :, None] | missing[:, None, :]] = np.nan
     # Where a ridge ends Λ is singular, which says nothing about the data.

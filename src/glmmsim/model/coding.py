@@ -200,7 +200,7 @@ def _coding(
 ) -> Coding:
     formula = parse_formula(text, states)
     if formula.trials and family.support is not Support.EVENTS:
-        raise GlmmsimError(f"cbind() is for the binomial family, and this one is {family.name}.")
+        raise GlmmsimError(f"cbind() is for the binomial families, and this is {family.name}.")
     if formula.weights and not formula.trials and family.support is Support.EVENTS:
         formula = replace(formula, trials=formula.weights, weights=None, is_proportion=True)
     _check_parts(formula, family)

@@ -138,6 +138,14 @@ def checked_response(batch: Batch, formula: Formula, model: Model) -> tuple[Floa
 
     if family.support is Support.POSITIVE:
         refuse(response <= 0, response, f"A gamma outcome must be positive, but {name!r} is")
+    elif family.support is Support.PROPORTIONS:
+        cause = f"A {family.name} outcome lies strictly between 0 and 1, but {name!r} is"
+        refuse((response < 0) | (response > 1), response, cause, "Divide a percentage by 100.")
+        advice = (
+            "If it is events out of n trials, write cbind(events, n - events) with the "
+            "beta_binomial family. If it was rounded, move it inside by half of the rounding step."
+        )
+        refuse((response == 0) | (response == 1), response, cause, advice)
     elif family.support is Support.COUNTS:
         advice = "For a rate, give the count and add offset(log(exposure))."
         response = counts(response, name, advice)

@@ -215,10 +215,10 @@ def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
     scale = " on the latent scale"
     if model.family.support is Support.REAL:
         scale = ""
-    elif model.family.support is Support.COUNTS:
+    elif not (model.family.latent_variance or model.family.variance_on_link):
         # The fitted intercept may lie far from the data.
         icc = partial(population.icc_observed, mean=observed.batch.response.mean())
-        scale = " of the counts, at their mean"
+        scale = f" of the {model.family.support.value}, at their mean"
     if set(model.zero + model.dispersion) - {INTERCEPT} or model.weighted:
         return []  # It differs from row to row.
     if any(term.times for term in model.terms):

@@ -19,7 +19,7 @@ from glmmsim.study.design.pilot import LEFT_OUT
 from glmmsim.study.file.size_limits import MOST_REPLICATES
 
 POISSON_SIZE = 1e12
-"""Stands for an infinite NB2 size, which a study cannot state."""
+"""Stands for an infinite size or precision, which a study cannot state."""
 _NO_NOISE = 1e-6
 
 

@@ -22,6 +22,7 @@ from glmmsim.fitting.search.restarts import (
     has_run_away,
     second_start,
     thinly_seen,
+    traded_starts,
 )
 from glmmsim.fitting.search.rules import approximation_of
 from glmmsim.fitting.search.sampled import (
@@ -92,6 +93,8 @@ def search(prepared: Prepared, method: Method, numbers: Ints, start: Floats) -> 
         designs, scattered = prepared.designs, prepared.moments.scattered[numbers]
         sizes = designs.rows[designs.of(numbers)]
         doubted, again = second_start(likelihood, numbers, maxima.theta, scattered, sizes)
+        _improve(prepared, method, numbers, solution, doubted, again)
+    for doubted, again in traded_starts(likelihood, numbers, maxima, prepared.moments):
         _improve(prepared, method, numbers, solution, doubted, again)
     thinly = thinly_seen(prepared.layout, prepared.moments)
     rows = np.flatnonzero(thinly[numbers].any(axis=1))
@@ -190,9 +193,9 @@ def _judge(prepared: Prepared, method: Method, numbers: Ints, solution: SearchRe
     status = _STATUS_OF_OUTCOME[maxima.outcome]
     status[(maxima.outcome == optimiser.CONVERGED) & ~solution.verified] = Status.UNVERIFIED
     flat = is_flat(prepared.likelihood, numbers, maxima)
-    # A fixed grid cannot follow a Gamma's noise as it vanishes.
-    gamma = prepared.layout.model.family.support is Support.POSITIVE
-    doubtful = flat | (gamma and not method.estimator.adaptive)
+    # A fixed grid cannot follow a continuous outcome's noise as it vanishes.
+    continuous = prepared.layout.model.family.support.is_continuous
+    doubtful = flat | (continuous and not method.estimator.adaptive)
     if doubtful.any():
         # If the probe finds a maximum, then only this method's own objective is flat. REML's is
         # no approximation: it is flat where the fixed effects can stand in for the random ones.

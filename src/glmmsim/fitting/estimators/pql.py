@@ -37,7 +37,9 @@ def objection(layout: ThetaLayout, structure: Structure, method: Method) -> str:
     family = layout.model.family
     if family.support is not Support.REAL and (layout.model.zero or layout.model.dispersion):
         return "PQL has no model for extra zeros or for the dispersion"
-    if family.support is Support.REAL or (family.variance and family.sums_responses):
+    # A dispersion is found from the variance alone, so it must not move the mean.
+    exponential = family.sums_responses and not (family.dispersion and family.own_mean)
+    if family.support is Support.REAL or (family.variance and exponential):
         return ""
     return f"PQL rests on a mean and a variance, and the {family.name} likelihood needs more"
 

@@ -26,9 +26,9 @@ from glmmsim.model.parameters import INTERCEPT
 _LEVEL = 1e-8
 # The likelihood is flat in an SD whose standard error, in the linear predictor, is above this.
 _FLAT = 100.0
-# Likewise in the log of a Gaussian or Gamma dispersion.
+# Likewise in the log of a continuous outcome's dispersion.
 _VAGUE = 10.0
-# Gaussian or Gamma noise is gone if a search stalls below the first, or ends below the last. Below
+# That noise is gone if a search stalls below the first, or ends below the last. Below
 # the second, rounding can pass for a maximum where the effects may fit every row.
 _VANISHING, _ROUNDED, _VANISHED = 2e-3, 5e-4, 1e-5
 
@@ -89,6 +89,8 @@ class Identification:
         missing[:, : layout.coefficients] |= packing.inestimable[numbers]
         if packing.auxiliary:
             missing[:, layout.modelled] = packing.auxiliary.aliased[numbers]
+        if likelihood.hides_dispersion.any():
+            missing[likelihood.hides_dispersion[numbers], layout.predictors["dispersion"]] = True
         missing[packing.empty[numbers]] = True
         return missing[:, layout.order]
 
@@ -196,14 +198,14 @@ def _resting_on(likelihood: Likelihood, ridges: Ridges, numbers: Ints) -> Flags:
 
 
 def may_fit_exactly(likelihood: Likelihood, numbers: Ints) -> Flags:
-    """Whether a Gaussian or Gamma model has as many coefficients and random effects as rows."""
+    """Whether a continuous outcome has as many coefficients and random effects as rows."""
     layout, packing = likelihood.layout, likelihood.packing
     clusters = packing.packed.sets[numbers, FIRST_LEVELS:]
     unknowns = clusters @ np.diff(layout.factor_starts) + layout.coefficients
     # All intercepts span the same constant.
     sets = [layout.model.fixed, *(factor.effects for factor in layout.factors)]
     unknowns -= max(sum(INTERCEPT in names for names in sets) - 1, 0)
-    continuous = layout.model.family.support in (Support.REAL, Support.POSITIVE)
+    continuous = layout.model.family.support.is_continuous
     return (unknowns >= packing.totals[numbers, standard.TOTAL_COUNT]) & continuous
 
 

@@ -34,7 +34,7 @@ def visibility(designs: Designs, layout: ThetaLayout, basis: Floats) -> Ints:
             own = np.maximum(own, _of_structures(designs, layout, number, basis))
         elif not factor.is_intercept:
             own = np.maximum(own, _of_covariances(designs, layout, number, basis))
-        elif support not in (Support.COUNTS, Support.POSITIVE):
+        elif support.is_categorical or support is Support.REAL:
             alone = DOUBTFUL if support is Support.REAL else CONFOUNDED
             own = np.maximum(own, alone * (sizes.max(axis=1) <= 1))
         found = np.maximum(found, own)
@@ -84,7 +84,7 @@ def _of_covariances(designs: Designs, layout: ThetaLayout, number: int, basis: F
     for i, (a, b) in enumerate(free):
         for j, (c, d) in enumerate(free[: i + 1]):
             whole[:, i, j] = (sums[a, c] * sums[b, d] + sums[a, d] * sums[b, c]).sum(axis=1) / 2
-            if support in (Support.EVENTS, Support.CATEGORIES):
+            if support.is_categorical:
                 diagonals[:, i, j] = designs.by_design(trials * products[a, b] * products[c, d])
         if gaussian:
             whole[:, -1, i] = sums[a, b].sum(axis=1)

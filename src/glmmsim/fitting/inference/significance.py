@@ -20,7 +20,6 @@ from glmmsim.fitting.inference.ratios import (
 from glmmsim.fitting.inference.wald import two_sided_p, wald_columns
 from glmmsim.fitting.methods import Inference
 from glmmsim.fitting.solved import Solved
-from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 
 
@@ -50,7 +49,7 @@ def _rule_of(inference: Inference) -> Degrees:
 
 def default_inference(model: Model) -> str:
     """For one user's fit. z treats the variances as known, which is far off with few clusters."""
-    estimates_scale = model.family.support in (Support.REAL, Support.POSITIVE)
+    estimates_scale = model.family.support.is_continuous
     return "t" if model.terms or estimates_scale else "wald"
 
 

@@ -98,6 +98,19 @@ class Packing:
         moves /= np.maximum(np.linalg.norm(moves, axis=2, keepdims=True), 1e-300)
         return np.linalg.pinv(moves, 1e-10) @ moves
 
+    @property
+    def level(self) -> Floats:
+        """The standardised coefficients that come nearest to adding 1 to every predictor."""
+        return self.summary[:, : self.packed.fixed, standard.MEAN]
+
+    @property
+    def most_trials(self) -> Floats:
+        """In any one packed row."""
+        most, slots = np.zeros(len(self.unit)), _slots(self.packed)
+        owners = np.repeat(np.arange(len(most)), slots)
+        np.maximum.at(most, owners, self.packed.rows[:, COUNT].max(axis=1))
+        return most
+
     @cached_property
     def rows(self) -> Ints:
         """With their padding."""
@@ -153,7 +166,7 @@ def pack(layout: ThetaLayout, structure: Structure, designs: Designs) -> Packing
         return replace(packing, same_rows=len(stack.trials) != len(stack.response))
 
     whole = standardised(_collapsed(layout, stack, trailing))
-    if support is Support.POSITIVE:
+    if support.is_continuous:
         return whole
     removed, direction = np.zeros(len(batch), dtype=np.int64), np.zeros((len(batch), size))
     bounded_above = support is not Support.COUNTS

@@ -29,6 +29,7 @@ from glmmsim.fitting.search.rules import (
     constant_varies,
     rule_for,
 )
+from glmmsim.fitting.search.saturation import climb_to_saturation
 from glmmsim.kernels.families import constants
 from glmmsim.kernels.likelihood.problem import GRADIENT, SCATTER, Rule
 from glmmsim.kernels.runtime.work_space import aligned, with_work_space
@@ -65,6 +66,11 @@ class Likelihood:
         if packing.auxiliary:
             self.free[:, layout.modelled] = packing.auxiliary.free
         self.free[packing.empty] = 0
+        self.hides_dispersion = np.zeros(len(self.free), dtype=bool)
+        """Where every row is a single trial, whose mean fixes its variance."""
+        if family.dispersion and family.support.is_categorical:
+            self.hides_dispersion = packing.most_trials <= 1
+            self.free[self.hides_dispersion, layout.predictors["dispersion"]] = 0
         self.ridges: dict[bool, Ridges] = {}
         """Those that are known, of the restricted likelihood and of the full one."""
 
@@ -188,17 +194,28 @@ class Likelihood:
                 return climb_with_pivoting(self.layout, climb, theta, fitting.max_iterations, guess)
             return climb(self.layout.cells, slice(None), theta, fitting.max_iterations, guess)
 
-        def search_holding(rows: Ints, theta: Floats, held: Flags) -> Maxima:
-            guess = None
-            if information is not None:
-                apart = held[:, :, None] | held[:, None, :]
-                guess = np.where(apart, np.eye(self.layout.size), information[rows])
-            return search(numbers[rows], theta, free[rows] * ~held, guess)
+        def search_rows(rows: Ints | slice, theta: Floats, moving: Ints, informed: bool) -> Maxima:
+            own, known = (
+                numbers[rows],
+                information[rows] if informed and information is not None else None,
+            )
 
-        if ridges := self.ridges.get(approximation.restricted):
-            maxima = ridges.climb(numbers, start, search_holding)
+            def search_holding(some: Ints, theta: Floats, held: Flags) -> Maxima:
+                guess = None
+                if known is not None:
+                    apart = held[:, :, None] | held[:, None, :]
+                    guess = np.where(apart, np.eye(self.layout.size), known[some])
+                return search(own[some], theta, moving[some] * ~held, guess)
+
+            if ridges := self.ridges.get(approximation.restricted):
+                return ridges.climb(own, theta, search_holding)
+            return search(own, theta, moving, known)
+
+        if (dispersion := self.layout.model.one_dispersion) and dispersion.saturates:
+            level = self.packing.level[numbers]
+            maxima = climb_to_saturation(self.layout, search_rows, start, free, level)
         else:
-            maxima = search(numbers, start, free, information)
+            maxima = search_rows(slice(None), start, free, True)
         maxima.value[:] += self._shift[numbers]
         if approximation.restricted:
             maxima.value[:] += gaussian.restriction_constant(self.packing, numbers)

@@ -8,6 +8,7 @@ from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.likelihood import Likelihood
+from glmmsim.fitting.search.saturation import is_saturated
 from glmmsim.kernels.families.predictors import RIDGE
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
 
@@ -135,6 +136,7 @@ def estimates_at(
         edge[:, phi] = np.isinf(values[:, phi]) | (dispersion.can_vanish & (theta[:, phi] == 0))
         gone = lacks_residual(layout, theta)
         values[gone, phi], edge[gone, phi] = 0.0 if dispersion.power > 0 else np.inf, True
+        edge[:, phi] |= is_saturated(layout, theta)
         boundary |= edge[:, phi]
     if auxiliary := likelihood.packing.auxiliary:
         block, basis = layout.modelled, auxiliary.basis[numbers]

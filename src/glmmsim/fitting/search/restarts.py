@@ -14,8 +14,8 @@ from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.natural_scale import latent_sd
 from glmmsim.fitting.search.rules import Approximation
-from glmmsim.fitting.search.start import Start
-from glmmsim.kernels.data import standardise as standard
+from glmmsim.fitting.search.saturation import is_saturated
+from glmmsim.fitting.search.start import Start, noise_on_link
 from glmmsim.kernels.data.packed import FIRST_LEVELS
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
 from glmmsim.model.families import Support
@@ -260,6 +260,50 @@ def second_start(
     return np.flatnonzero(hiding), start[hiding]
 
 
+def traded_starts(
+    likelihood: Likelihood, numbers: Ints, maxima: Maxima, first: Start
+) -> Iterator[tuple[Ints, Floats]]:
+    """Which maxima may lose to another share of the spread between effects and dispersion.
+
+    A density that is not concave lets the dispersion pass a whole cluster off as outlying rows.
+    The starts give it some spread if it has none, then all, then little, then that of the SDs
+    that may be 0.
+    """
+    layout, family = likelihood.layout, likelihood.layout.model.family
+    dispersion = layout.model.one_dispersion
+    if family.is_concave or not dispersion:
+        return
+    block, phi, theta = layout.covariances, layout.phi, maxima.theta
+    moves, on_link = likelihood.free[numbers, phi] > 0, noise_on_link(likelihood)[numbers]
+    few = (first.clusters[numbers] < _MANY_CLUSTERS).any(axis=1) | (not layout.factors)
+    vanished = np.flatnonzero(few & moves & (theta[:, phi] == 0))
+    raised = theta[vanished]
+    raised[:, phi] = on_link[vanished] ** -0.5
+    yield vanished, raised
+    if first.glm is None or layout.mapped:
+        return
+    near = theta**2 <= _NEAR_SINGULAR**2 * maxima.covariance.diagonal(0, 1, 2)
+    doubted = (near[:, block] & layout.on_diagonal).any(axis=1)
+    if dispersion.can_vanish:
+        doubted |= near[:, phi] | is_saturated(layout, theta)
+    if not len(rows := np.flatnonzero(doubted & few & moves)):
+        return
+    own, faint = numbers[rows], near[rows, block]
+    pooled, partly = _NUDGE * first.theta[own], theta[rows]
+    pooled[:, : block.start], pooled[:, block.stop :] = np.split(first.glm[own], [block.start], 1)
+    yield rows, pooled
+    yield rows, _from_dispersion(likelihood, own, pooled)
+    if dispersion.can_vanish:
+        calm = first.theta[own]
+        calm[:, phi] *= _NUDGE
+        yield rows, calm
+    freed = np.square(partly[:, block] * faint).sum(axis=1) / on_link[rows]
+    partly[:, block] *= np.where(faint, _NUDGE, 1.0)
+    with np.errstate(all="ignore"):
+        partly[:, phi] = dispersion.phi_of(dispersion.noise(partly[:, phi]) + 2 * freed)[0]
+    yield rows[freed > 0], partly[freed > 0]
+
+
 def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Floats:
     """A start that gives the effects the spread that `theta` gave to the dispersion.
 
@@ -268,16 +312,18 @@ def _from_dispersion(likelihood: Likelihood, numbers: Ints, theta: Floats) -> Fl
     layout, start = likelihood.layout, theta.copy()
     dispersion = layout.model.one_dispersion
     assert dispersion
-    inverse_shape = dispersion.noise(theta[:, [layout.phi]])
+    on_link = noise_on_link(likelihood)[numbers]
+    inverse_shape = (on_link * dispersion.noise(theta[:, layout.phi]))[:, None]
     # About the SD of the log of a gamma variable.
     sd = np.minimum(np.sqrt(inverse_shape * (1 + inverse_shape)), 6.0)
-    level = likelihood.packing.summary[numbers, : layout.coefficients, standard.MEAN]
-    start[:, : layout.coefficients] -= np.minimum(sd / 2, 1.0) * sd * level
+    level = likelihood.packing.level[numbers]
+    if layout.model.family.link == "log":
+        start[:, : layout.coefficients] -= np.minimum(sd / 2, 1.0) * sd * level
     start[:, layout.covariances] = sd * layout.on_diagonal / np.sqrt(layout.shares.sum())
     for term in layout.mapped:
         start[:, term.angle] = term.first_angle
     if dispersion.can_vanish:
-        start[:, layout.phi] = 0.2 * np.minimum(sd[:, 0], 1.0)
+        start[:, layout.phi] = 0.2 * np.minimum(sd[:, 0], 1.0) / np.sqrt(on_link)
     else:
         log_noise = np.minimum(dispersion.power * theta[:, layout.phi], 0.0)
         start[:, layout.phi] = (log_noise - 2.0) / dispersion.power

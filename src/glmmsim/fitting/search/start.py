@@ -13,6 +13,7 @@ from glmmsim.kernels.data import standardise as standard
 from glmmsim.kernels.runtime.work_space import with_work_space
 from glmmsim.kernels.search import start_moments
 from glmmsim.model.families import Support
+from glmmsim.model.families.links import LINKS
 from glmmsim.model.parameters import Model
 
 # The GLM's tolerance, in standard errors, and its most steps.
@@ -29,6 +30,8 @@ class Start(NamedTuple):
     """
     clusters: Floats
     """For each effect, the effective number: (ΣW)²/ΣW² of the clusters' information on it."""
+    glm: Floats | None = None
+    """θ without Λ, of the rough fit that has no random effects."""
 
 
 def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
@@ -42,6 +45,12 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     if packing.auxiliary:
         own = _auxiliary_levels(layout.model) * packing.auxiliary.level
         glm[:, size : size + own.shape[1]] = own
+    # A φ that can vanish is measured in this unit, and stays at 0 where the data hide it.
+    unit = ~likelihood.hides_dispersion / np.sqrt(noise_on_link(likelihood))
+    dispersion = layout.model.one_dispersion
+    place = layout.phi - len(layout.entries) if dispersion else 0
+    if dispersion and dispersion.can_vanish:
+        glm[:, place] *= unit
     if not layout.factors:
         return Start(glm, np.zeros((len(glm), 0), dtype=bool), np.zeros((len(glm), 0)))
 
@@ -51,13 +60,12 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     glm[numbers] = likelihood.climb(packed, rule, size, _ROUGHLY, numbers, glm[numbers], free).theta
     # The GLM's dispersion has taken in the effects too. With less of it, the moments err towards
     # large SDs, from which a search is not caught by a lesser maximum at 0.
-    dispersion, fitted = layout.model.one_dispersion, glm.copy()
-    place = layout.phi - len(layout.entries) if dispersion else 0
+    fitted = glm.copy()
     if packing.auxiliary:
         # So have its extra zeros. Halfway back to their start, neither is near its boundary.
         glm[:, size : size + own.shape[1]] = (glm[:, size : size + own.shape[1]] + own) / 2
     if dispersion and dispersion.can_vanish:
-        glm[:, place] = np.minimum(0.5 * np.abs(glm[:, place]), 0.3)
+        glm[:, place] = np.minimum(0.5 * np.abs(glm[:, place]), 0.3 * unit)
     elif dispersion:
         glm[:, place] -= 0.7 / dispersion.power
     found = np.zeros((len(glm), layout.effects, start_moments.MOMENTS))
@@ -73,20 +81,34 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
 
     theta = np.zeros((len(glm), layout.size))
     theta[:, :size], theta[:, layout.auxiliary] = glm[:, :size], glm[:, size:]
-    if family.latent_variance:
+    if link_variance := LINKS[family.link].latent_variance:
         # Averaging over the effects flattens the GLM's curve, and with it these moments.
-        variance = np.minimum(variance * (1 + variance / family.latent_variance), _LARGEST_VARIANCE)
+        variance = np.minimum(variance * (1 + variance / link_variance), _LARGEST_VARIANCE)
         total = (variance * layout.shares).sum(axis=1, keepdims=True)
-        theta[:, :size] *= np.sqrt(1 + total / family.latent_variance)
+        theta[:, :size] *= np.sqrt(1 + total / link_variance)
     else:
         variance = np.minimum(np.log1p(variance), _LARGEST_VARIANCE)
         level = packing.summary[:, :size, standard.MEAN]
         theta[:, :size] -= 0.5 * (variance * layout.shares).sum(axis=1, keepdims=True) * level
     if dispersion and dispersion.can_vanish:
-        least = np.sqrt(variance.min(axis=1)) / 2
-        theta[:, layout.phi] = np.minimum(np.maximum(0.7 * np.abs(fitted[:, place]), least), 1.0)
+        least = unit * np.sqrt(variance.min(axis=1)) / 2
+        theta[:, layout.phi] = np.minimum(np.maximum(0.7 * np.abs(fitted[:, place]), least), unit)
     layout.set_variances(theta, variance)
-    return Start(theta, excess > 0, information**2 / squares)
+    return Start(theta, excess > 0, information**2 / squares, fitted)
+
+
+def _overall_mean(likelihood: Likelihood) -> Floats:
+    """Or ½, where the link of it would be infinite."""
+    totals, family = likelihood.packing.totals, likelihood.layout.model.family
+    mean = totals[:, standard.TOTAL_RESPONSE] / np.maximum(totals[:, standard.TOTAL_COUNT], 1e-300)
+    with np.errstate(all="ignore"):
+        return np.where(np.isfinite(family.apply_link(mean)), mean, 0.5)
+
+
+def noise_on_link(likelihood: Likelihood) -> Floats:
+    """For each data set, the variance in the predictor that a dispersion's `noise` of 1 is like."""
+    mean, dispersion = _overall_mean(likelihood), likelihood.layout.model.family.dispersion
+    return dispersion.on_link(mean) if dispersion else np.ones_like(mean)
 
 
 def _auxiliary_levels(model: Model) -> Floats:
@@ -111,8 +133,5 @@ def level_coefficients(likelihood: Likelihood) -> Floats:
         # A threshold that is tied to another has no coordinate of its own.
         theta = np.linalg.solve(matrix + np.eye(size) * (matrix == 0), wanted)
         return theta[:, :, 0] * packing.independent[:, :size]
-    counts = np.maximum(packing.totals[:, standard.TOTAL_COUNT], 1e-300)
-    mean = packing.totals[:, standard.TOTAL_RESPONSE] / counts
-    usable = (mean > 0) & ((mean < 1) | (family.support is not Support.EVENTS))
-    level = family.apply_link(np.where(usable, mean, 0.5))
+    level = family.apply_link(_overall_mean(likelihood))
     return level[:, None] * summary[:, :, standard.MEAN] - summary[:, :, standard.WITH_OFFSET]

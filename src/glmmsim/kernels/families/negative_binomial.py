@@ -5,22 +5,11 @@ import math
 from glmmsim.kernels.families.constants import OFTEN, STIRLING_FROM, TALLIED_RESPONSE, stirling
 from glmmsim.kernels.families.density import CAP, Density
 from glmmsim.kernels.runtime.compiling import inlined, inner
-from glmmsim.kernels.runtime.elementary import log1p
-from glmmsim.kernels.runtime.lanes import Lanes, at_least, at_most, polynomial, splat, where
+from glmmsim.kernels.runtime.gamma_functions import log_ratio
+from glmmsim.kernels.runtime.lanes import Lanes, at_least, splat
 from glmmsim.kernels.runtime.views import View
 
 _LOG_OF_CAP = math.log(CAP)
-_LOG_RATIO_SLOPE = tuple((-1.0) ** k * k / (k + 1.0) for k in range(1, 11))
-
-
-@inlined
-def _log_ratio(x: Lanes) -> tuple[Lanes, Lanes]:
-    """g(x) = log(1 + x)/x and g′(x), down to x = 0."""
-    x = at_least(x, 1e-100)
-    inverse = 1.0 / x
-    ratio = log1p(x) * inverse
-    series = polynomial(at_most(x, 0.02), _LOG_RATIO_SLOPE)
-    return ratio, where(x < 0.02, series, (1.0 / (1.0 + x) - ratio) * inverse)
 
 
 @inlined
@@ -28,7 +17,7 @@ def log_density(eta: Lanes, e: Lanes, y: Lanes, n: Lanes, phi: Lanes) -> Density
     """ℓ = yη − (y + n/α) log(1 + αe), with α = 1/size = φ², so that φ = 0 is the Poisson."""
     alpha = phi * phi
     x = alpha * e
-    ratio, slope = _log_ratio(x)
+    ratio, slope = log_ratio(x)
     q = 1.0 / (1.0 + x)
     p = e * q
     d1 = (y - n * e) * q
@@ -49,7 +38,7 @@ def log_density(eta: Lanes, e: Lanes, y: Lanes, n: Lanes, phi: Lanes) -> Density
 
 
 @inner
-def _log_rising(y: float, alpha: float) -> tuple[float, float]:
+def one_log_rising(y: float, alpha: float) -> tuple[float, float]:
     """Σ_{i<y} log(1 + iα) and its derivative in α: the first terms directly, the rest by Stirling.
 
     The usual form, log Γ(y + 1/α) − log Γ(1/α) + y log α, cancels to nothing as α nears 0.
@@ -81,7 +70,7 @@ def constant(
     phi, value = theta[size - 1], 0.0
     for i in range(count):
         y = tally[i, TALLIED_RESPONSE]
-        rising, slope = _log_rising(y, phi * phi)
+        rising, slope = one_log_rising(y, phi * phi)
         value += tally[i, OFTEN] * (rising - math.lgamma(y + 1.0))
         gradient[size - 1] += tally[i, OFTEN] * 2.0 * phi * slope
     return value

@@ -123,9 +123,8 @@ def poisson(bits: Bits, mean: float, trials: float, others: Floats) -> float:
 
 
 @inner
-def gamma(bits: Bits, mean: float, trials: float, others: Floats) -> float:
-    """With the shape `others[0]`, by the method of Marsaglia and Tsang (2000)."""
-    shape = others[0]
+def gamma_variable(bits: Bits, mean: float, shape: float) -> float:
+    """By the method of Marsaglia and Tsang (2000)."""
     scale = mean / shape
     if shape < 1.0:
         scale *= uniform(branch(bits, 4)) ** (1.0 / shape)
@@ -142,6 +141,11 @@ def gamma(bits: Bits, mean: float, trials: float, others: Floats) -> float:
         ):
             return d * v * scale + 1e-300  # A tiny shape must not underflow to 0.
         bits = branch(bits, 3)
+
+
+@inlined
+def gamma(bits: Bits, mean: float, trials: float, others: Floats) -> float:
+    return gamma_variable(bits, mean, others[0])
 
 
 @inlined

@@ -20,8 +20,19 @@ class Support(Enum):
     EVENTS = "events out of trials"
     COUNTS = "counts"
     POSITIVE = "positive numbers"
+    PROPORTIONS = "proportions"
     REAL = "numbers"
     CATEGORIES = "ordered categories"
+
+    @property
+    def is_continuous(self) -> bool:
+        """Then no finite predictor's outcome is certain, and no row can be separated."""
+        return self in (Support.POSITIVE, Support.PROPORTIONS, Support.REAL)
+
+    @property
+    def is_categorical(self) -> bool:
+        """Then a trial's chances fix its variance, and it can be read as a latent variable cut."""
+        return self in (Support.EVENTS, Support.CATEGORIES)
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,12 @@ class Dispersion:
     can_vanish: bool = False
     """Whether a model is left without that variance. If so, φ is the variance's root, so that a
     search can reach that boundary. If not, φ is the parameter's logarithm."""
+    on_link: Callable[[Floats], Floats] = np.ones_like
+    """Of μ: the variance of an effect on each row's predictor that would mimic a `noise` of 1."""
+    saturates: bool = False
+    """Whether a distribution is left as that variance grows without end: a second boundary."""
+    lowers_mean: bool = False
+    """Whether μ must then fall to 0, as 1/`noise`."""
 
     def natural(self, phi: Floats, unit: Floats) -> tuple[Floats, Floats]:
         """The parameter, and its derivative in φ. The response was divided by `unit`."""
@@ -44,7 +61,7 @@ class Dispersion:
         return value, value
 
     def noise(self, phi: Floats) -> Floats:
-        """The variance that it adds, for a mean of 1."""
+        """The variance that it adds, apart from how that depends on the mean."""
         return phi**2 if self.can_vanish else np.exp(self.power * phi)
 
     def phi_of(self, noise: Floats) -> tuple[Floats, Floats]:
@@ -95,7 +112,7 @@ class Family:
     @property
     def latent_variance(self) -> float | None:
         """The residual variance on the latent scale, where the link fixes one."""
-        return LINKS[self.link].latent_variance
+        return LINKS[self.link].latent_variance if self.support.is_categorical else None
 
     @property
     def noun(self) -> str:

@@ -64,8 +64,8 @@ def _study_text(keys: dict) -> str:
     opening, comments = _OPENING, dict(_COMMENTS)
     if "assess" in keys:
         opening += "# `assess` leaves out what has no standard error. Remove it if you vary that.\n"
-    if keys["truth"].get("size") == POISSON_SIZE:
-        comments["truth"] += " This size stands for infinity, the Poisson limit."
+    for name in (name for name, value in keys["truth"].items() if value == POISSON_SIZE):
+        comments["truth"] += f" This {name} stands for infinity, where it adds no variance."
     parts = [opening, tomli_w.dumps({k: value for k, value in keys.items() if k not in tables})]
     for name, table in tables.items():
         comment = f"# {comments[name]}\n" if name in comments else ""

@@ -12,6 +12,7 @@ from glmmsim.formula.evaluation import as_numbers
 from glmmsim.model.coding import Coding
 from glmmsim.model.columns import Columns
 from glmmsim.model.covariances import UNSTRUCTURED
+from glmmsim.model.families import FAMILIES
 from glmmsim.model.parameters import Kind, Model, RandomTerm
 from glmmsim.records import MethodInfo
 from glmmsim.study.analyses.analysis import Analysis
@@ -25,6 +26,12 @@ from glmmsim.study.file.spelling import check_spelling
 from glmmsim.study.truth.identities import identities_of
 from glmmsim.study.truth.targets import Targets, targets_of
 from glmmsim.study.truth.true_values import read_parameter
+
+_VANISHED = [
+    (own.name, 0 if own.power > 0 else math.inf)
+    for family in FAMILIES
+    if (own := family.dispersion) and own.can_vanish
+]
 
 
 class AnalysisBuilder:
@@ -208,9 +215,9 @@ class AnalysisBuilder:
 
 
 def _read_target(table: KeyReader, name: str, kind: Kind) -> float:
-    """A negative binomial model of Poisson data has an infinite size, though no generator can."""
-    if kind is Kind.DISPERSION and name == "size" and table.entries[name] == math.inf:
-        return math.inf
+    """A dispersion can vanish: a negative binomial model of Poisson data has an infinite size."""
+    if kind is Kind.DISPERSION and (name, table.entries[name]) in _VANISHED:
+        return float(table.entries[name])
     return read_parameter(table, name, kind)
 
 

@@ -10,7 +10,7 @@ from glmmsim.formula import Formula, parse_formula
 from glmmsim.formula.parts import PARTS, split_parts, with_parts
 from glmmsim.model.coding import Coding, code_model, learn_states
 from glmmsim.model.columns import Column, Columns, transformed, values_of
-from glmmsim.model.families import FAMILIES, Family, find_family
+from glmmsim.model.families import FAMILIES, Family, find_family, name_and_link
 from glmmsim.study.design.pilot import Pilot
 from glmmsim.study.design.study_design import StudyDesign
 from glmmsim.study.file.key_reader import Faults, KeyReader
@@ -55,7 +55,9 @@ def read_model(table: KeyReader, inherited: ModelChoice) -> ModelChoice:
         family = _read_family(table, family)
     if (link := table.text("link")) is not None and family:
         with table.faults.at(table.path_of("link")):
-            family = find_family(family.name, link)
+            written = table.text("family") if "family" in table else None
+            names_link = written and name_and_link(written) == (family.name, family.link)
+            family = find_family(written if written and names_link else family.name, link)
     return ModelChoice(formula, family, path)
 
 
@@ -65,7 +67,8 @@ def _read_family(table: KeyReader, inherited: Family | None) -> Family | None:
         return None
     with table.faults.at(table.path_of("family")):
         family = find_family(name)
-        return inherited if inherited and inherited.name == family.name else family
+        same = inherited and name_and_link(name) == (inherited.name, None)
+        return inherited if same else family
     meant = nearest(name, (family.name for family in FAMILIES))
     return find_family(meant) if meant else None
 

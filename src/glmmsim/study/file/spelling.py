@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 
 from glmmsim.arguments import is_number
 from glmmsim.formula import Expression
+from glmmsim.model.families import FAMILIES
 from glmmsim.study.file.key_reader import KeyReader
 from glmmsim.study.file.requests import Request
 from glmmsim.study.truth.conversions import parameter_of
 
 # The parameters' names that hold no variable's name.
-_OWN_WORDS = {"Intercept", "residual", "size", "shape", "threshold"}
+_OWN_WORDS = {"Intercept", "residual", "threshold"} | {
+    family.dispersion.name for family in FAMILIES if family.dispersion
+}
 
 
 def check_spelling(

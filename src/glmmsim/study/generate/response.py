@@ -104,7 +104,7 @@ class GeneratingModel:
         zeros, dispersions = self.other_parameters(design) if varies else (eta[:0], None)
         each = () if dispersions is None else repeated(dispersions, len(eta))
         response = streams.draw("response", sampler, starts, eta, others or 1.0, link, counts, each)
-        if family.support not in (Support.EVENTS, Support.CATEGORIES):
+        if not family.support.is_categorical:
             _check_finite(response)
         if self.extra_zeros or self.model.zero:
             chances = repeated(zeros, len(eta))

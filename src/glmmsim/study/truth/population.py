@@ -85,7 +85,7 @@ class Population:
             return family.latent_variance
         if family.variance_on_link:
             return family.variance_on_link(self._dispersion)
-        raise Unavailable("a count has no latent scale")
+        raise Unavailable(f"{family.support.value} have no latent scale")
 
     def icc(self, group: str) -> float:
         """The share of the latent variable's variance that lies between these groups."""

@@ -87,6 +87,9 @@ def read_truth(
     stated = {}
     for name, kind in model.kinds.items():
         key = keys.get(name, name)
+        own = model.family.dispersion
+        if kind is Kind.DISPERSION and own and own.can_vanish and own.power > 0:
+            kind = Kind.SD  # Like an SD, it can be 0.
         stated[key] = _read_value(table, key, kind if key == name else None)
     values = harmless_values(model)
     complete = not missing and not misspelt and len(table.faults) == before

@@ -47,7 +47,7 @@ def change_data(fit: SingleFit, modes: Modes, random: np.random.Generator) -> di
         "1 badly fitted row left out": _set(fit, _row_names(fit, worst), worst[:, None], np.nan),
     }
     support = fit.model.family.support
-    if support not in (Support.REAL, Support.POSITIVE):
+    if not support.is_continuous:
         possible = np.flatnonzero(batch.trials > 0)
         chosen = random.choice(possible, min(_VERSIONS, len(possible)), replace=False)
         tops = {Support.EVENTS: batch.trials[chosen], Support.COUNTS: np.inf}

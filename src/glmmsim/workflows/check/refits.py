@@ -103,7 +103,8 @@ class Refits:
         values, se = fits.estimate.copy(), fits.se.copy()
         # A parameter whose boundary is at infinity moves on the scale of its inverse.
         if (own := self.model.one_dispersion) and own.can_vanish and own.power < 0:
-            values[:, -1], se[:, -1] = -1 / values[:, -1], se[:, -1] / values[:, -1] ** 2
+            shifted = values[:, -1] + own.saturates  # 0 is then a boundary too.
+            values[:, -1], se[:, -1] = -1 / shifted, se[:, -1] / shifted**2
         return values, se
 
 
