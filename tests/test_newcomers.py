@@ -49,8 +49,8 @@ def test_other_names_of_a_family_are_read_as_ours(name, ours):
     ("names", "choices"),
     [
         (
-            "nbinom1 negative_binomial1 multinomial lognormal quasibinomial qpoisson zipoisson "
-            "betabinomial inverse.gaussian genpois",
+            "negative_binomial1 multinomial lognormal quasibinomial qpoisson zipoisson "
+            "inverse.gaussian genpois",
             [family.name for family in FAMILIES],
         ),
         ("log loglog cauchit identity", ["logit", "probit", "cloglog"]),

@@ -163,6 +163,16 @@ def test_a_tail_too_long_for_any_size_is_the_logarithmic_series():
     assert "fall to 0 together" in fit.cause
     assert np.asarray(fit.predict())[[0, -1]] == pytest.approx([y[:16].mean(), y[16:].mean()], 1e-5)
 
+    lower, upper = np.asarray(
+        glmmsim.fit("y ~ x", {"y": y, "x": x}, TRUNCATED, inference="profile").conf_int()
+    )[-1]
+
+    def held(b):
+        return -log_mass(TRUNCATED, pd.DataFrame({"y": y}), b[0] + b[1] * x, upper).sum()
+
+    drop = optimize.minimize(held, [0, 2], method="Nelder-Mead").fun + fit.llf
+    assert (lower, 2 * drop) == pytest.approx((0, stats.chi2.ppf(0.95, 1)), abs=1e-3)
+
 
 @pytest.mark.parametrize(
     ("value", "advice"), [(0, "beta_binomial"), (1, "rounded"), (35, "by 100")]

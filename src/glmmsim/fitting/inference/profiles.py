@@ -10,11 +10,13 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.errors import quoted
 from glmmsim.fitting.fits import Fits
+from glmmsim.fitting.inference.saturated import least_phi
 from glmmsim.fitting.prepare.theta_layout import MappedTerm
 from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.maxima import put_maxima, take_maxima
 from glmmsim.fitting.search.natural_scale import coefficient_map, effect_map
 from glmmsim.fitting.search.penalties import Penalty, holding_cosine, holding_curved, holding_linear
+from glmmsim.fitting.search.saturation import is_saturated
 from glmmsim.fitting.solved import Solved
 from glmmsim.kernels.search.holding import LINEAR, QUADRATIC, RATIO
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
@@ -261,6 +263,9 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
         covariance = solved.maxima.covariance.copy()
         covariance[gone, place, place], limits[silent, gone] = 1.0, quantity.bounds[silent]
         solved = replace(solved, maxima=solved.maxima._replace(covariance=covariance))
+    if (ended := is_saturated(layout, solved.maxima.theta[rows])).any() and place == layout.phi:
+        limits[0, rows[ended]] = least_phi(solved, rows[ended], critical)
+        limits[1, rows[ended]], rows = np.inf, rows[~ended]
     if quantity.kind == RATIO:
         # An SD of 0 goes with any correlation.
         effects = layout.pairs[place - layout.coefficients - len(layout.sd_rows)]

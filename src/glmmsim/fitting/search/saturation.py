@@ -28,19 +28,26 @@ def is_saturated(layout: ThetaLayout, theta: Floats) -> Flags:
     return theta[:, layout.phi] == _ENDLESS
 
 
+def with_phi(
+    layout: ThetaLayout, theta: Floats, phi: Floats | float, level: Floats, free: Ints
+) -> Floats:
+    """θ at another φ, with about the same outcomes. `level` adds 1 to every predictor."""
+    dispersion, size, theta = layout.model.one_dispersion, layout.coefficients, theta.copy()
+    if dispersion and dispersion.lowers_mean:
+        fall = np.log((1 + phi**2) / (1 + theta[:, layout.phi] ** 2))
+        theta[:, :size] -= fall[:, None] * level * free[:, :size]
+    theta[:, layout.phi] = phi
+    return theta
+
+
 def climb_to_saturation(
     layout: ThetaLayout, search: Search, start: Floats, free: Ints, level: Floats
 ) -> Maxima:
-    """Search, and hold φ at its far end where that is as high. `level` adds 1 to every η."""
-    dispersion, phi = layout.model.one_dispersion, layout.phi
-    assert dispersion
+    """Search, and hold φ at its far end where that is as high."""
+    phi = layout.phi
 
     def moved(rows: Ints, theta: Floats, to: float) -> Floats:
-        if dispersion.lowers_mean:
-            fall = 2 * np.log(to / np.abs(theta[:, [phi]]))
-            theta[:, : layout.coefficients] -= fall * (level * free[:, : level.shape[1]])[rows]
-        theta[:, phi] = to
-        return theta
+        return with_phi(layout, theta, to, level[rows], free[rows])
 
     start, ended = start.copy(), np.flatnonzero(is_saturated(layout, start) & (free[:, phi] > 0))
     start[ended] = moved(ended, start[ended], _MODEST)
