@@ -102,7 +102,7 @@ def test_gamma_and_negative_binomial(shape):
 
 
 def test_ordinal():
-    observed = np.bincount(draw("ordinal", 0.4, [-1.0, 0.0, 2.0]).astype(int))
+    observed = np.bincount(draw("ordinal.logit", 0.4, [-1.0, 0.0, 2.0]).astype(int))
     expected = np.diff([0, *stats.logistic(0.4).cdf([-1, 0, 2]), 1]) * COUNT
     assert stats.chisquare(observed, expected).pvalue > 1e-3
 

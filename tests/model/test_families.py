@@ -171,6 +171,14 @@ def test_the_sampler_draws_from_the_density(family, eta):
         assert stats.chisquare(seen, expected).pvalue > 1e-3
 
 
+@each(lambda family: family.support is Support.CATEGORIES)
+def test_the_sampler_draws_categories_with_their_stated_chances(family):
+    seen, eta = np.bincount(draws(family, 0.4).astype(int))[1:], 0.4 - np.array(THRESHOLDS)
+    assert 1 - family.mean(eta, math.nan) == pytest.approx(family.inverse_link(-eta))
+    chances = -np.diff([1, *family.mean(eta, math.nan), 0])
+    assert stats.chisquare(seen, DRAWS * chances).pvalue > 1e-3
+
+
 @numeric
 def test_the_density_has_its_own_derivatives_and_is_concave_if_it_says_so(family):
     eta, step = np.linspace(-12, 3, 61), 1e-5
@@ -220,7 +228,7 @@ def test_merged_rows_have_the_likelihood_of_separate_ones(family):
     assert merged.params.to_numpy() == pytest.approx(separate.params.to_numpy(), abs=1e-6)
 
 
-@numeric
+@each()
 @pytest.mark.parametrize("method", ["laplace", "agq:15"])
 def test_a_fit_is_the_maximum_of_its_own_likelihood(family, method):
     """Laplace's gradient needs the third derivative, and its Hessian the fourth."""

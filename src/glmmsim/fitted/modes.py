@@ -113,13 +113,19 @@ def conditional_modes(fit: SingleFit) -> Modes:
     response = np.where(
         kept, response / unit, 0 if layout.model.is_hurdle else layout.model.family.lowest
     )
-    batch = batch.rows(rows, np.array([0, len(rows)]))
+    batch, auxiliary = batch.rows(rows, np.array([0, len(rows)])), solved.auxiliary_coefficients
+    if gaps := layout.model.gaps:
+        # Each event's 1/gap is known, so one column with a coefficient of 1 gives it.
+        lower, upper = np.split(np.where(kept, eta, np.nan), 2)
+        columns, auxiliary = np.zeros((gaps, len(rows))), np.ones((1, gaps))
+        columns[0, : len(lower)] = np.nan_to_num(1 / (lower - upper))
+        batch = replace(batch, auxiliary=np.vstack([columns, batch.auxiliary]))
     found = Rows(layout, replace(batch, response=response, trials=batch.trials * kept)).at(
         np.zeros(1, dtype=np.int64),
         slice(None),
         np.where(kept, eta / unit, 0.0),
         effect_map(solved.likelihood, solved.numbers) @ layout.root(theta) / unit,
-        solved.auxiliary_coefficients,
+        auxiliary,
         effects=True,
     )
     if np.isnan(found.predictor).any():

@@ -137,6 +137,11 @@ class Model:
     def parameters(self) -> tuple[str, ...]:
         return tuple(self.kinds)
 
+    @property
+    def gaps(self) -> int:
+        """How many gaps between thresholds its rows' densities read. The logit's need none."""
+        return max(len(self.categories) - 2, 0) * (self.family.link != "logit")
+
     @cached_property
     def thresholds(self) -> tuple[str, ...]:
         return tuple(f"threshold[{low}|{high}]" for low, high in pairwise(self.categories))

@@ -10,6 +10,7 @@ import numpy as np
 
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
+from glmmsim.kernels.data.packed import Packed
 from glmmsim.model.batch import Batch
 from glmmsim.model.columns import repeated
 
@@ -38,10 +39,11 @@ def columns_of(categories: Floats) -> Ints:
     return np.maximum.accumulate(np.where(stands, own, 0), axis=1)
 
 
-def as_binary(batch: Batch, categories: Floats) -> Batch:
+def as_binary(batch: Batch, categories: Floats, gaps: int) -> Batch:
     """A row is an event at the threshold below its category, and none at the one above.
 
-    The thresholds' columns come before the fixed effects'.
+    The thresholds' columns come before the fixed effects'. With `gaps`, the first auxiliary columns
+    mark the category that has the next rows above the threshold, unless that is the last.
     """
     owner = np.repeat(np.arange(len(batch)), np.diff(batch.starts))
     finite = np.pad(infinite_ends(categories) == 0, ((0, 0), (1, 1)))
@@ -52,4 +54,19 @@ def as_binary(batch: Batch, categories: Floats) -> Batch:
     crossed = column == np.arange(categories.shape[1] - 1)[:, None]
     rows = batch.rows(source, np.searchsorted(source, batch.starts))
     fixed = np.vstack([-1.0 * crossed, rows.fixed])
-    return replace(rows, response=np.where(above, 0.0, 1.0), fixed=fixed)
+    rows = replace(rows, response=np.where(above, 0.0, 1.0), fixed=fixed)
+    if not gaps:
+        return rows
+    filled = np.where(categories[:, 1:] > 0, np.arange(gaps + 1), gaps)
+    following = np.minimum.accumulate(filled[:, ::-1], axis=1)[:, ::-1]
+    marks = following[owner[source], column] == np.arange(gaps)[:, None]
+    return replace(rows, auxiliary=np.vstack([marks, rows.auxiliary], dtype=float))
+
+
+def with_gaps(packed: Packed, gaps: int, theta: Floats) -> Floats:
+    """Each data set's θ, followed by each 1/gap as `kernels.families.gaps` works it out."""
+    if not gaps:
+        return theta
+    tally = packed.tally.reshape(len(theta), gaps, -1)
+    widths = (tally[:, :, 1 : 1 + packed.fixed] * theta[:, None, : packed.fixed]).sum(axis=2)
+    return np.hstack([theta, 1 / np.where((tally[:, :, 0] > 0) & (widths > 0), widths, np.inf)])

@@ -154,7 +154,7 @@ def pack(layout: ThetaLayout, structure: Structure, designs: Designs) -> Packing
         batch, others = auxiliary.standardised(layout.model, designs)
     stack, trailing = (
         _stack(layout, structure, batch, designs.codes, categories),
-        len(batch.auxiliary),
+        len(batch.auxiliary) + layout.model.gaps,
     )
 
     def standardised(packed: Packed) -> Packing:
@@ -187,7 +187,7 @@ def _stack(
     layout: ThetaLayout, structure: Structure, batch: Batch, codes: int, categories: Floats
 ) -> collapse.Stack:
     if layout.thresholds:
-        batch = ordinal.as_binary(batch, categories)
+        batch = ordinal.as_binary(batch, categories, layout.model.gaps)
     if layout.model.is_hurdle:  # Which rows count depends on the response.
         batch = batch.take(np.arange(len(batch)))
     groups = [batch.groups[factor.term] for factor in layout.factors]

@@ -54,6 +54,8 @@ class Structure:
 
     def exact(self, layout: ThetaLayout) -> int:
         """How many leading parameters its objective gives the Hessian of."""
+        if layout.model.gaps:
+            return 0
         if self == ONE_INTERCEPT:
             return layout.coefficients + 1
         return layout.coefficients if self.dimensions == 0 else 0

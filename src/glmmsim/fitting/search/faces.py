@@ -14,7 +14,6 @@ from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.maxima import put_maxima, take_maxima
 from glmmsim.kernels.search.optimiser import CONVERGED, ITERATION_LIMIT, Maxima
-from glmmsim.model.families import Support
 
 Search = Callable[[Ints, Floats, Flags, int], Maxima]
 """Given which data sets, their θ, the entries to hold and the most steps."""
@@ -35,7 +34,7 @@ _SAME_HEIGHT, _ROUNDING = 1e-3, 1e-12
 
 
 def residual_may_vanish(layout: ThetaLayout) -> bool:
-    continuous = layout.model.family.support in (Support.REAL, Support.POSITIVE)
+    continuous = layout.model.family.support.is_continuous
     return bool(layout.mapped) and continuous and bool(layout.model.one_dispersion)
 
 

@@ -59,7 +59,7 @@ def address_of(kernel: str, function: str = "objective") -> int:
 
 
 def sweep_of(model: Model) -> int:
-    if not (model.zero or model.dispersion or model.weighted):
+    if not (model.zero or model.dispersion or model.weighted or model.gaps):
         return sweep_address(model.family)
     return int(
         callback(
@@ -96,7 +96,7 @@ def _variant(model: Model) -> dict[str, float]:
     own = model.family.dispersion
     return {
         "ZEROS": len(model.zero),
-        "DISPERSIONS": len(model.dispersion),
+        "DISPERSIONS": len(model.dispersion) + model.gaps,
         "DISPERSED": int(bool(own)),
         "HURDLE": int(model.is_hurdle),
         "WEIGHTED": int(model.weighted),
@@ -113,7 +113,7 @@ def row_rule(layout: ThetaLayout, sparse: bool, sweeps: bool = True) -> Rule:
     return Rule(
         0, sweep_of(layout.model) if sweeps else 0, 0, potrf, potri, grid, grid, _NO_ROWS, 0, True,
         False, family.is_concave and not layout.model.is_inflated,
-        layout.size - layout.auxiliary.start, 0, _NO_ROWS, _NO_ROWS,
+        layout.size - layout.auxiliary.start + layout.model.gaps, 0, _NO_ROWS, _NO_ROWS,
         _NO_TABLES,
     )  # fmt: skip
 
@@ -135,6 +135,10 @@ def rule_for(layout: ThetaLayout, structure: Structure, approximation: Approxima
     if layout.mapped and structure != GLM:
         mapping = address_of("covariances.mapping")
         rule = rule._replace(objective=mapping, unmapped=rule.objective, maps=layout.maps())
+    if layout.model.gaps:
+        rule = rule._replace(
+            objective=address_of("families.gaps"), ungapped=rule.objective, constant=0
+        )
     return rule
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.prepare.ordinal import with_gaps
 from glmmsim.fitting.prepare.structures import GLM
 from glmmsim.fitting.search import gaussian
 from glmmsim.fitting.search.likelihood import Likelihood
@@ -56,8 +57,11 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
 
     rule = likelihood.rule(GLM, Approximation())
     packed = packing.packed._replace(entries=layout.entries[:0])
+    exact = GLM.exact(layout)
     free = np.delete(likelihood.free[numbers], layout.covariances, axis=1)
-    glm[numbers] = likelihood.climb(packed, rule, size, _ROUGHLY, numbers, glm[numbers], free).theta
+    glm[numbers] = likelihood.climb(
+        packed, rule, exact, _ROUGHLY, numbers, glm[numbers], free
+    ).theta
     # The GLM's dispersion has taken in the effects too. With less of it, the moments err towards
     # large SDs, from which a search is not caught by a lesser maximum at 0.
     fitted = glm.copy()
@@ -69,8 +73,9 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     elif dispersion:
         glm[:, place] -= 0.7 / dispersion.power
     found = np.zeros((len(glm), layout.effects, start_moments.MOMENTS))
+    point = with_gaps(packed, layout.model.gaps, glm)
     with_work_space(
-        start_moments.cluster_moments, packed, rule, likelihood.structure.clustered, glm, found
+        start_moments.cluster_moments, packed, rule, likelihood.structure.clustered, point, found
     )
     scores, information, squares, excess = found.transpose(2, 0, 1)
     squares = np.maximum(squares, 1e-100)

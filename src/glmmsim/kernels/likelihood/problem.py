@@ -84,6 +84,8 @@ class Rule(NamedTuple):
     """For each, its address, the first of its rows in `penalty_tables`, and their number."""
     penalty_tables: Floats
     """One for each data set. Its rows have one entry more than θ."""
+    ungapped: int = 0
+    """The objective that `families.gaps` wraps, if it is in use."""
 
 
 class Problem(NamedTuple):
@@ -127,6 +129,7 @@ class Problem(NamedTuple):
     penalties: View
     penalty_count: int
     penalty_table: View
+    ungapped: int
 
 
 _FIELD_TYPES = {
@@ -200,6 +203,7 @@ def open_problem(packed: Packed, rule: Rule, number: int, size: int) -> Problem:
         view_of(rule.penalties),
         len(rule.penalties),
         reshaped(part(view_of(rule.penalty_tables), number, 0), size + 1),
+        rule.ungapped,
     )
 
 

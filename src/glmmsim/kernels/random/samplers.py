@@ -159,17 +159,6 @@ def gaussian(bits: Bits, mean: float, trials: float, others: Floats) -> float:
     return mean + others[0] * normal(bits)
 
 
-@inlined
-def ordinal(bits: Bits, mean: float, trials: float, others: Floats) -> float:
-    """How many of the thresholds `others` lie below a logistic variable with this mean."""
-    u = uniform(bits)
-    latent = mean + math.log(u / (1.0 - u))
-    category = 0.0
-    for k in range(len(others)):
-        category += 1.0 if others[k] < latent else 0.0
-    return category
-
-
 # `drawing` replaces these in each variant of `_draw`.
 SAMPLER: Any = None
 INVERSE_LINK: Any = None

@@ -1,11 +1,17 @@
-"""Ordered categories, with proportional odds."""
+"""Ordered categories: the link of P(Y ≤ k) is thresholdₖ − η."""
 
 from glmmsim.model.families.record import Family, Support
 
+_FAVOURS = "A positive coefficient favours the higher categories."
+
 RECORDS = [
     Family(
-        "ordinal", "logit", Support.CATEGORIES, "ordinal", variance=None, ratio="odds ratio",
-        remark="A positive coefficient favours the higher categories.",
-        sums_responses=True, is_concave=True,
+        "ordinal", link, Support.CATEGORIES, f"ordinal.{link}", variance=None, ratio=ratio,
+        remark=_FAVOURS + more, sums_responses=True, is_concave=True,
+    )
+    for link, ratio, more in (
+        ("logit", "odds ratio", ""),
+        ("probit", None, ""),
+        ("cloglog", None, " The hazard ratio of stopping at a category is exp(-coefficient)."),
     )
 ]  # fmt: skip

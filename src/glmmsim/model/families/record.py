@@ -106,6 +106,9 @@ class Family:
         return LINKS[self.link].inverse(eta)
 
     def mean(self, eta: Floats, dispersion: float | Floats) -> Floats:
+        """For ordered categories, the chance of lying above a threshold at 0."""
+        if self.support is Support.CATEGORIES:
+            return 1 - self.inverse_link(-eta)
         mu = self.inverse_link(eta)
         return self.own_mean(mu, dispersion) if self.own_mean else mu
 

@@ -88,7 +88,7 @@ def _is_enumerable(scenario: Scenario, coding: Coding) -> bool:
     return (
         len(responses) == 1
         and coding.model.family.support in (Support.EVENTS, Support.CATEGORIES)
-        and coding.model.family.sums_responses
+        and all(c.model.family.sums_responses for c in both)
         and not any(split_parts(c.formula.text)[1].keys() - {"offset"} for c in both)
         and len({term.group for c in both for term in c.model.terms}) <= 1
         and not (generator.dropout or design.units.varying or used & drawn)
@@ -180,7 +180,7 @@ def _multinomial(outcome: GeneratingModel, eta: Floats, counts: Ints) -> Floats:
     """The probability of each row of `counts` at each η."""
     model = outcome.model
     cuts = [outcome.truth[name] for name in model.thresholds]
-    above = model.family.inverse_link(eta - np.array(cuts or [0.0])[:, None])
+    above = model.family.mean(eta - np.array(cuts or [0.0])[:, None], math.nan)
     shares = -np.diff(above * (1 - outcome.extra_zeros), axis=0, prepend=1.0, append=0.0)
     log_factorial = np.array([math.lgamma(k + 1) for k in range(counts.max() + 1)])
     ways = log_factorial[-1] - log_factorial[counts].sum(axis=1)
