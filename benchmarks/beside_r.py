@@ -46,7 +46,44 @@ AGGRESSION = "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
 PQL = "MASS::glmmPQL({}, {}, binomial, d, control = nlme::lmeControl(sigma = 1), verbose = FALSE)"
 WEDGE = "cbind(events, n - events) ~ treated + factor(time) + {}(0 + factor(time) | cluster)"
 WEDGE_TRUTH = {"Intercept": -1.1, "treated": -0.4} | {f"time[{time}]": 0 for time in range(1, 5)}
+CLMM = "ordinal::clmm({}, data = transform(d, y = ordered(y), g = factor(g)), link = 'LINK')"
+CUTS = {"threshold[1|2]": -1, "threshold[2|3]": 0, "threshold[3|4]": 0.8}
+
+
+def clustered(family, truth, call, response="y"):
+    """40 clusters of 10 rows with a continuous covariate, so that no rows merge."""
+    formula = f"{response} ~ x + (1 | g)"
+    keys = {
+        "methods": ["laplace"],
+        "model": {"formula": formula, "family": family},
+        "levels": {"g": {"count": 40}, "row": {"count": 10, "within": "g"}},
+        "variables": {"x": {"per": "row", "normal": {"mean": 0, "sd": 1}}},
+        "truth": truth | {"x": 0.3, "sd(Intercept|g)": 0.6},
+    }
+    return Study("recovery", keys, call.format(formula))
+
+
 CASES = {
+    **{
+        f"{family}, laplace against glmmTMB": clustered(
+            family,
+            {"Intercept": 0.7} | own,
+            f"glmmTMB::glmmTMB({{}}, d, glmmTMB::{family})",
+            response,
+        )
+        for family, own, response in (
+            ("nbinom1", {"overdispersion": 1.5}, "y"),
+            ("truncated_nbinom2", {"size": 2}, "y"),
+            ("beta_family", {"precision": 8}, "y"),
+            ("betabinomial", {"precision": 6}, "cbind(y, 10 - y)"),
+        )
+    },
+    **{
+        f"ordinal {link}, laplace against clmm": clustered(
+            f"ordinal({link})", CUTS, CLMM.replace("LINK", link)
+        )
+        for link in ("probit", "cloglog")
+    },
     "salamanders, benchmark against glmmTMB": Fit(
         "lme4::salamander",
         {"formula": MATINGS, "method": "benchmark"},

@@ -53,6 +53,10 @@ ENUMERABLE = {
         "model": {"formula": "y ~ x + (1 | cluster)", "family": "ordinal"},
         "truth": {"x": 0.8, SD: 0.9, "threshold[1|2]": -1, "threshold[2|3]": 0.5},
     },
+    "ordinal cloglog": {
+        "model": {"formula": "y ~ x + (1 | cluster)", "family": "ordinal", "link": "cloglog"},
+        "truth": {"x": 0.8, SD: 0.9, "threshold[1|2]": -1, "threshold[2|3]": 0.5},
+    },
     "a slope": {
         "model": {"formula": "y ~ x + (1 + x | cluster)", "family": "binomial"},
         "levels": clusters(10, 8),
@@ -90,6 +94,13 @@ def test_a_model_without_clusters_tends_to_the_marginal_log_odds(generator, effe
     slope = log_odds(-0.2) - log_odds(-1)
     assert table["exact"].all()
     assert table["limit"].tolist() == pytest.approx([log_odds(-1), slope, np.exp(slope)], abs=1e-6)
+
+
+def test_rows_that_share_a_chance_are_not_enumerated_as_binomial():
+    keys = ENUMERABLE["trials"] | {"truth": TRUTH | {"precision": 3}}
+    method = {"name": "binomial", "method": "laplace"}
+    study = example(methods=[method], generator={"family": "beta_binomial"}, **keys)
+    assert not limits_of(study)["exact"].any()
 
 
 def test_a_sample_agrees_with_the_exact_limit_and_knows_its_error(monkeypatch):
