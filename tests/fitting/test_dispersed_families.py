@@ -163,6 +163,11 @@ def test_a_tail_too_long_for_any_size_is_the_logarithmic_series():
     assert "fall to 0 together" in fit.cause
     assert np.asarray(fit.predict())[[0, -1]] == pytest.approx([y[:16].mean(), y[16:].mean()], 1e-5)
 
+    modelled = glmmsim.fit("y ~ x", {"y": y, "x": x}, TRUNCATED, dispersion="~ x")
+    assert modelled.boundary
+    assert not np.isfinite(modelled.params).any()
+    assert modelled.llf == pytest.approx(fit.llf, abs=1e-3)
+
     lower, upper = np.asarray(
         glmmsim.fit("y ~ x", {"y": y, "x": x}, TRUNCATED, inference="profile").conf_int()
     )[-1]

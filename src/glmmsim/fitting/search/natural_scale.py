@@ -144,11 +144,16 @@ def estimates_at(
             (basis @ theta[:, block, None])[:, :, 0],
             basis,
         )
-        edge[:, block], ends = _at_infinity(
-            basis, theta[:, block], maxima.covariance[:, block, block]
+        # A dispersion that lowers the mean takes the mean's coefficients along with it.
+        noise = layout.model.family.dispersion
+        follow = size if noise and noise.lowers_mean and layout.model.dispersion else 0
+        places = np.r_[:follow, block]
+        square = slice(None), places[:, None], places
+        edge[:, places], ends = _at_infinity(
+            jacobian[square], theta[:, places], maxima.covariance[square]
         )
-        values[:, block] = np.where(edge[:, block] & limits, ends, values[:, block])
-        boundary |= edge[:, block].any(axis=1)
+        values[:, places] = np.where(edge[:, places] & limits, ends, values[:, places])
+        boundary |= edge[:, places].any(axis=1)
     jacobian[edge] = np.nan
     jacobian = np.ascontiguousarray(jacobian[:, layout.order])
     covariance = jacobian @ maxima.covariance @ jacobian.transpose(0, 2, 1)
