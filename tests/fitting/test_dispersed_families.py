@@ -164,7 +164,7 @@ def test_a_tail_too_long_for_any_size_is_the_logarithmic_series():
     assert np.asarray(fit.predict())[[0, -1]] == pytest.approx([y[:16].mean(), y[16:].mean()], 1e-5)
 
     modelled = glmmsim.fit("y ~ x", {"y": y, "x": x}, TRUNCATED, dispersion="~ x")
-    assert modelled.boundary
+    assert "Converged on a boundary" in modelled.summary()
     assert not np.isfinite(modelled.params).any()
     assert modelled.llf == pytest.approx(fit.llf, abs=1e-3)
 

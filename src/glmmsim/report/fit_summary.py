@@ -102,7 +102,7 @@ def _method(model: Model, fits: Fits, asked: Method) -> str:
 def _likelihood(observed: Observed, fits: Fits, rank: int) -> list[str]:
     llf, state = fits.llf[0], "Converged" if fits.converged[0] else "The others converged"
     state += " on a boundary." if fits.boundary[0] else "."
-    if not np.isfinite(fits.estimate).any():
+    if not (np.isfinite(fits.estimate).any() or fits.converged[0]):
         state = "The data are fitted exactly."
     used = _used(fits)
     if not used.estimator.has_likelihood:
