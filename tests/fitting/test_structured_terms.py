@@ -179,7 +179,7 @@ def test_words_serve_only_in_an_order_that_was_declared():
         ("cs(0 + factor(t) || g)", (1, 2, 3), "single bar"),
         ("toep(0 + factor(t) | g)", (1, 2, 3), "The structures are ar1, cs"),
         (AR1, (0, 2, 5), "whole multiple of the shortest"),
-        (AR1, range(201), "201 periods. The limit is"),
+        (CS, range(51), "51 effects. The limit is 50"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused(term, times, message):

@@ -163,7 +163,7 @@ class Fit(SingleFit):
         modes, rows = self.modes, []
         for one in groupings_of(self):
             codes = np.arange(len(one.labels))
-            for number, effect in enumerate(one.effects):
+            for number, effect in one.shown.items():
                 values, sds = modes.values[one.name][:, number], modes.sds[one.name][:, number]
                 if one.drift.any():
                     column = np.eye(len(one.effects))[:, [number] * len(codes)]

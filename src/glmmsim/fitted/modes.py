@@ -11,6 +11,7 @@ from glmmsim.fitted.single import SingleFit
 from glmmsim.fitting.conditional import Rows
 from glmmsim.fitting.existence.estimable import row_forms, values_of
 from glmmsim.fitting.search.natural_scale import effect_map
+from glmmsim.model.parameters import RandomTerm
 
 _UNMOVED = 1e-5
 
@@ -30,14 +31,45 @@ class Grouping:
     """Λ, such that a cluster's effects have the covariance ΛΛ′."""
     mixing: Floats
     """From the standardised effects to the model's."""
+    series: tuple[int, RandomTerm] | None
+    """Where a series stands among its effects, and that term."""
     drift: Floats
     """How the standardised covariance can change unseen. It is 0 if the data determine it."""
+
+    @property
+    def shown(self) -> dict[int, str]:
+        """The columns of its modes that users read, with their names."""
+        names = dict(enumerate(self.effects))
+        if self.series:
+            first, term = self.series
+            del names[first], names[first + 1]
+            names |= dict(enumerate(term.labels, len(self.effects)))
+        return names
+
+    @property
+    def variances(self) -> Floats:
+        """Before the data, for each column of its modes."""
+        own: Floats = np.square(self.root).sum(axis=1)
+        if not self.series:
+            return own
+        return np.append(own, np.full(len(self.series[1].times), own[self.series[0]]))
+
+    def shifts(self, modes: Floats, codes: Ints, columns: Floats) -> Floats:
+        """What its modes add to the predictor of rows with these clusters and columns."""
+        shifts: Floats = (modes[:, : len(columns)][codes].T * columns).sum(axis=0)
+        if self.series:
+            first, term = self.series
+            shifts += modes[codes, len(columns) + np.searchsorted(term.times, columns[first + 1])]
+        return shifts
 
 
 @dataclass(frozen=True)
 class Modes:
     values: dict[str, Floats]
-    """By grouping factor, with a row for each cluster and a column for each effect."""
+    """By grouping factor, with a row for each cluster and a column for each effect.
+
+    A series has 0 in its two columns, and one more for each period after all the others.
+    """
     sds: dict[str, Floats]
     scores: Floats
     """Each row's ℓ′ in the linear predictor, at the modes."""
@@ -57,8 +89,11 @@ def groupings_of(fit: SingleFit) -> list[Grouping]:
     for number, factor in enumerate(layout.factors):
         own = slice(*layout.factor_starts[number : number + 2])
         rows, labels = layout.effect_rows[own], fit.observed.cluster_labels[factor.term]
-        blocks = (matrix[own, own] for matrix in (root, mixing[0], drift))
-        groupings.append(Grouping(factor.name, factor.effects, factor.term, rows, labels, *blocks))
+        blocks = root[own, own], mixing[0, own, own]
+        places = ((one.rows.start - own.start, one.term) for one in layout.series)
+        series = next((place for place in places if place[1].group == factor.name), None)
+        names = factor.name, factor.effects, factor.term, rows, labels
+        groupings.append(Grouping(*names, *blocks, series, drift[own, own]))
     return sorted(groupings, key=lambda grouping: grouping.term)
 
 
@@ -108,6 +143,14 @@ def conditional_modes(fit: SingleFit) -> Modes:
         )
         eta = np.concatenate([fixed[category, rows], fixed[category + 1, rows]])
         response, rows = np.repeat([1.0, 0.0], len(rows)), np.tile(rows, 2)
+    # A series' effects are read from rows that count for nothing: one for each cluster and period.
+    ghosts = {}
+    for one in layout.series:
+        codes = batch.groups[layout.factors[layout.factor_of(one)].term]
+        copies = np.repeat(np.unique(codes, return_index=True)[1], len(one.term.times))
+        ghosts[one.term.group] = one, slice(len(rows), len(rows) + len(copies))
+        rows, response = np.append(rows, copies), np.append(response, 0 * copies)
+        eta = np.append(eta, np.full(len(copies), np.inf))
     # A separated row is certain, whatever its effects.
     kept = np.isfinite(eta)
     response = np.where(
@@ -116,15 +159,19 @@ def conditional_modes(fit: SingleFit) -> Modes:
     batch, auxiliary = batch.rows(rows, np.array([0, len(rows)])), solved.auxiliary_coefficients
     if gaps := layout.model.gaps:
         # Each event's 1/gap is known, so one column with a coefficient of 1 gives it.
-        lower, upper = np.split(np.where(kept, eta, np.nan), 2)
+        lower, upper = np.split(np.where(kept, eta, np.nan)[: 2 * fit.observed.rows], 2)
         columns, auxiliary = np.zeros((gaps, len(rows))), np.ones((1, gaps))
         columns[0, : len(lower)] = np.nan_to_num(1 / (lower - upper))
         batch = replace(batch, auxiliary=np.vstack([columns, batch.auxiliary]))
+    for one, own in ghosts.values():
+        periods = batch.effects[layout.effect_rows[one.rows.start + 1], own]
+        periods[:] = np.resize(one.term.times, len(periods))
     found = Rows(layout, replace(batch, response=response, trials=batch.trials * kept)).at(
         np.zeros(1, dtype=np.int64),
         slice(None),
         np.where(kept, eta / unit, 0.0),
         effect_map(solved.likelihood, solved.numbers) @ layout.root(theta) / unit,
+        theta[:, layout.covariances],
         auxiliary,
         effects=True,
     )
@@ -135,7 +182,12 @@ def conditional_modes(fit: SingleFit) -> Modes:
         own, codes = slice(*layout.factor_starts[number : number + 2]), batch.groups[factor.term]
         any_row = np.zeros(codes.max() + 1, dtype=np.int64)
         any_row[codes] = np.arange(len(codes))
-        values[factor.name] = unit * found.modes[own, any_row].T
-        sds[factor.name] = unit * np.sqrt(np.abs(found.variances[own, any_row].T))
+        both = np.array([found.modes[own, any_row].T, found.variances[own, any_row].T])
+        if factor.name in ghosts:
+            one, periods = ghosts[factor.name]
+            both[:, :, one.rows.start - own.start] = 0.0
+            each = [found.modes[one.rows.start, periods], found.variances[one.rows.start, periods]]
+            both = np.dstack([both, np.reshape(each, (2, len(any_row), -1))])
+        values[factor.name], sds[factor.name] = unit * both[0], unit * np.sqrt(np.abs(both[1]))
     scores, information = (np.bincount(rows, one) for one in (found.scores, found.information))
     return Modes(values, sds, scores / unit, information / unit**2)

@@ -75,6 +75,8 @@ def _loadings(one: _Block, host: _Block) -> Floats | None:
 
     They are the host's clusters, or else those divided by which one of its columns is not 0.
     """
+    if one.term.is_series or host.term.is_series:
+        return np.ones(1) if _series_holds(host, one) else None
     used = host.effects != 0
     if not _same_clusters(one.clusters, host.clusters):
         cells = np.unique(host.clusters * len(used) + used.argmax(axis=0), return_inverse=True)[1]
@@ -85,8 +87,23 @@ def _loadings(one: _Block, host: _Block) -> Floats | None:
     return np.asarray(np.linalg.lstsq(host.effects.T, one.effects.T)[0], dtype=float)
 
 
+def _series_holds(host: _Block, one: _Block) -> bool:
+    """A series holds only itself, and an intercept for each cluster or for each of its periods."""
+    if not host.term.is_series:
+        return False
+    if one.term.is_series:
+        same = np.array_equal(one.effects, host.effects)
+        return same and _same_clusters(one.clusters, host.clusters)
+    keys = host.clusters * (host.term.times[-1] + 1) + host.effects[1]
+    groupings = host.clusters, np.unique(keys, return_inverse=True)[1]
+    is_intercept = spans(host.effects[:1], one.effects)
+    return is_intercept and any(_same_clusters(one.clusters, own) for own in groupings)
+
+
 def _can_match(host: _Block, blocks: list[_Block]) -> bool:
     """Whether the blocks' total covariance has the host's structure, wherever it is tried."""
+    if host.term.is_series:
+        return len(blocks) == 1
     random, covariance = np.random.default_rng(0), host.term.covariance
     for position in _TRIED:
         total = np.zeros((len(host.effects),) * 2)

@@ -54,7 +54,7 @@ def _predicted(fit: SingleFit, new: NewData, known: bool, averages: bool, scale:
         columns, codes = new.effects[grouping.rows], new.groups[grouping.term]
         seen = (codes != UNSEEN) & known
         if seen.any():
-            eta += seen * (fit.modes.values[grouping.name][codes].T * columns).sum(axis=0)
+            eta += seen * grouping.shifts(fit.modes.values[grouping.name], codes, columns)
         if averages:
             variance += ~seen * np.square(grouping.root.T @ columns).sum(axis=0)
     with np.errstate(all="ignore"):

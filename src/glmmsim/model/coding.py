@@ -20,7 +20,7 @@ from glmmsim.model.columns import Column, Columns, Factor, repeated, row_error, 
 from glmmsim.model.covariances import COVARIANCES, UNSTRUCTURED
 from glmmsim.model.families import Family, Support
 from glmmsim.model.groups import cluster_ranks, serves_as_codes
-from glmmsim.model.matrices import Regressor, fill_matrix, regressors_of
+from glmmsim.model.matrices import Piece, Regressor, fill_matrix, regressors_of
 from glmmsim.model.parameters import Model, RandomTerm
 from glmmsim.model.periods import periods_of
 
@@ -224,15 +224,16 @@ def _coding(
     effects, terms = [], []
     seen: Counter[tuple[str, str]] = Counter()
     for part in formula.random:
-        own, covariance = regressors_of(part.effects, shape_of), COVARIANCES[part.structure]
+        covariance, group = COVARIANCES[part.structure], part.group_name
         times: tuple[int, ...] = ()
+        labels: tuple[str, ...] = ()
         if covariance.has_periods:
-            own, times = _in_time(part, own, shape_of)
-        elif covariance.mapped and len(own) == 1:
-            covariance = UNSTRUCTURED
+            own, times, labels = _in_time(part, shape_of)
+        else:
+            own = regressors_of(part.effects, shape_of)
+            covariance = UNSTRUCTURED if covariance.mapped and len(own) == 1 else covariance
         effects.append(own)
-        group = part.group_name
-        terms.append(RandomTerm(group, _effect_names(group, own, seen), covariance, times))
+        terms.append(RandomTerm(group, _effect_names(group, own, seen), covariance, times, labels))
     zero, dispersion = (
         regressors_of(part, shape_of) if part else [] for part in (formula.zero, formula.dispersion)
     )
@@ -270,9 +271,9 @@ def _weights(expression: Expression, columns: Columns, rows: int) -> Floats:
 
 
 def _in_time(
-    part: RandomPart, effects: list[Regressor], shapes: dict[Variable, Levels | int]
-) -> tuple[list[Regressor], tuple[int, ...]]:
-    """A factor's indicators from the earliest to the latest, and their periods."""
+    part: RandomPart, shapes: dict[Variable, Levels | int]
+) -> tuple[list[Regressor], tuple[int, ...], tuple[str, ...]]:
+    """The columns, periods and labels of a `RandomTerm`, from the earliest to the latest."""
     variables = part.effects.variables
     label = variables[0].expression.label if len(variables) == 1 else "period"
     levels = shapes[variables[0]] if len(variables) == 1 else None
@@ -282,7 +283,13 @@ def _in_time(
             f"write {part.structure}(0 + factor({label}) | {part.group_name})."
         )
     periods = periods_of(label, levels.names)
-    return [effects[k] for k in np.argsort(periods)], tuple(sorted(periods))
+    order, times = np.argsort(periods), tuple(sorted(periods))
+    if len(periods) <= MOST_EFFECTS:
+        indicators = regressors_of(part.effects, shapes)
+        return [indicators[k] for k in order], times, ()
+    term, steps = (variables[0],), Piece(list(shapes).index(variables[0]), scores=tuple(periods))
+    own = [Regressor(part.structure, (), term), Regressor(f"steps({label})", (steps,), term)]
+    return own, times, tuple(f"{label}[{levels.names[k]}]" for k in order)
 
 
 def _effect_names(
@@ -297,12 +304,6 @@ def _effect_names(
 def _check_parameters(model: Model) -> None:
     names = list(model.fixed)
     for term in model.terms:
-        if term.times and len(term.effects) > MOST_EFFECTS:
-            raise GlmmsimError(
-                f"The {term.covariance.name} term for {term.group!r} has {len(term.effects):,} "
-                f"periods. The limit is {MOST_EFFECTS}, since time grows as their cube. Group them "
-                "into longer periods."
-            )
         if len(term.effects) > MOST_EFFECTS:
             raise GlmmsimError(
                 f"The random term for {term.group!r} has {len(term.effects):,} effects. "

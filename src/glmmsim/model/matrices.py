@@ -26,6 +26,8 @@ class Piece(NamedTuple):
     covariate: int
     level: int | None = None
     column: int | None = None
+    scores: tuple[int, ...] = ()
+    """In place of either, a value for each of a factor's levels."""
 
 
 class Regressor(NamedTuple):
@@ -117,6 +119,8 @@ def fill_matrix(
 
 
 def _values_of(piece: Piece, values: np.ndarray, levels: Levels | None) -> np.ndarray:
+    if piece.scores:
+        return np.array(piece.scores)[values]
     if piece.level is not None:
         return values == piece.level
     if piece.column is None:

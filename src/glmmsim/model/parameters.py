@@ -32,6 +32,13 @@ class RandomTerm:
     covariance: Covariance = UNSTRUCTURED
     times: tuple[int, ...] = ()
     """Each effect's steps after the first, where the covariance has periods."""
+    labels: tuple[str, ...] = ()
+    """The periods of a *series*, which has too many for a column each. Its `effects` are then only
+    two columns: a 1 that multiplies the row's effect, and the row's place in `times`' units."""
+
+    @property
+    def is_series(self) -> bool:
+        return bool(self.labels)
 
     @property
     def periods(self) -> tuple[int, ...]:

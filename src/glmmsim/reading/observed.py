@@ -217,7 +217,7 @@ def _check_variety(observed: Observed) -> None:
     model = observed.coding.model
     after = f" once {observed.dropped:,} incomplete rows are left out" if observed.dropped else ""
     for group, count in observed.clusters.items():
-        if count < 2:
+        if count < 2 and not all(one.is_series for one in model.terms if one.group == group):
             raise GlmmsimError(
                 f"The grouping factor {group!r} has only one cluster{after}. "
                 "A random effect needs at least two levels."

@@ -278,7 +278,8 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
 
 def _spacing(term: RandomTerm) -> str:
     """The order and distances that a decaying correlation has assumed."""
-    places = [f"{effect} at {time}" for effect, time in zip(term.effects, term.times, strict=True)]
+    names = term.labels or term.effects
+    places = [f"{name} at {time}" for name, time in zip(names, term.times, strict=True)]
     shown = places if len(places) <= _MOST_PERIODS else [*places[:3], "...", *places[-2:]]
     return f"{term.correlation_names[0]} is for one step in time, with {', '.join(shown)}."
 

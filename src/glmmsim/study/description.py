@@ -197,7 +197,10 @@ def _contrasts(
         if (levels := coding.levels[pieces[0].covariate]) and len(levels.names) > _MOST_CONTRASTS:
             continue
         if ((column == 0) | (column == 1)).all() and INTERCEPT in outcome.truth:
-            effects = np.array([[float(r.name in (INTERCEPT, name))] for r in coding.effects])
+            # Every period of a decaying term has the same variance, so take its first.
+            active = {INTERCEPT, name} | {t.effects[0] for t in outcome.model.terms if t.times}
+            active -= {e for t in outcome.model.terms if t.times for e in t.effects[1:]}
+            effects = np.array([[float(r.name in active)] for r in coding.effects])
             sds = outcome.spreads(effects).ravel().tolist()
             contrasts.append(
                 (name, population.mean(population.baseline + outcome.truth[name], sds))

@@ -117,7 +117,7 @@ def find_ridges(likelihood: Likelihood, numbers: Ints, restricted: bool) -> Ridg
     """The directions of ψ in which the gradient is 0 wherever it is taken, if there are any."""
     layout, block = likelihood.layout, variances_of(likelihood.layout)
     width = block.stop - block.start
-    if not (len(numbers) and layout.factors):
+    if layout.series or not (len(numbers) and layout.factors):
         return None
     points, approximation = width + 2, Approximation(restricted=restricted)
     own = np.repeat(numbers, points)
@@ -221,6 +221,8 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
     rows *= layout.degrees > 0
     spread = (rows @ maxima.covariance[:, block, block] * rows).sum(axis=2)
     flat = converged & (np.abs(spread) > _FLAT**2 * (rows * rows).sum(axis=2)).any(axis=1)
+    for one in layout.series:  # Its design was not examined.
+        flat |= converged & (maxima.covariance[:, one.angle, one.angle] > _FLAT**2)
     if dispersion and not dispersion.can_vanish:
         log_noise = maxima.theta[:, layout.phi] * dispersion.power / 2
         vague = maxima.covariance[:, layout.phi, layout.phi] > _VAGUE**2

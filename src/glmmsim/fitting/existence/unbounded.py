@@ -85,6 +85,8 @@ class Existence:
             return status
         else:
             self._free[numbers] = free_directions(likelihood, numbers)
+            for one in likelihood.layout.series:
+                self._free[numbers, one.rows, one.rows] = np.eye(2)
             doubtful = np.trace(self._free[numbers], axis1=1, axis2=2) > 0.5
             if doubtful.any():
                 status[doubtful] = self._status_if_pure(numbers[doubtful])

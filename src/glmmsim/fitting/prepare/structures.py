@@ -8,6 +8,7 @@ from glmmsim.model.families import Support
 
 _SPARSE_LAPLACE = "likelihood.sparse.laplace"
 _DENSE_GAUSSIAN, _SPARSE_GAUSSIAN = "likelihood.gaussian.dense", "likelihood.gaussian.sparse"
+_GAUSSIAN_ROWS = "likelihood.gaussian.by_rows"
 
 MOST_DIMENSIONS = 3
 _MOST_HELD_NODES = {1: 1001, 2: 500, 3: 62}
@@ -50,7 +51,7 @@ class Structure:
 
     @property
     def sparse(self) -> bool:
-        return self.kernel in (_SPARSE_LAPLACE, _SPARSE_GAUSSIAN)
+        return self.kernel in (_SPARSE_LAPLACE, _SPARSE_GAUSSIAN, _GAUSSIAN_ROWS)
 
     def exact(self, layout: ThetaLayout) -> int:
         """How many leading parameters its objective gives the Hessian of."""
@@ -75,6 +76,9 @@ def may_nest(layout: ThetaLayout) -> bool:
 
 def structure_of(layout: ThetaLayout) -> Structure:
     """The structure that serves the layout, whatever the data."""
+    if layout.series:
+        gaussian = layout.model.family.support is Support.REAL
+        return Structure(_GAUSSIAN_ROWS, False, 0) if gaussian else SPARSE
     if layout.model.family.support is Support.REAL:
         return Structure(
             _DENSE_GAUSSIAN if len(layout.factors) == 1 else _SPARSE_GAUSSIAN, False, 0

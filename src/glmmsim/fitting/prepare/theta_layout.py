@@ -13,6 +13,9 @@ from glmmsim.kernels.runtime.compiling import callback
 from glmmsim.model.parameters import INTERCEPT, Model, RandomTerm
 
 
+_SERIES_VARIANCE = 0.3
+
+
 @dataclass(frozen=True)
 class GroupingFactor:
     """A grouping factor, with the effects of all of its terms."""
@@ -113,6 +116,14 @@ class ThetaLayout:
         return self.entries[self.on_diagonal, 0]
 
     @cached_property
+    def series(self) -> tuple[MappedTerm, ...]:
+        """Those of `mapped` that `series.Unfolding` lays out. Here each is a random intercept."""
+        return tuple(one for one in self.mapped if one.term.is_series)
+
+    def factor_of(self, one: MappedTerm) -> int:
+        return int(np.searchsorted(self.factor_starts, one.rows.start, "right")) - 1
+
+    @cached_property
     def is_mapped(self) -> Flags:
         """For each of `entries`."""
         flags = np.zeros(self.size, dtype=bool)
@@ -134,7 +145,7 @@ class ThetaLayout:
         shares = np.ones(self.effects)
         for one in self.mapped:
             if one.term.covariance.shares_sd:
-                shares[one.rows] = 1 / len(one.term.effects)
+                shares[one.rows] = (1, 0) if one.term.is_series else 1 / len(one.term.effects)
         return shares
 
     @property
@@ -171,6 +182,12 @@ class ThetaLayout:
             rows, columns = (self.entries if entries is None else entries).T
             root[:, rows, columns] = theta[:, self.covariances]
         return root
+
+    def with_series(self, variances: Floats) -> Floats:
+        """A series averages out within clusters, so their moments cannot show its variance."""
+        for one in self.series:
+            variances[:, one.rows] = _SERIES_VARIANCE
+        return variances
 
     def set_variances(self, theta: Floats, variances: Floats) -> None:
         """Give each effect about this variance, and each mapped term a moderate correlation."""
@@ -210,7 +227,7 @@ class ThetaLayout:
     def maps(self) -> Ints:
         """As `mapping` reads them. They hold addresses, so they are never kept."""
         maps, rows = self._maps.copy(), self.cells[:, 0]
-        for one in self.mapped:
+        for one in (one for one in self.mapped if not one.term.is_series):
             root = import_module(f"glmmsim.kernels.covariances.{one.term.covariance.name}").root
             own = callback(root, mapping.ROOT).address, len(one.term.effects)
             maps[np.argmax(rows == one.rows.start), mapping.ADDRESS :] = own
@@ -220,14 +237,18 @@ class ThetaLayout:
     def _maps(self) -> Ints:
         maps, rows = np.zeros((len(self.cells), mapping.SIZE + 1), dtype=np.int64), self.cells[:, 0]
         maps[:, mapping.ANGLE] = -1
+        is_cell = ~self.is_mapped
         for one in self.mapped:
+            if one.term.is_series:
+                is_cell[one.scales.start - self.coefficients] = True
+                continue
             own = (one.rows.start <= rows) & (rows < one.rows.stop)
             effects, squared = rows[own] - one.rows.start, one.power - 1
             maps[own, mapping.SCALE] = one.scales.start - self.coefficients + effects * squared
             maps[own, mapping.SQUARED] = squared
             maps[own, mapping.ANGLE] = one.angle - self.coefficients
             maps[own, mapping.PERIOD] = np.array(one.term.periods)[effects]
-        maps[maps[:, mapping.ANGLE] < 0, mapping.SCALE] = np.flatnonzero(~self.is_mapped)
+        maps[maps[:, mapping.ANGLE] < 0, mapping.SCALE] = np.flatnonzero(is_cell)
         return maps
 
     def _tables(self, theta: Floats) -> Floats:
@@ -268,7 +289,7 @@ def lay_out(model: Model, reverse: bool = False) -> ThetaLayout:
             sds |= {name: first + a for a, name in enumerate(term.sd_names)}
             for name, (a, b) in zip(term.correlation_names, term.pairs, strict=True):
                 pairs[name] = first + a, first + b
-            blocks = covariance.blocks(size)
+            blocks = [range(1)] if term.is_series else covariance.blocks(size)
             places = [(a, b) for block in blocks for b in block for a in block if a >= b]
             cells += [(first + a, first + b) for a, b in places]
             if covariance.mapped:

@@ -25,7 +25,7 @@ def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags, Floats]
     system = overlaps - rows[:, :, None] * seen
     system += np.eye(effects) * (1.0 + 0.01 * np.abs(system))
     variance = np.linalg.solve(system, (scores - rows * shares)[:, :, None])[:, :, 0]
-    variance = np.minimum(np.fmax(variance, floor), 1.0)
+    variance = layout.with_series(np.minimum(np.fmax(variance, floor), 1.0))
     theta = np.zeros((count, layout.size))
     layout.set_variances(theta, variance)
     theta[:, layout.phi] = 0.5 * np.log(np.maximum(1.0 - (variance * shares).sum(axis=1), 0.02))

@@ -13,6 +13,7 @@ from glmmsim.fitting.methods import FittingRule
 from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.packing import Packing, pack
 from glmmsim.fitting.prepare.patterns import with_patterns
+from glmmsim.fitting.prepare.series import Unfolding, gaussian_rows
 from glmmsim.fitting.prepare.structures import SPARSE, Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search import gaussian
@@ -51,9 +52,14 @@ class Likelihood:
 
     def _adopt(self, packing: Packing) -> None:
         layout, family = self.layout, self.layout.model.family
-        if self.structure.sparse:
+        if self.structure.sparse and not layout.series:
             packing = replace(packing, packed=with_patterns(packing.packed, packing.same_rows))
-        self.packing = packing
+        self.packing, self.packed = packing, packing.packed
+        """What the objectives read."""
+        if layout.series:
+            if family.support is Support.REAL:
+                self.packed = gaussian_rows(layout, self._designs.batch, packing)
+            self.packed = Unfolding(layout).unfold(self.packed)
         self._memory: Floats | None = None
         self._shift = np.zeros(len(packing.totals))
         self._closed_form = family.support is Support.REAL
@@ -156,7 +162,7 @@ class Likelihood:
             def climb(
                 entries: Ints, rows: Ints | slice, theta: Floats, steps: int, guess: Floats | None
             ) -> Maxima:
-                packed = self.packing.packed._replace(entries=entries)
+                packed = self.packed._replace(entries=entries)
                 limits = fitting.tolerance, steps
                 return self.climb(
                     packed, rule, exact, limits, own[rows], theta, moving[rows], guess, certifies
@@ -170,7 +176,7 @@ class Likelihood:
                     kept = np.where(apart, np.eye(self.layout.size), kept)
                 limits, left = (fitting.tolerance, steps), moving[rows] * ~held
                 return self.climb(
-                    self.packing.packed,
+                    self.packed,
                     rule,
                     exact,
                     limits,
@@ -192,7 +198,7 @@ class Likelihood:
             movable = approximation.adaptive and not (penalties or self.layout.mapped)
             if len(self.layout.pairs) and movable:
                 return climb_with_pivoting(self.layout, climb, theta, fitting.max_iterations, guess)
-            return climb(self.layout.cells, slice(None), theta, fitting.max_iterations, guess)
+            return climb(self.packed.entries, slice(None), theta, fitting.max_iterations, guess)
 
         def search_rows(rows: Ints | slice, theta: Floats, moving: Ints, informed: bool) -> Maxima:
             own, known = (
@@ -231,7 +237,7 @@ class Likelihood:
     ) -> Maxima:
         """A rough search that vouches for no maximum. Its values lack the constants."""
         rule, exact = self.rule(self.structure, approximation), self.structure.exact(self.layout)
-        packed, free = self.packing.packed, self.free[numbers]
+        packed, free = self.packed, self.free[numbers]
         return self.climb(packed, rule, exact, limits, numbers, start, free, guess, certifies=False)
 
     def gradient(self, approximation: Approximation, numbers: Ints, theta: Floats) -> Floats:
@@ -255,7 +261,7 @@ class Likelihood:
         """For each data set and request, a sparse objective's gradient and then its value."""
         own, found = self.sparse, np.zeros((len(numbers), len(requests), self.layout.size + 1))
         rule = own.rule(own.structure, approximation)
-        arguments = own.packing.packed, rule, numbers, theta, requests, found
+        arguments = own.packed, rule, numbers, theta, requests, found
         with one_thread():
             interruptibly(
                 lambda: with_work_space(evaluation.evaluate, *arguments), lambda: "sampling"

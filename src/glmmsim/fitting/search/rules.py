@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from glmmsim.fitting.methods import Method
+from glmmsim.fitting.prepare.series import Unfolding
 from glmmsim.fitting.prepare.structures import GLM, Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.hermite import hermite_grid
@@ -108,7 +109,7 @@ def row_rule(layout: ThetaLayout, sparse: bool, sweeps: bool = True) -> Rule:
     """A rule with no objective: all that is needed to read the rows, and to factorise."""
     family, grid = layout.model.family, hermite_grid(1)
     # Only several factors leave a dense tail, and SciPy is slow to import.
-    dense_tail = sparse and len(layout.factors) > 1
+    dense_tail = sparse and (len(layout.factors) > 1 or layout.series)
     potrf, potri = sparse_cholesky.lapack_addresses() if dense_tail else (0, 0)
     return Rule(
         0, sweep_of(layout.model) if sweeps else 0, 0, potrf, potri, grid, grid, _NO_ROWS, 0, True,
@@ -135,6 +136,10 @@ def rule_for(layout: ThetaLayout, structure: Structure, approximation: Approxima
     if layout.mapped and structure != GLM:
         mapping = address_of("covariances.mapping")
         rule = rule._replace(objective=mapping, unmapped=rule.objective, maps=layout.maps())
+        if layout.series:
+            maps = Unfolding(layout).maps()
+            rule = rule._replace(objective=address_of("covariances.series"), maps=maps)
+
     if layout.model.gaps:
         rule = rule._replace(
             objective=address_of("families.gaps"), ungapped=rule.objective, constant=0

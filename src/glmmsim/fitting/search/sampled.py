@@ -66,8 +66,8 @@ class Costs:
     """Of each data set, in evaluations of a row's density or in arithmetic that takes as long."""
 
     def __init__(self, likelihood: Likelihood, numbers: Ints) -> None:
-        layout, packed = likelihood.layout, likelihood.sparse.packing.packed
-        sets, widths = packed.sets[numbers], np.diff(layout.factor_starts)
+        layout, packed = likelihood.layout, likelihood.sparse.packed
+        sets, widths = packed.sets[numbers], np.diff(packed.factor_starts)
         self.rows = likelihood.sparse.packing.rows[numbers].astype(float)
         self.columns, head, tail = sizes_of(packed, numbers)
         self._entries, self._size = head + tail**2 / 2, layout.size

@@ -81,7 +81,7 @@ def starting_values(likelihood: Likelihood, numbers: Ints) -> Start:
     squares = np.maximum(squares, 1e-100)
     # The floor, about half a standard error, keeps the start off the stationary point at 0.
     floor = np.sqrt(0.5 / squares)
-    variance = np.fmax((scores - information) / squares, floor)
+    variance = layout.with_series(np.fmax((scores - information) / squares, floor))
     variance[~packing.independent[:, size:]] = _UNSEEN_VARIANCE
 
     theta = np.zeros((len(glm), layout.size))

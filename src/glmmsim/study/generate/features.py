@@ -28,7 +28,8 @@ def features_of(
         features = _response_features(coding, batch)
         for term, effects in zip(coding.model.terms, drawn, strict=True):
             counts = np.diff(effects.firsts)
-            for name, values in zip(term.effect_names, effects.values, strict=True):
+            names = term.sd_names if term.is_series else term.effect_names
+            for name, values in zip(names, effects.values, strict=False):
                 squares = _sums(values * values, effects.firsts)
                 squares -= _sums(values, effects.firsts) ** 2 / counts
                 features[f"realised {name}"] = np.sqrt(np.maximum(squares, 0) / (counts - 1))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -49,11 +50,19 @@ class GeneratingModel:
         """b = Λu for every cluster of every term, with independent u of the chosen shape."""
         shared = len(design.offset) != starts[-1]
         drawn = []
-        for term, groups in zip(self.model.terms, design.groups, strict=True):
+        columns = accumulate((len(term.effects) for term in self.model.terms), initial=0)
+        for term, groups, first in zip(self.model.terms, design.groups, columns, strict=False):
             clusters, firsts = dense_codes(groups, starts[:2] if shared else starts)
             if shared:
                 firsts = np.arange(len(starts)) * firsts[1]
             shape = SHAPES[self.effects]
+            if term.is_series:
+                periods = np.searchsorted(term.times, design.effects[first + 1])
+                count, name = len(term.times), term.sd_names[0]
+                draws = shape.draw(streams, name, firsts * count).reshape(-1, count)
+                series = self.truth[name] * _decaying(draws, term, self.truth).ravel()
+                drawn.append(Effects(clusters * count + periods, firsts * count, [series, 0 * series]))
+                continue
             standard = [shape.draw(streams, name, firsts) for name in term.effect_names]
             values = [
                 _combination(row[: count + 1], standard[: count + 1], np.zeros(firsts[-1]))
@@ -131,6 +140,15 @@ class GeneratingModel:
         return zeros, dispersions
 
 
+def _decaying(draws: Floats, term: RandomTerm, truth: Mapping[str, float]) -> Floats:
+    """Each cluster's row of independent draws, made a series with a variance of 1."""
+    kept = truth[term.correlation_names[0]] ** np.diff(term.times)
+    series = draws.T * np.sqrt(1 - np.append(0.0, kept) ** 2)[:, None]
+    for period, share in enumerate(kept.tolist()):
+        series[period + 1] += share * series[period]
+    return series.T
+
+
 def _combination(weights: Floats, columns: list[Floats], total: Floats) -> Floats:
     """Add Σ weight·column to `total`. BLAS would round a row by its place in the chunk."""
     term = np.empty_like(total)
@@ -160,6 +178,8 @@ def _check_finite(values: Floats) -> None:
 
 def covariance_factor(term: RandomTerm, truth: Mapping[str, float]) -> Floats:
     """The lower triangular Λ for which ΛΛᵀ is the term's covariance, which may be singular."""
+    if term.is_series:  # For one row at a time, it is a random intercept.
+        return np.diag([truth[term.sd_names[0]], 0.0])
     size = len(term.effects)
     values = [truth[name] for name in term.correlation_names]
     if min(values, default=0) < term.lowest_correlation:

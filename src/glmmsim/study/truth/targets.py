@@ -133,7 +133,7 @@ def _same_for_all(model: Model, outcome: GeneratingModel) -> dict[str, float]:
 def _implied(model: Model, truth: dict[str, float]) -> dict[str, float]:
     """The SDs and correlations that structured terms give to their effects, one by one."""
     implied: dict[str, float] = {}
-    for term in (term for term in model.terms if term.covariance.mapped):
+    for term in (term for term in model.terms if term.covariance.mapped and not term.is_series):
         free = replace(term, covariance=UNSTRUCTURED)
         matrix = term.covariance.correlations(term.periods, [truth[term.correlation_names[0]]])
         implied |= {name: truth[term.sd_of(k)] for k, name in enumerate(free.sd_names)}

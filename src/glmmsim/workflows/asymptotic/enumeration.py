@@ -91,6 +91,7 @@ def _is_enumerable(scenario: Scenario, coding: Coding) -> bool:
         and all(c.model.family.sums_responses for c in both)
         and not any(split_parts(c.formula.text)[1].keys() - {"offset"} for c in both)
         and len({term.group for c in both for term in c.model.terms}) <= 1
+        and not any(term.is_series for c in both for term in c.model.terms)
         and not (generator.dropout or design.units.varying or used & drawn)
         and not (outcome.extra_zeros and coding.formula.trials)
     )

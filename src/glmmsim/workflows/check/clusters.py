@@ -109,7 +109,7 @@ def _cutoff(clusters: int, effects: int) -> float:
 
 def _standardised_effects(modes: Modes, grouping: Grouping) -> Floats:
     """Over data sets, a mode varies by the effect's variance less its conditional variance."""
-    values, prior = modes.values[grouping.name], np.square(grouping.root).sum(axis=1)
+    values, prior = modes.values[grouping.name], grouping.variances
     spread = np.sqrt(np.maximum(prior - modes.sds[grouping.name] ** 2, 1e-12 * prior))
     each = np.divide(values, spread, out=np.zeros(values.shape), where=spread > 0)
     # Grubbs's cut-off is for a mean square of 1, which REML and shrinkage both miss.

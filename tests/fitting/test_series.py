@@ -1,0 +1,121 @@
+"""An ar1() term with many periods, which takes a sparse route to the same fit."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from fitting.test_structured_terms import AR1, COR, SD, SPREAD, fit, made, with_cell_means
+
+import glmmsim
+from glmmsim.fitted.nesting import why_not_nested
+from glmmsim.model import coding
+
+
+@pytest.fixture
+def both_routes(monkeypatch):
+    """The dense fit, and that of a series, which here begins at 4 periods."""
+
+    def fits(term, data, *arguments, **options):
+        dense = fit(term, data, *arguments, **options)
+        monkeypatch.setattr(coding, "MOST_EFFECTS", 3)
+        coding._coding.cache_clear()
+        sparse = fit(term, data, *arguments, **options)
+        assert sparse.solved.layout.series and not dense.solved.layout.series
+        return dense, sparse
+
+    yield fits
+    coding._coding.cache_clear()
+
+
+def ragged(family, rho=0.7, **options):
+    data = made(family, times=(1, 2, 3, 5, 6, 9, 10, 17), size=2, rho=rho, **options)
+    rows = np.arange(len(data))
+    return data.assign(item=rows % 7, h=data.g % 5, u=rows % 3).query("(g + t) % 5 > 0")
+
+
+@pytest.mark.parametrize(
+    ("family", "method", "others", "rho"),
+    [
+        ("gaussian", "reml", "", 0.7),
+        ("gaussian", "ml", "+ (1 | g) + (1 | item)", -0.7),
+        ("gaussian", "reml", "+ ar1(0 + factor(t) | h) + (x | item)", 0.7),
+        ("poisson", "laplace", "+ (1 | g)", 0.7),
+        ("poisson", "laplace", "+ cs(0 + factor(u) | h)", -0.7),
+        ("poisson", "pql", "", 0.7),
+        ("gamma", "laplace", "", 0.7),
+        ("binomial", "ep", "", 0.7),
+    ],
+)
+def test_both_routes_give_one_fit(family, method, others, rho, both_routes):
+    dense, sparse = both_routes(f"{AR1} {others}", ragged(family, rho), family, method)
+    close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
+    assert dense.status == sparse.status == "converged"
+    np.testing.assert_allclose(sparse.llf, dense.llf, atol=1e-6, rtol=0)
+    close(sparse.params, dense.params)
+    close(sparse.bse, dense.bse, rtol=1e-3)
+    if family == "gaussian":
+        close(sparse.df, dense.df, rtol=1e-3)
+    keys = ["group", "cluster", "effect"]
+    ours, theirs = (one.random_effects.set_index(keys).sort_index() for one in (sparse, dense))
+    assert ours.index.equals(theirs.index)
+    close(ours, theirs, atol=1e-4)
+    new = pd.DataFrame({"x": 0.0, "g": [0, 1, 99], "t": [5, 17, 2], "item": 1, "h": 1, "u": 1})
+    close(*(one.predict(new, unseen="average") for one in (sparse, dense)))
+
+
+def test_the_benchmark_samples_a_series(both_routes):
+    dense, sparse = both_routes(AR1, ragged("binomial", sd=1.3), "binomial", "benchmark")
+    assert dense.status == sparse.status == "converged"
+    assert np.abs((sparse.params - dense.params) / dense.bse).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("means", "exact"),
+    [
+        (0 * SPREAD, {SD: 0}),
+        (SPREAD[:, [0] * 4], {COR: 1}),
+        (SPREAD[:, [0]] * [1, -1, 1, -1], {COR: -1}),
+        (SPREAD + SPREAD[:, [0]], {}),
+    ],
+)
+def test_boundaries_and_profiles_are_the_same(means, exact, both_routes):
+    dense, sparse = both_routes(AR1, with_cell_means(means), inference="profile")
+    assert sparse.converged and sparse.params[list(exact)].to_dict() == exact
+    np.testing.assert_allclose(sparse.conf_int(), dense.conf_int(), atol=1e-4)
+
+
+def test_a_series_holds_an_intercept_for_each_cluster_or_period():
+    data = made(times=range(60), size=2, clusters=5)
+    large = fit(AR1, data)
+    terms = "(1 | g)", "(1 | g:t)", "(1 | g) + (1 | g:t)", "(t | g)", f"(1 | g) + {AR1}"
+    fits = [fit(term, data) for term in terms]
+    assert [not why_not_nested(one, large) for one in fits] == [True, True, False, False, False]
+    assert [not why_not_nested(large, one) for one in fits] == [False, False, False, False, True]
+
+
+def long_study(family, periods, clusters, **truth):
+    return glmmsim.Study(
+        seed=1,
+        replicates=30,
+        methods=["laplace"],
+        model={"formula": f"y ~ x + {AR1}", "family": family},
+        levels={"g": {"count": clusters}, "period": {"count": periods, "within": "g"}},
+        variables={
+            "t": {"per": "period", "sequence": {"start": 1, "step": 1}},
+            "x": {"per": "period", "normal": {"mean": 0, "sd": 1}},
+        },
+        truth={"Intercept": 1, "x": 0.3, SD: 0.6, COR: 0.8} | truth,
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "clusters", "truth"), [("poisson", 4, {}), ("gaussian", 1, {"sd(residual)": 0.5})]
+)
+def test_a_long_series_recovers_its_truth(family, clusters, truth):
+    study = long_study(family, 1000 // clusters, clusters, **truth)
+    results = study.run(jobs=1, progress=False)
+    bias = results.performance().query("measure == 'bias'")
+    assert results.fits.converged.all() and (bias.value.abs() < 0.03).all()
+    alone = glmmsim.fit(f"y ~ x + {AR1}", study.dataset(7), family, method="laplace")
+    assert alone.llf == pytest.approx(results.fits.llf[6], abs=1e-8)
