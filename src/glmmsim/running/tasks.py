@@ -69,11 +69,20 @@ class TaskResult:
     """False if the time included compiling or importing."""
 
 
+def _for_periods(task: Task) -> int:
+    """A row's numbers for decaying terms, whose two parameters say nothing of their size."""
+    terms = {term for analysis in task.analyses for term in analysis.coding.model.terms}
+    effects = [
+        term.times[-1].bit_length() + 4 if term.is_series else len(term.times) for term in terms
+    ]
+    return sum(effects) ** 2
+
+
 def run_task(task: Task, rule: FittingRule) -> TaskResult:
     before, started = loaded(), perf_counter()
     count = len(task.replicates)
     width = max((len(analysis.coding.model.parameters) for analysis in task.analyses), default=1)
-    numbers = max(1, task.scenario.rows) * (width + _NUMBERS_BESIDE_COLUMNS)
+    numbers = max(1, task.scenario.rows) * (width + _NUMBERS_BESIDE_COLUMNS + _for_periods(task))
     most = min(_NUMBERS_PER_CALL // numbers, _COVARIANCES_PER_CALL // width**2)
     # Once it has freed a block this large, glibc keeps a call's memory for the next (see
     # M_MMAP_THRESHOLD in mallopt(3)). Having it mapped anew took a quarter of a cheap fit's time.

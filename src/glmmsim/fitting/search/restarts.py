@@ -37,7 +37,9 @@ _NUDGE = 0.03
 # A mapped term's parameter is clear of its boundary at this many standard errors.
 _CLEAR = 4.0
 # The angles of its other starts, and how often they recur with another pattern of SDs.
-_ANGLES, _PATTERNS = (0.25, 1.35, 1.8, 2.9), 3
+_ANGLES, _NEAR_ANGLES, _PATTERNS = (0.25, 1.35, 1.8, 2.9), (0.02, 1.5, 3.12), 2
+# The share of its usual start that makes an SD small.
+_LIFT = 0.3
 _MOST_FULL_SEARCHES = 2
 
 
@@ -106,7 +108,7 @@ def at_other_correlations(
         positive = np.cos(maxima.theta[:, term.angle]) > math.cos(term.angle_of(0.0))
         mirrored = first.copy()
         mirrored[:, term.angle] = np.where(positive, term.angle_of(0.6 * lowest), term.first_angle)
-        starts = [mirrored, *_spread_starts(layout, term, first[vague])]
+        starts = [mirrored, *_spread_starts(layout, term, first[vague], maxima.theta[vague])]
         owners = np.concatenate([everyone, *[vague] * (len(starts) - 1)])
         guess = np.tile(np.eye(layout.size), (len(numbers), 1, 1))
         ends = likelihood.explore(own, (0.0, 0), numbers, maxima.theta, guess).value
@@ -137,19 +139,37 @@ def _is_vague(layout: ThetaLayout, term: MappedTerm, maxima: Maxima) -> Flags:
     )
 
 
-def _spread_starts(layout: ThetaLayout, term: MappedTerm, first: Floats) -> Iterator[Floats]:
-    """Correlations across their range; and with an SD for each effect, some of those small."""
-    count = term.scales.stop - term.scales.start
-    for number, angle in enumerate(_ANGLES * (1 if count == 1 else _PATTERNS)):
+def _spread_starts(
+    layout: ThetaLayout, term: MappedTerm, first: Floats, fit: Floats
+) -> Iterator[Floats]:
+    """Correlations across their range, with the term both larger and smaller than its rivals."""
+    count, dispersion = term.scales.stop - term.scales.start, layout.model.one_dispersion
+    rest = slice(layout.coefficients, None)
+    # The fit itself, just off its boundaries. A small SD feels the pull of its own correlation.
+    near = np.where(np.isfinite(fit).all(axis=1, keepdims=True), fit, first)
+    near[:, rest] += _LIFT * ((near == 0) * first)[:, rest]
+    gone = lacks_residual(layout, fit)
+    near[gone, layout.auxiliary] = first[gone, layout.auxiliary]
+    for angle in _NEAR_ANGLES:
+        near = near.copy()
+        near[:, term.angle] = angle
+        yield near
+    for angle in _ANGLES:
         start = first.copy()
+        start[:, layout.covariances] *= np.where(layout.is_mapped, 1.0, _LIFT)
         start[:, term.angle] = angle
-        if number >= len(_ANGLES):
-            start[:, term.scales] *= np.random.default_rng(number).choice([0.3, 1.3], count)
-        elif abs(math.cos(angle)) < 0.5:
+        if abs(math.cos(angle)) < 0.5:
             # Near independence, the term competes with the rows' own scatter.
             start[:, term.scales] *= 2 ** (1 / term.power)
-            if layout.model.family.support is Support.REAL:
-                start[:, layout.phi] -= 1.0
+            if dispersion and dispersion.can_vanish:
+                start[:, layout.phi] *= _LIFT
+            elif dispersion:
+                start[:, layout.phi] -= 2 / dispersion.power
+        yield start
+    for number, angle in enumerate(_ANGLES * _PATTERNS * (count > 1)):
+        start = first.copy()
+        start[:, term.angle] = angle
+        start[:, term.scales] *= np.random.default_rng(number).choice([_LIFT, 1.3], count)
         yield start
 
 

@@ -22,7 +22,9 @@ class Stability:
 
 def check_stability(fit: SingleFit, seed: int) -> Stability:
     modes, random = fit.modes, np.random.default_rng(seed)
-    deletions = [clusters.delete_clusters(fit, modes, grouping) for grouping in groupings_of(fit)]
+    # A series may have only one cluster.
+    groupings = [grouping for grouping in groupings_of(fit) if len(grouping.labels) > 1]
+    deletions = [clusters.delete_clusters(fit, modes, grouping) for grouping in groupings]
     changes = disturbances.change_data(fit, modes, random)
     starts = disturbances.change_start(fit, random)
     alpha = 1 - fit.inference.confidence
