@@ -46,6 +46,8 @@ AGGRESSION = "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
 PQL = "MASS::glmmPQL({}, {}, binomial, d, control = nlme::lmeControl(sigma = 1), verbose = FALSE)"
 WEDGE = "cbind(events, n - events) ~ treated + factor(time) + {}(0 + factor(time) | cluster)"
 WEDGE_TRUTH = {"Intercept": -1.1, "treated": -0.4} | {f"time[{time}]": 0 for time in range(1, 5)}
+SERIES = "y ~ ar1(0 + factor(time) | unit)"
+
 CLMM = "ordinal::clmm({}, data = transform(d, y = ordered(y), g = factor(g)), link = 'LINK')"
 CUTS = {"threshold[1|2]": -1, "threshold[2|3]": 0, "threshold[3|4]": 0.8}
 
@@ -122,6 +124,18 @@ CASES = {
             ("cs", {f"sd(time[{time}]|cluster)": 0.5 for time in range(5)}),
         )
     },
+    "long series of counts, laplace against glmmTMB": Study(
+        "integration",
+        {
+            "methods": ["laplace"],
+            "model": {"formula": SERIES, "family": "poisson"},
+            "levels": {"unit": {"count": 4}, "period": {"count": 500, "within": "unit"}},
+            "variables": {"time": {"per": "period", "sequence": {"start": 1, "step": 1}}},
+            "truth": {"Intercept": 1, "sd(ar1|unit)": 0.6, "cor(ar1|unit)": 0.8},
+            "assess": ["Intercept"],
+        },
+        f"glmmTMB::glmmTMB({SERIES}, d, poisson)",
+    ),
     "crossed, auto against glmmTMB": Study(
         "crossed",
         {"methods": ["auto"]},

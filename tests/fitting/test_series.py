@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from fitting.test_structured_terms import AR1, COR, SD, SPREAD, fit, made, with_cell_means
+from fitting.test_structured_terms import AR1, COR, SD, SPREAD, fit, made, public, with_cell_means
 
 import glmmsim
 from glmmsim.fitted.nesting import why_not_nested
@@ -62,6 +62,39 @@ def test_both_routes_give_one_fit(family, method, others, rho, both_routes):
     close(ours, theirs, atol=1e-4)
     new = pd.DataFrame({"x": 0.0, "g": [0, 1, 99], "t": [5, 17, 2], "item": 1, "h": 1, "u": 1})
     close(*(one.predict(new, unseen="average") for one in (sparse, dense)))
+
+
+# From glmmTMB 1.1.14: the log likelihood, then the leading estimates and their errors.
+@pytest.mark.parametrize(
+    ("source", "family", "llf", "estimates", "errors"),
+    [
+        ("discoveries", "poisson", -203.977327, [1.0031067, 0.4318004, 0.8649845],
+         [0.1720865, 0.1118420, 0.1186114]),
+        ("Nile", "gaussian", -637.038785, [920.69464, 130.38318, 0.8610329],
+         [46.664825, 28.612175, 0.1067492]),
+    ],
+)  # fmt: skip
+def test_one_series_of_100_years_agrees_with_glmmtmb(source, family, llf, estimates, errors):
+    data = public(f"datasets::{source}").assign(g=1)
+    found = glmmsim.fit("value ~ ar1(0 + factor(time) | g)", data, family, method="laplace")
+    assert found.converged and found.llf == pytest.approx(llf, abs=1e-3)
+    assert np.abs((found.params[:3] - estimates) / errors).max() < 0.002
+    assert found.bse[:3].tolist() == pytest.approx(errors, rel=0.003)
+    assert "stability" in found.check(replicates=5, jobs=1, progress=False).verdicts
+
+
+def test_a_period_for_each_row_agrees_with_glmmtmb():
+    data = public("lme4::sleepstudy").assign(row=pd.Categorical(range(180)))
+    formula = "Reaction ~ Days + (1 | Subject) + ar1(row + 0 | Subject)"
+    found = glmmsim.fit(formula, data, "gaussian", method="ml")
+    assert found.llf == pytest.approx(-871.406544, abs=1e-3)
+
+
+def test_the_generator_draws_a_stationary_series():
+    study = long_study("gaussian", 60, 400, **{"sd(residual)": 1e-6, "x": 0})
+    wide = study.dataset(1).pivot(index="g", columns="t", values="y").to_numpy()
+    lags = [np.mean((wide[:, lag:] - 1) * (wide[:, : 60 - lag] - 1)) for lag in range(4)]
+    assert lags == pytest.approx(0.36 * 0.8 ** np.arange(4), abs=0.02)
 
 
 def test_the_benchmark_samples_a_series(both_routes):

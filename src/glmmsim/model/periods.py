@@ -56,7 +56,12 @@ def periods_of(label: str, levels: Sequence[str]) -> list[int]:
         return list(range(len(levels)))
     with np.errstate(all="ignore"):
         steps = (np.array(numbers) - min(numbers)) / np.diff(np.sort(numbers)).min()
-        on_grid = (np.abs(steps - np.rint(steps)) < _OFF_THE_GRID) & (steps <= _MOST_STEPS)
+        on_grid = np.abs(steps - np.rint(steps)) < _OFF_THE_GRID
+    if np.isfinite(steps).all() and steps.max() > _MOST_STEPS:
+        raise GlmmsimError(
+            f"The periods of {label!r} span over {_MOST_STEPS:,} times their shortest gap, which "
+            "is the limit. Round them to a coarser grid."
+        )
     if not on_grid.all():
         raise GlmmsimError(
             f"The periods of {label!r} are {quoted(levels, 8)}. A correlation that decays needs "

@@ -131,7 +131,9 @@ class _WorkingModels:
         beta = (self._coefficients[live] @ theta[:, : layout.coefficients, None])[:, :, 0]
         fixed = batch.offset + (np.repeat(beta.T, sizes, axis=1) * batch.fixed).sum(axis=0)
         root = self._mixing[live] @ layout.root(theta)
-        eta, scores, *_ = self._rows.at(live, rows, fixed, root, theta[:, layout.covariances], theta[:, layout.auxiliary])
+        eta, scores, *_ = self._rows.at(
+            live, rows, fixed, root, theta[:, layout.covariances], theta[:, layout.auxiliary]
+        )
         noise = np.repeat(noise, sizes)
         precision = _precision(family, eta, noise)
         weight = np.sqrt(batch.trials * precision * batch.auxiliary.prod(axis=0))

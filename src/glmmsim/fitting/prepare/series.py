@@ -70,7 +70,10 @@ class Unfolding:
         for one in self.layout.series:
             depth = _depth(one)
             own = np.zeros((2 * (depth + 2), series.MAP_WIDTH), dtype=np.int64)
-            own[:, mapping.SCALE], own[:, mapping.ANGLE] = one.scales.start - first, one.angle - first
+            own[:, mapping.SCALE], own[:, mapping.ANGLE] = (
+                one.scales.start - first,
+                one.angle - first,
+            )
             own[0, mapping.ADDRESS] = callback(series.root, mapping.ROOT).address
             own[0, mapping.SIZE], own[::2, series.SPAN] = depth + 2, 2**depth
             own[::2, series.HALF] = *(2 ** np.arange(depth)), series.FIRST, series.LAST
@@ -124,12 +127,17 @@ class Unfolding:
             entries=self.cells,
             factor_starts=np.r_[:added, added + packed.factor_starts],
         )
-        codes, sizes = table[:, groups : width - packed.trailing], np.bincount(owner, None, len(sets))
+        codes, sizes = (
+            table[:, groups : width - packed.trailing],
+            np.bincount(owner, None, len(sets)),
+        )
         alike = (sizes == sizes[0]).all() and np.array_equal(codes[sizes[0] :], codes[: -sizes[0]])
         return with_patterns(unfolded, bool(alike))
 
 
-def rows_in_lanes(layout: ThetaLayout, batch: Batch, values: dict[int, Floats], width: int) -> Packed:
+def rows_in_lanes(
+    layout: ThetaLayout, batch: Batch, values: dict[int, Floats], width: int
+) -> Packed:
     """Pack these columns of the rows as they come. Each data set has its own design."""
     sizes = np.diff(batch.starts)
     slots, (slot, lane) = -(-sizes // WIDTH), places_in_lanes(batch)

@@ -12,7 +12,6 @@ from glmmsim.kernels.covariances import mapping
 from glmmsim.kernels.runtime.compiling import callback
 from glmmsim.model.parameters import INTERCEPT, Model, RandomTerm
 
-
 _SERIES_VARIANCE = 0.3
 
 

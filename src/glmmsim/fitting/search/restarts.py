@@ -118,6 +118,7 @@ def at_other_correlations(
         # One that has run out of steps may yet go higher.
         least = np.where(found.outcome == CONVERGED, _ROUGHLY[0] ** 2, -_MARGINS[1])
         worth = np.isfinite(found.value) & ((gains > least) | failed)
+        worth &= ~has_run_away(layout, found.theta)
         for _ in range(_MOST_FULL_SEARCHES):
             ranked = np.flatnonzero(worth)[np.argsort(-gains[worth], kind="stable")]
             best = ranked[np.unique(owners[ranked], return_index=True)[1]]

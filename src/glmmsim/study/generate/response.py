@@ -61,7 +61,9 @@ class GeneratingModel:
                 count, name = len(term.times), term.sd_names[0]
                 draws = shape.draw(streams, name, firsts * count).reshape(-1, count)
                 series = self.truth[name] * _decaying(draws, term, self.truth).ravel()
-                drawn.append(Effects(clusters * count + periods, firsts * count, [series, 0 * series]))
+                drawn.append(
+                    Effects(clusters * count + periods, firsts * count, [series, 0 * series])
+                )
                 continue
             standard = [shape.draw(streams, name, firsts) for name in term.effect_names]
             values = [

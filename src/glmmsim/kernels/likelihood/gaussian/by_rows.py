@@ -57,7 +57,11 @@ def _by_loads(
     clear(images, problem.slots * effects)
     for j in range(problem.slots):
         for c in range(problem.fixed + 1):
-            left, solved, weighted = _w(problem, j, c), part(own.solved, 0, c), part(own.images, 0, c)
+            left, solved, weighted = (
+                _w(problem, j, c),
+                part(own.solved, 0, c),
+                part(own.images, 0, c),
+            )
             for a in range(effects):
                 left -= loads[j, a] * gather(solved, part(places, j, a * WIDTH))
             for a in range(effects):
