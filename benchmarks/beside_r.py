@@ -47,7 +47,6 @@ PQL = "MASS::glmmPQL({}, {}, binomial, d, control = nlme::lmeControl(sigma = 1),
 WEDGE = "cbind(events, n - events) ~ treated + factor(time) + {}(0 + factor(time) | cluster)"
 WEDGE_TRUTH = {"Intercept": -1.1, "treated": -0.4} | {f"time[{time}]": 0 for time in range(1, 5)}
 SERIES = "y ~ ar1(0 + factor(time) | unit)"
-
 CLMM = "ordinal::clmm({}, data = transform(d, y = ordered(y), g = factor(g)), link = 'LINK')"
 CUTS = {"threshold[1|2]": -1, "threshold[2|3]": 0, "threshold[3|4]": 0.8}
 

@@ -64,6 +64,39 @@ def test_both_routes_give_one_fit(family, method, others, rho, both_routes):
     close(*(one.predict(new, unseen="average") for one in (sparse, dense)))
 
 
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_both_routes_serve_ordered_categories(link, both_routes):
+    data = ragged("gaussian")
+    data = data.assign(y=np.digitize(data.y, [-1, 0, 1]))
+    dense, sparse = both_routes(AR1, data, "ordinal", link=link)
+    assert sparse.converged and sparse.llf == pytest.approx(dense.llf, abs=1e-6)
+    np.testing.assert_allclose(sparse.predict(), dense.predict(), atol=1e-5)
+
+
+def test_both_routes_serve_extra_zeros(both_routes):
+    data = ragged("poisson")
+    dense, sparse = both_routes(AR1, data.assign(y=data.y * (data.item > 1)), "poisson", zero="~ 1")
+    assert sparse.converged and sparse.llf == pytest.approx(dense.llf, abs=1e-6)
+    np.testing.assert_allclose(sparse.predict(), dense.predict(), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "others", "hidden"),
+    [
+        ("g % 60 == t", "", [SD, COR, "sd(residual)"]),
+        ("g % 30 == t // 2", "", [SD, COR, "sd(residual)"]),
+        ("g < 5", "+ (1 | g:t)", ["sd(Intercept|g:t)", "sd(residual)"]),
+    ],
+)
+def test_what_a_design_cannot_show_of_a_series_has_no_estimate(rows, others, hidden):
+    found = fit(
+        AR1 + others, made(times=range(60), size=1, clusters=120).query(rows), method="reml"
+    )
+    assert found.status == "not_identified"
+    assert found.params.index[found.params.isna()].tolist() == hidden
+    assert found.random_effects.query("group == 'g'").sd.isna().all() == (SD in hidden)
+
+
 # From glmmTMB 1.1.14: the log likelihood, then the leading estimates and their errors.
 @pytest.mark.parametrize(
     ("source", "family", "llf", "estimates", "errors"),

@@ -240,10 +240,12 @@ def test_two_periods_of_one_row_cannot_be_told_from_the_residual(term, method):
     assert found.bse["x"] == pytest.approx(same.bse["x"], rel=1e-3)
 
 
-def test_a_correlation_needs_a_cluster_with_two_periods():
-    found = fit(AR1, made(clusters=60).query("g % 4 + 1 == t"))
+@pytest.mark.parametrize(("family", "link"), [("gaussian", None), ("ordinal", "probit")])
+def test_a_correlation_needs_a_cluster_with_two_periods(family, link):
+    data = made(clusters=60).query("g % 4 + 1 == t")
+    found = fit(AR1, data.assign(y=np.digitize(data.y, [-1, 0, 1])), family, link=link)
     assert found.status == "not_identified"
-    assert found.params.isna().tolist() == [False, False, False, True, False]
+    assert found.params.index[found.params.isna()].tolist() == [COR]
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ class Fit(SingleFit):
             for number, effect in one.shown.items():
                 values, sds = modes.values[one.name][:, number], modes.sds[one.name][:, number]
                 if one.drift.any():
-                    column = np.eye(len(one.effects))[:, [number] * len(codes)]
+                    column = one.column_of(number).repeat(len(codes), axis=1)
                     lost = undetermined(self, [(one, column, codes)], averages=False)
                     vague = undetermined(self, [(one, column, -1 - codes)], averages=True)
                     values, sds = (

@@ -46,6 +46,11 @@ class Grouping:
             names |= dict(enumerate(term.labels, len(self.effects)))
         return names
 
+    def column_of(self, number: int) -> Floats:
+        """The columns of a row that has only this one of its modes."""
+        effect = self.series[0] if self.series and number >= len(self.effects) else number
+        return np.eye(len(self.effects))[:, [effect]]
+
     @property
     def variances(self) -> Floats:
         """Before the data, for each column of its modes."""
@@ -184,9 +189,9 @@ def conditional_modes(fit: SingleFit) -> Modes:
         any_row[codes] = np.arange(len(codes))
         both = np.array([found.modes[own, any_row].T, found.variances[own, any_row].T])
         if factor.name in ghosts:
-            one, periods = ghosts[factor.name]
+            one, added = ghosts[factor.name]
             both[:, :, one.rows.start - own.start] = 0.0
-            each = [found.modes[one.rows.start, periods], found.variances[one.rows.start, periods]]
+            each = [found.modes[one.rows.start, added], found.variances[one.rows.start, added]]
             both = np.dstack([both, np.reshape(each, (2, len(any_row), -1))])
         values[factor.name], sds[factor.name] = unit * both[0], unit * np.sqrt(np.abs(both[1]))
     scores, information = (np.bincount(rows, one) for one in (found.scores, found.information))

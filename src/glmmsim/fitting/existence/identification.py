@@ -117,14 +117,19 @@ def find_ridges(likelihood: Likelihood, numbers: Ints, restricted: bool) -> Ridg
     """The directions of ψ in which the gradient is 0 wherever it is taken, if there are any."""
     layout, block = likelihood.layout, variances_of(likelihood.layout)
     width = block.stop - block.start
-    if layout.series or not (len(numbers) and layout.factors):
+    if not (len(numbers) and layout.factors):
         return None
+    if layout.series and any(term.power > 1 for term in layout.mapped):
+        return None  # Neither of the two ways below serves both.
     points, approximation = width + 2, Approximation(restricted=restricted)
     own = np.repeat(numbers, points)
     theta = _inner_points(likelihood, numbers, points)
+    for term in layout.mapped if layout.series else ():
+        # A series has no cells of Λ to vary. But at one correlation, ΛΛ′ is linear in the rest.
+        theta[:, term.angle] = inner_point(layout)[term.angle]
     if restricted:
         theta = _given_variances(likelihood, own, theta).theta
-    if layout.mapped:
+    if layout.mapped and not layout.series:
         gradient = _along_tangents(likelihood, approximation, own, theta)[:, :, None]
         theta = inner_point(layout)[None]
     else:
@@ -221,8 +226,6 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
     rows *= layout.degrees > 0
     spread = (rows @ maxima.covariance[:, block, block] * rows).sum(axis=2)
     flat = converged & (np.abs(spread) > _FLAT**2 * (rows * rows).sum(axis=2)).any(axis=1)
-    for one in layout.series:  # Its design was not examined.
-        flat |= converged & (maxima.covariance[:, one.angle, one.angle] > _FLAT**2)
     if dispersion and not dispersion.can_vanish:
         log_noise = maxima.theta[:, layout.phi] * dispersion.power / 2
         vague = maxima.covariance[:, layout.phi, layout.phi] > _VAGUE**2

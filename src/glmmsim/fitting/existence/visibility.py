@@ -31,7 +31,8 @@ def visibility(designs: Designs, layout: ThetaLayout, basis: Floats) -> Ints:
         own = CONFOUNDED * (np.count_nonzero(sizes, axis=1) < 2)
         first, stop = layout.factor_starts[number : number + 2]
         if any(first <= term.rows.start < stop for term in layout.series):
-            continue  # One long cluster can show it. A search finds out if not.
+            found = np.maximum(found, DOUBTFUL)  # Even one long cluster can show it.
+            continue
         if any(first <= term.rows.start < stop for term in layout.mapped):
             own = np.maximum(own, _of_structures(designs, layout, number, basis))
         elif not factor.is_intercept:

@@ -249,7 +249,8 @@ class Likelihood:
     ) -> Floats:
         """With mapped terms, at points that hold every cell of Λ in place of their parameters."""
         rule, size = self.rule(self.structure, approximation), point.shape[1]
-        rule = rule._replace(objective=rule.unmapped)
+        inner = rule.unmapped
+        rule = rule._replace(ungapped=inner) if rule.ungapped else rule._replace(objective=inner)
         found = np.zeros((len(numbers), 1, size + 1))
         arguments = self.packing.packed, rule, numbers, point, np.array([GRADIENT]), found
         with_work_space(evaluation.evaluate, *arguments)

@@ -80,7 +80,9 @@ class Ridges:
         """A change in the standardised ΛΛ′ along one data set's ridge, in no special direction."""
         layout, projection = self.layout, self.projection[number]
         along = projection @ np.random.default_rng(0).uniform(1, 2, len(projection))
-        if layout.mapped:
+        if layout.series:
+            along[np.flatnonzero(layout.degrees == 0)] = 0.0
+        elif layout.mapped:
             theta = inner_point(layout)
             step = np.linalg.solve(variance_jacobian(layout, theta[None])[0], along)
             change = np.tensordot(step[: len(layout.entries)], layout.tangents(theta), 1)
@@ -136,7 +138,8 @@ def variance_jacobian(layout: ThetaLayout, theta: Floats) -> Floats:
     ] + (columns[:, None] == rows) * root[:, rows[:, None], columns]
     for term in layout.mapped:
         # Each is weighted by how far it moves ΛΛ′, so that one on its boundary is the one held.
-        scales, angle = np.abs(theta[:, term.scales]) + _LEAST_DIAGONAL, theta[:, [term.angle]]
+        scales = np.maximum(np.abs(theta[:, term.scales]), _LEAST_DIAGONAL)
+        angle = theta[:, [term.angle]]
         variance = (scales ** (2 * term.power)).mean(axis=1, keepdims=True)
         places = np.arange(term.scales.start, term.angle + 1) - layout.coefficients
         jacobian[:, places] = 0.0

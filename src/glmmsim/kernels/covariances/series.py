@@ -1,8 +1,8 @@
 """A long AR(1) series as a sum of few independent effects for each row: Lévy's construction.
 
-Let the periods lie in 0, ..., N for a power of two N, and S(d) = 1 + ρ² + ... + ρ²ᵈ⁻². Draw x₀, then
-x_N given that, then the middle of every interval given its ends, halving each time. A draw moves
-only the periods inside its interval, by its standard normal times
+Let the periods lie in 0, ..., N for a power of two N, and S(d) = 1 + ρ² + ... + ρ²ᵈ⁻². Draw x₀,
+then x_N given that, then the middle of every interval given its ends, halving each time. A draw
+moves only the periods inside its interval, by its standard normal times
 
     ρᵗ for x₀,    sin α ρᴺ⁻ᵗ S(t)/√S(N) for x_N,    sin α ρᵈ S(h − d)/√(S(h)(1 + ρ²ʰ)) for a middle,
 

@@ -1,7 +1,7 @@
 """The Gaussian likelihood of `closed_form` from the rows, for effects whose columns move with θ.
 
-A packed row has W's last column as its offset. With aⱼ = T′zⱼ, H = I + Σ aⱼaⱼ′ and C = Σ aⱼwⱼ′. With
-V = H⁻¹C, the derivative of log L in aⱼ is VF(wⱼ − V′aⱼ) − H⁻¹aⱼ.
+A packed row has W's last column as its offset. With aⱼ = T′zⱼ, H = I + Σ aⱼaⱼ′ and C = Σ aⱼwⱼ′.
+With V = H⁻¹C, the derivative of log L in aⱼ is VF(wⱼ − V′aⱼ) − H⁻¹aⱼ.
 """
 
 from glmmsim.kernels.data.packed import FIRST_FIXED, OFFSET
