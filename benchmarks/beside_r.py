@@ -47,6 +47,8 @@ PQL = "MASS::glmmPQL({}, {}, binomial, d, control = nlme::lmeControl(sigma = 1),
 WEDGE = "cbind(events, n - events) ~ treated + factor(time) + {}(0 + factor(time) | cluster)"
 WEDGE_TRUTH = {"Intercept": -1.1, "treated": -0.4} | {f"time[{time}]": 0 for time in range(1, 5)}
 SERIES = "y ~ ar1(0 + factor(time) | unit)"
+MMRM = "mmrm::mmrm(change ~ visit + visit:arm + {}(visit | subject), {})"
+AS_FACTORS = "transform(d, visit = factor(visit), subject = factor(subject))"
 CLMM = "ordinal::clmm({}, data = transform(d, y = ordered(y), g = factor(g)), link = 'LINK')"
 CUTS = {"threshold[1|2]": -1, "threshold[2|3]": 0, "threshold[3|4]": 0.8}
 
@@ -139,6 +141,19 @@ CASES = {
         "crossed",
         {"methods": ["auto"]},
         "glmmTMB::glmmTMB(correct ~ hard + (1 | subject) + (1 | item), d, binomial)",
+    ),
+    **{
+        f"MMRM with {name}, reml against mmrm": Study(
+            "mmrm",
+            {"methods": [{"method": "reml", "residual": f"{name}(visit | subject)"}]},
+            f"summary({MMRM.format(name, AS_FACTORS)})",
+        )
+        for name in ("us", "ar1", "cs")
+    },
+    "an SD for each arm, reml against glmmTMB": Study(
+        "longitudinal",
+        {"methods": [{"method": "reml", "dispersion": "~ arm"}]},
+        "glmmTMB::glmmTMB(score ~ arm * time + (time | subject), d, dispformula = ~arm, REML = T)",
     ),
 }
 

@@ -36,6 +36,7 @@ def fit(
     weights: str | None = None,
     zero: str | None = None,
     dispersion: str | None = None,
+    residual: str | None = None,
     inference: str | None = None,
     confidence: float = 0.95,
     df: float | None = None,
@@ -53,7 +54,9 @@ def fit(
     estimates its scale, and otherwise `wald`.
     """
     asked = parse_method(method)
-    formula = with_parts(formula, offset=offset, weights=weights, zero=zero, dispersion=dispersion)
+    formula = with_parts(
+        formula, offset=offset, weights=weights, zero=zero, dispersion=dispersion, residual=residual
+    )
     rule = FittingRule(tolerance, max_iterations, benchmark_tolerance, sampling_tolerance)
     observed = prepare_data(formula, data, find_family(family, link), **file_options)
     kind = default_inference(observed.coding.model) if inference is None else inference

@@ -25,6 +25,7 @@ def check(
     weights: given.Weights = None,
     zero: given.Zero = None,
     dispersion: given.Dispersion = None,
+    residual: given.Residual = None,
     method: given.MethodName = "auto",
     inference: given.InferenceName = None,
     confidence: given.Confidence = 0.95,
@@ -51,7 +52,9 @@ def check(
         Interface.COMMAND, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
         encoding=encoding, missing=missing, not_missing=not_missing, totals=totals, order=order,
     )  # fmt: skip
-    formula = with_parts(formula, offset=offset, weights=weights, zero=zero, dispersion=dispersion)
+    formula = with_parts(
+        formula, offset=offset, weights=weights, zero=zero, dispersion=dispersion, residual=residual
+    )
     fitted = fit_file(data, formula, options, family, link, method, inference, confidence)
 
     with keeping_work(out):

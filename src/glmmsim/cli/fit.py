@@ -26,6 +26,7 @@ def fit(
     weights: given.Weights = None,
     zero: given.Zero = None,
     dispersion: given.Dispersion = None,
+    residual: given.Residual = None,
     method: given.MethodName = "auto",
     inference: given.InferenceName = None,
     confidence: given.Confidence = 0.95,
@@ -47,7 +48,9 @@ def fit(
         Interface.COMMAND, separator=separator, decimal=decimal, header_row=header_row, sheet=sheet,
         encoding=encoding, missing=missing, not_missing=not_missing, totals=totals, order=order,
     )  # fmt: skip
-    formula = with_parts(formula, offset=offset, weights=weights, zero=zero, dispersion=dispersion)
+    formula = with_parts(
+        formula, offset=offset, weights=weights, zero=zero, dispersion=dispersion, residual=residual
+    )
     result = fit_file(data, formula, options, family, link, method, inference, confidence)
     if as_json:
         print_json(_as_data(result))

@@ -35,6 +35,10 @@ Zero = Annotated[str | None, typer.Option(help="A formula for extra zeros, as in
 Dispersion = Annotated[
     str | None, typer.Option(help="A formula for the dispersion parameter, as in '~ arm'.")
 ]
+Residual = Annotated[
+    str | None,
+    typer.Option(help="Correlated Gaussian residuals: 'us(visit | subject)', or ar1 or cs."),
+]
 MethodName = Annotated[
     str, typer.Option(help="auto, laplace, gh:K, agq:K, ep, benchmark, pql, pql:reml, ml or reml.")
 ]

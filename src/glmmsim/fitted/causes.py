@@ -189,11 +189,18 @@ def _redundant(solved: Solved, observed: Observed, hidden: list[str]) -> str:
     if likelihood.packing.empty[0]:
         return f"No other rows are left to estimate {listed}."
     opening = f"These data do not determine {listed}."
-    if Kind.FIXED in map(layout.model.kinds.get, hidden):
+    if set(hidden) & set(layout.model.fixed):
         return (
             f"{opening} A grouping factor's effects are also among the fixed effects, or it has no "
             "more clusters than coefficients. Leave it out of one of the two parts."
         )
+    if (residual := layout.model.residual) and set(hidden) & set(residual.correlation_names):
+        if any(Kind.SD is layout.model.kinds[name] for name in hidden):
+            return (
+                f"{opening} The {residual.structure}() residuals already allow all that these "
+                "random effects add to the covariance. Leave out one or the other."
+            )
+        return f"{opening} No {residual.subject!r} has rows at the visits that would show them."
     for term in (one.term for one in layout.mapped):
         if {*term.sd_names, *term.correlation_names} & set(hidden):
             rival = "the residual" if "sd(residual)" in hidden else "other effects"
@@ -240,6 +247,12 @@ def _not_identified(solved: Solved) -> str:
     likelihood, designs = solved.likelihood, solved.designs
     if not likelihood.packing.unit[0]:
         return "The fixed effects fit the response exactly, so no variance is left to estimate."
+    if likelihood.packing.noise:
+        return (
+            "The residuals' covariance has no estimate: an SD goes to 0, the correlations become "
+            "singular, or other parameters can stand in for them. Some visit or group has too few "
+            "rows for it. Try a simpler `residual` or `dispersion`, or fewer random effects."
+        )
     support = likelihood.layout.model.family.support
     for factor in likelihood.layout.factors:
         if designs.sizes(factor).max() <= 1 and support.is_categorical:

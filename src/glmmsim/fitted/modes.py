@@ -8,9 +8,13 @@ import numpy as np
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.errors import GlmmsimError
 from glmmsim.fitted.single import SingleFit
-from glmmsim.fitting.conditional import Rows
+from glmmsim.fitted.whitening import whitening_of
+from glmmsim.fitting.conditional import Conditional, Rows
 from glmmsim.fitting.existence.estimable import row_forms, values_of
+from glmmsim.fitting.prepare.theta_layout import MappedTerm, ThetaLayout, lay_out
 from glmmsim.fitting.search.natural_scale import effect_map
+from glmmsim.model.batch import Batch
+from glmmsim.model.families import Support
 from glmmsim.model.parameters import RandomTerm
 
 _UNMOVED = 1e-5
@@ -80,6 +84,8 @@ class Modes:
     """Each row's ℓ′ in the linear predictor, at the modes."""
     information: Floats
     """Each row's −ℓ″."""
+    whitened: tuple[Batch, Floats] | None = None
+    """Gaussian rows that were made independent, each with an information of 1, and their scores."""
 
 
 def groupings_of(fit: SingleFit) -> list[Grouping]:
@@ -140,6 +146,8 @@ def conditional_modes(fit: SingleFit) -> Modes:
     layout, theta, unit = solved.layout, solved.maxima.theta, solved.packing.unit[0]
     fixed, rows = fixed_predictors(fit, batch.offset, batch.fixed), np.arange(len(batch.trials))
     eta, response = fixed[0], batch.response
+    if fit.model.family.support is Support.REAL and len(batch.auxiliary):
+        return _whitened_modes(fit, response - eta)
     if layout.thresholds:
         # A category is an event at the threshold below it, and none at the one above.
         fixed, category = (
@@ -180,6 +188,39 @@ def conditional_modes(fit: SingleFit) -> Modes:
         auxiliary,
         effects=True,
     )
+    scores, information = (np.bincount(rows, one) for one in (found.scores, found.information))
+    values, sds = _by_cluster(layout, batch, found, unit, ghosts)
+    return Modes(values, sds, scores / unit, information / unit**2)
+
+
+def _whitened_modes(fit: SingleFit, residuals: Floats) -> Modes:
+    """For Gaussian rows whose residuals differ in their SDs, or are correlated."""
+    solved, batch, whitening = fit.solved, fit.observed.batch, whitening_of(fit)
+    layout, unit = solved.layout, solved.packing.unit[0]
+    plain = lay_out(replace(fit.model, dispersion=(), weighted=False, residual=None))
+    fixed, effects = (
+        np.reshape([whitening.apply(column) for column in columns], columns.shape)
+        for columns in (batch.fixed, batch.effects)
+    )
+    response, none = whitening.apply(residuals), batch.auxiliary[:0]
+    batch = replace(batch, response=response, fixed=fixed, effects=unit * effects, auxiliary=none)
+    root = effect_map(solved.likelihood, solved.numbers) @ layout.root(solved.maxima.theta) / unit
+    psi = solved.maxima.theta[:, layout.covariances]
+    found = Rows(plain, batch).at(
+        solved.numbers, slice(None), 0 * response, root, psi, np.zeros((1, 1)), effects=True
+    )
+    values, sds = _by_cluster(layout, batch, found, unit, {})
+    scores = whitening.transposed(found.scores)
+    return Modes(values, sds, scores, whitening.precisions, (batch, found.scores))
+
+
+def _by_cluster(
+    layout: ThetaLayout,
+    batch: Batch,
+    found: Conditional,
+    unit: float,
+    ghosts: dict[str, tuple[MappedTerm, slice]],
+) -> tuple[dict[str, Floats], dict[str, Floats]]:
     if np.isnan(found.predictor).any():
         raise GlmmsimError("The search for the random effects' modes did not converge.")
     values, sds = {}, {}
@@ -194,5 +235,4 @@ def conditional_modes(fit: SingleFit) -> Modes:
             each = [found.modes[one.rows.start, added], found.variances[one.rows.start, added]]
             both = np.dstack([both, np.reshape(each, (2, len(any_row), -1))])
         values[factor.name], sds[factor.name] = unit * both[0], unit * np.sqrt(np.abs(both[1]))
-    scores, information = (np.bincount(rows, one) for one in (found.scores, found.information))
-    return Modes(values, sds, scores / unit, information / unit**2)
+    return values, sds

@@ -9,6 +9,7 @@ import numpy as np
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitted.single import SingleFit
 from glmmsim.model.covariances import UNSTRUCTURED
+from glmmsim.model.families import Support
 from glmmsim.model.groups import by_group
 from glmmsim.model.parameters import RandomTerm
 
@@ -50,7 +51,48 @@ def why_not_nested(small: SingleFit, large: SingleFit) -> str:
     ):
         if len(ours_part) and not (len(theirs_part) and spans(theirs_part, ours_part)):
             return f"the second lacks a term of the first's `{part}`"
-    return _why_effects_differ(list(_blocks(small)), list(_blocks(large)))
+    if reason := _why_residuals_differ(small, large):
+        return reason
+    blocks = [block for block in _blocks(small) if not _is_absorbed(block, small, large)]
+    return _why_effects_differ(blocks, list(_blocks(large)))
+
+
+def _why_residuals_differ(small: SingleFit, large: SingleFit) -> str:
+    if small.model.family.support is Support.REAL and not spans(*map(_weights, (small, large))):
+        return "their weights differ"
+    if not (ours := small.model.residual):
+        return ""
+    if (theirs := large.model.residual) and theirs.structure in (ours.structure, "us"):
+        (subjects, visits), (others, wider) = _visits(small), _visits(large)
+        if ours.structure == "ar1" and theirs.structure == "ar1":
+            serves = np.array_equal(visits, wider)
+        else:
+            serves = ours.structure == "cs" or by_group(visits, wider) is not None
+        if serves and _same_clusters(subjects, others):
+            return ""
+    return f"the second lacks the correlations of the first's {ours.structure}() residuals"
+
+
+def _is_absorbed(block: _Block, small: SingleFit, large: SingleFit) -> bool:
+    """Whether the second's residuals can take in these effects and the first's residuals."""
+    if not (residual := large.model.residual) or np.ptp(_weights(large)):
+        return False
+    if not _same_clusters(block.clusters, _visits(large)[0]):
+        return False
+    if residual.structure == "us":
+        return spans(_parts(large)[1], block.effects)
+    even = not np.ptp(np.vstack([block.effects, _parts(small)[1]]), axis=1).any()
+    return even and residual.structure == "cs"
+
+
+def _weights(fit: SingleFit) -> Floats:
+    batch = fit.observed.batch
+    return batch.auxiliary[-1:] if fit.model.weighted else np.ones((1, len(batch.offset)))
+
+
+def _visits(fit: SingleFit) -> Ints:
+    """Each row's subject, and its visit's position."""
+    return fit.observed.batch.auxiliary[fit.model.residual_rows].astype(np.int64)
 
 
 def _why_effects_differ(small: list[_Block], large: list[_Block]) -> str:
@@ -145,6 +187,8 @@ def _some_covariance(block: _Block, position: float, random: np.random.Generator
 def _parts(fit: SingleFit) -> tuple[Floats, Floats]:
     """The columns of `zero` and of `dispersion`."""
     model, columns = fit.model, fit.observed.batch.auxiliary
+    if model.visit_sds:
+        return columns[:0], np.eye(len(model.visit_sds))[:, _visits(fit)[1]]
     zero, rest = np.split(columns, [len(model.zero)])
     return zero, np.ones((1, columns.shape[1])) if model.one_dispersion else rest[
         : len(model.dispersion)

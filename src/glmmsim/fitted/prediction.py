@@ -93,11 +93,11 @@ def _names_clusters(fit: SingleFit, data: Any) -> bool:
         return True
     columns_of(data, ())
     names = data.columns if hasattr(data, "columns") else data
-    return any(name in names for name in fit.observed.coding.formula.group_variables)
+    return any(name in names for name in fit.observed.coding.formula.cluster_variables)
 
 
 def _rows(fit: SingleFit, data: Any, known: bool) -> NewData:
-    batch, ids = fit.observed.batch, fit.observed.coding.formula.group_variables
+    batch, ids = fit.observed.batch, fit.observed.coding.formula.cluster_variables
     if data is None:
         return NewData(batch.offset, batch.fixed, batch.effects, batch.groups, batch.auxiliary)
     if not (known and ids):

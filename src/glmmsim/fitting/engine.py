@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
-from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.estimators import check_serves, solve
 from glmmsim.fitting.estimators.auto import solve_each
 from glmmsim.fitting.existence.estimable import Particular, particular
@@ -15,6 +14,7 @@ from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.inference.significance import JointTest, infer, joint_test
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
 from glmmsim.fitting.prepare.designs import Designs
+from glmmsim.fitting.prepare.residuals import check_residuals
 from glmmsim.fitting.prepare.structures import (
     NESTED,
     Structure,
@@ -25,7 +25,6 @@ from glmmsim.fitting.prepare.theta_layout import ThetaLayout, lay_out
 from glmmsim.fitting.prepared import Prepared
 from glmmsim.fitting.solved import Solved
 from glmmsim.model.batch import Batch
-from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 
 _WALD = Inference()
@@ -105,8 +104,7 @@ class Fitter:
 
 def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, ThetaLayout, Structure]]:
     """The data sets of each structure. Nesting is found in the data, so they can differ."""
-    if model.family.support is Support.REAL and (model.dispersion or model.weighted):
-        raise GlmmsimError("No method fits `dispersion` or `weights` in a Gaussian model.")
+    check_residuals(model, designs)
     if not may_nest(layout := lay_out(model)):
         yield np.arange(len(designs.batch)), layout, structure_of(layout)
         return

@@ -86,6 +86,7 @@ class Solved:
         if auxiliary:
             own = values[:, self.layout.modelled]
             own[:] = (auxiliary.basis[self.numbers] @ own[:, :, None])[:, :, 0]
+            own += auxiliary.origin[self.numbers]
         return values[:, self.layout.auxiliary]
 
     def take(self, rows: Flags) -> "Solved":

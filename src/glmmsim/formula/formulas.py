@@ -32,6 +32,13 @@ class RandomPart:
 
 
 @dataclass(frozen=True)
+class ResidualPart:
+    structure: str
+    visit: Variable
+    subject: Term
+
+
+@dataclass(frozen=True)
 class Formula:
     text: str
     canonical: str
@@ -50,6 +57,7 @@ class Formula:
     dispersion: Terms | None = None
     is_proportion: bool = False
     """Whether the response is a share of the trials, which were given as weights."""
+    residual: ResidualPart | None = None
 
     @cached_property
     def covariates(self) -> tuple[Variable, ...]:
@@ -71,8 +79,21 @@ class Formula:
         return _names([*(variable.expression for variable in self.covariates), *self.offsets])
 
     @cached_property
-    def group_variables(self) -> tuple[str, ...]:
+    def cluster_variables(self) -> tuple[str, ...]:
+        """The grouping columns of the random terms."""
         return _names(variable.expression for part in self.random for variable in part.group)
+
+    @cached_property
+    def group_variables(self) -> tuple[str, ...]:
+        """Those, and the columns of the subjects within which residuals are correlated."""
+        subject = _names(one.expression for one in self.residual.subject) if self.residual else ()
+        return tuple(dict.fromkeys(self.cluster_variables + subject))
+
+    @cached_property
+    def explanatory_variables(self) -> tuple[str, ...]:
+        """The columns of the predictors, the groups and the residuals' visits."""
+        visit = self.residual.visit.expression.names if self.residual else ()
+        return tuple(dict.fromkeys(self.predictor_variables + self.group_variables + visit))
 
     @cached_property
     def numeric_variables(self) -> tuple[str, ...]:
@@ -88,7 +109,7 @@ class Formula:
     def design_variables(self) -> tuple[str, ...]:
         """The columns that are needed to draw a response."""
         trials = _names(part for part in (self.trials, self.weights) if part)
-        return tuple(dict.fromkeys(trials + self.predictor_variables + self.group_variables))
+        return tuple(dict.fromkeys(trials + self.explanatory_variables))
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -118,6 +139,8 @@ def _parse_with_parts(text: str, states: States) -> Formula:
             formula = replace(formula, offsets=(*formula.offsets, _amount(tree, source)))
         elif name == "weights":
             formula = replace(formula, weights=_amount(tree, source))
+        elif name == "residual":
+            formula = replace(formula, residual=_residual(tree, source))
         else:
             formula = replace(formula, **{name: _fixed_only(name, tree, source)})  # type: ignore[arg-type]
     for variable in formula.covariates:
@@ -134,6 +157,25 @@ def _parse_with_parts(text: str, states: States) -> Formula:
 def _amount(tree: Node, source: Source) -> Expression:
     check_height(tree, source)
     return checked_expression(tree, source)
+
+
+def _residual(tree: Node, source: Source) -> ResidualPart:
+    check_height(tree, source)
+    advice = "Write us(visit | subject), ar1(visit | subject) or cs(visit | subject)."
+    if not tree.is_call("us", "ar1", "cs") or len(tree.arguments) != 1:
+        raise source.fault(tree.position, advice)
+    if not (bar := tree.arguments[0].unbracketed).is_binary("|"):
+        raise source.fault(bar.position, advice)
+    visits, subjects = (expand(summands(side), source) for side in bar.arguments)
+    if len(visits.variables) != 1 or not subjects.terms:
+        raise source.fault(bar.position, advice)
+    if len(subjects.terms) > 1:
+        cause = "It takes one grouping factor. For subjects numbered by site, write site:subject."
+        raise source.fault(bar.position, cause)
+    if not (visit := visits.variables[0]).categorical:
+        as_levels = Node(Form.CALL, "factor", bar.position, (visit.expression.tree,), bar.height)
+        visit = expand(summands(as_levels), source).variables[0]
+    return ResidualPart(tree.word, visit, subjects.terms[0])
 
 
 def _fixed_only(name: str, tree: Node, source: Source) -> Terms | None:

@@ -8,7 +8,13 @@ import re
 
 from glmmsim.errors import GlmmsimError, suggestion
 
-PARTS = {"offset": "log(exposure)", "weights": "n", "zero": "~ x", "dispersion": "~ arm"}
+PARTS = {
+    "offset": "log(exposure)",
+    "weights": "n",
+    "zero": "~ x",
+    "dispersion": "~ arm",
+    "residual": "us(visit | subject)",
+}
 """With an example of each."""
 
 _PIECE = re.compile(r"""(?:[^;`"']|`[^`]*`|"[^"]*"|'[^']*'|[`"'])*""")

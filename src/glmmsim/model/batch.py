@@ -29,7 +29,8 @@ class Batch:
     groups: Ints
     """Each term's cluster: shape (terms, rows). Small codes from 0, which may have gaps."""
     auxiliary: Floats
-    """A row for each of `Model.zero` and `Model.dispersion`, and then any weights of the rows."""
+    """A row for each of `Model.zero` and `Model.dispersion`, any `Model.residual_rows`, and then
+    any weights of the rows."""
     weights: Floats | None = None
     """How many times each row's cluster counts, stacked like the response. Only for a model with
     at most one grouping factor, whose family sums responses."""

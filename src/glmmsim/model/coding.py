@@ -11,7 +11,7 @@ from glmmsim.arrays import Floats, Ints
 from glmmsim.errors import GlmmsimError, suggestion
 from glmmsim.formula import Expression, Formula, evaluate, parse_formula
 from glmmsim.formula.evaluation import as_numbers, column_named, learn, one_column
-from glmmsim.formula.formulas import RandomPart
+from glmmsim.formula.formulas import RandomPart, ResidualPart
 from glmmsim.formula.terms import Variable, term_label
 from glmmsim.formula.transforms import Levels, States
 from glmmsim.formula.values import as_factor, label_of
@@ -23,9 +23,11 @@ from glmmsim.model.groups import cluster_ranks, serves_as_codes
 from glmmsim.model.matrices import Piece, Regressor, fill_matrix, regressors_of
 from glmmsim.model.parameters import Model, RandomTerm
 from glmmsim.model.periods import periods_of
+from glmmsim.model.residuals import Residual, series_of
 
 MOST_EFFECTS = 50
 MOST_CATEGORIES = 200
+MOST_VISITS = 30
 # A proportion in a file has few digits. This many events from a whole number, it stands for that.
 _ROUNDED_SHARE = 0.05
 
@@ -78,6 +80,8 @@ class Coding:
         if starts is not None and starts[-1] != rows:
             starts = None
         offset, fixed, effects, auxiliary = self.predictors(columns, rows)
+        if formula.residual:
+            auxiliary = np.vstack([auxiliary, self._visits(columns, rows, starts)])
         if formula.weights:
             auxiliary = np.vstack([auxiliary, _weights(formula.weights, columns, rows)])
         if formula.trials:
@@ -93,6 +97,24 @@ class Coding:
         groups = terms[0][None] if len(terms) == 1 else np.reshape(terms, (len(terms), rows))
         groups = np.require(groups, np.int64, ["C", "W"])
         return Design(trials, offset, fixed, effects, groups, auxiliary)
+
+    def _visits(self, columns: Columns, rows: int, starts: Ints | None) -> Floats:
+        """Each row's subject, and its visit's position."""
+        part, residual = self.formula.residual, self.model.residual
+        assert part and residual
+        ids = [_cluster_ids(variable.expression, columns) for variable in part.subject]
+        codes = _level_codes(part.visit.expression, columns, Levels(residual.levels))
+        found = np.array([cluster_ranks(ids, starts), np.take(residual.positions, codes)], float)
+        series = series_of(found, np.array([0, rows]) if starts is None else starts)
+        if len(twice := series.order[~series.opens & (series.gaps == 0)]):
+            raise row_error(
+                f"One {residual.subject!r} has a second row at {residual.visit} = "
+                f"{residual.levels[codes[twice[0]]]}",
+                int(twice[0]),
+                "Correlated residuals need at most one row for each subject and visit. If labels "
+                f"repeat, as between sites, write site:{residual.subject}.",
+            )
+        return found
 
     def predictors(self, columns: Columns, rows: int) -> tuple[Floats, Floats, Floats, Floats]:
         """The offset, and the columns of the fixed effects, the random ones and the other parts."""
@@ -161,7 +183,7 @@ def code_model(
     Transforms keep their `known` states, and the others learn from the sample.
     """
     parsed = parse_formula(formula)
-    for name in parsed.predictor_variables + parsed.group_variables:
+    for name in parsed.explanatory_variables:
         column_named(name, columns)
     calls = set(map(str, parsed.transforms))
     states = tuple(entry for entry in learn_states(parsed, columns, known) if entry[0] in calls)
@@ -174,7 +196,8 @@ def code_model(
     for part in parsed.random:
         ids = [_single(variable.expression, columns) for variable in part.group]
         ids_are_codes.append(not renumber and len(ids) == 1 and serves_as_codes(ids[0]))
-    return _coding(formula, family, states, shapes, categories, tuple(ids_are_codes))
+    visits = cast(Levels, _shape(parsed.residual.visit, columns)).names if parsed.residual else ()
+    return _coding(formula, family, states, shapes, categories, tuple(ids_are_codes), visits)
 
 
 def _shape(variable: Variable, columns: Columns) -> Levels | int:
@@ -197,6 +220,7 @@ def _coding(
     shapes: tuple[Levels | int, ...],
     categories: tuple[str, ...],
     ids_are_codes: tuple[bool, ...],
+    visits: tuple[str, ...],
 ) -> Coding:
     formula = parse_formula(text, states)
     if formula.trials and family.support is not Support.EVENTS:
@@ -242,6 +266,8 @@ def _coding(
         formula.text, family, names[0], tuple(terms), categories, names[1], names[2],
         bool(formula.weights),
     )  # fmt: skip
+    if formula.residual:
+        model = replace(model, residual=_residual(formula.residual, visits))
     _check_parameters(model)
     stacked = tuple(regressor for regressors in effects for regressor in regressors)
     levels = tuple(shape if isinstance(shape, Levels) else None for shape in shapes)
@@ -250,7 +276,30 @@ def _coding(
     )
 
 
+def _residual(part: ResidualPart, levels: tuple[str, ...]) -> Residual:
+    visit = part.visit.expression.label
+    if len(levels) < 2:
+        raise GlmmsimError(f"Correlated residuals need two or more visits, and {visit!r} has one.")
+    if part.structure == "us" and len(levels) > MOST_VISITS:
+        raise GlmmsimError(
+            f"Unstructured residuals take up to {MOST_VISITS} visits, and {visit!r} has "
+            f"{len(levels):,}. Use ar1() or cs(), which have no limit."
+        )
+    positions = periods_of(visit, levels) if part.structure == "ar1" else range(len(levels))
+    return Residual(part.structure, term_label(part.subject), visit, levels, tuple(positions))
+
+
 def _check_parts(formula: Formula, family: Family) -> None:
+    if formula.residual and family.support is not Support.REAL:
+        raise GlmmsimError(
+            f"`residual` is for Gaussian models, and this one is {family.name}. Give each subject "
+            "random effects instead."
+        )
+    if formula.residual and formula.residual.structure == "us" and formula.dispersion:
+        raise GlmmsimError(
+            "us() gives each visit its own residual SD, so it takes no `dispersion`. With ar1() or "
+            "cs(), `dispersion` can name the visit and other columns."
+        )
     if formula.dispersion and not family.dispersion:
         raise GlmmsimError(
             f"The {family.name} family has no dispersion parameter for `dispersion` to model."

@@ -8,7 +8,8 @@ from functools import cached_property
 from itertools import pairwise
 
 from glmmsim.model.covariances import UNSTRUCTURED, Covariance
-from glmmsim.model.families import Dispersion, Family
+from glmmsim.model.families import Dispersion, Family, Support
+from glmmsim.model.residuals import Residual
 
 INTERCEPT = "Intercept"
 
@@ -100,11 +101,26 @@ class Model:
     """Those of the log of the dispersion parameter, if it has a formula."""
     weighted: bool = False
     """Whether rows have weights other than their trials."""
+    residual: Residual | None = None
+
+    @property
+    def models_residuals(self) -> bool:
+        """Whether it is Gaussian, with a formula for the residuals' SD or their correlation."""
+        return self.family.support is Support.REAL and bool(self.dispersion or self.residual)
+
+    @property
+    def residual_rows(self) -> slice:
+        """Those of `Batch.auxiliary` with each row's subject, and its visit's position."""
+        return slice(len(self.dispersion), len(self.dispersion) + 2)
+
+    @property
+    def visit_sds(self) -> tuple[str, ...]:
+        return self.residual.sd_names if self.residual else ()
 
     @property
     def one_dispersion(self) -> Dispersion | None:
         """The family's, if all rows share it."""
-        return None if self.dispersion else self.family.dispersion
+        return None if self.dispersion or self.visit_sds else self.family.dispersion
 
     @property
     def is_hurdle(self) -> bool:
@@ -119,6 +135,8 @@ class Model:
         """Where every covariate is 0. NaN for a family that has none."""
         if self.dispersion:
             return math.exp(min(values.get(f"dispersion({INTERCEPT})", 0.0), 700.0))
+        if self.visit_sds:
+            return values[self.visit_sds[0]]
         return values[self.family.dispersion.name] if self.family.dispersion else math.nan
 
     @cached_property
@@ -126,7 +144,11 @@ class Model:
         """The parameters of each linear predictor beside the mean's."""
         own = {"zero": self.zero, "dispersion": self.dispersion}
         names = {part: tuple(f"{part}({name})" for name in own[part]) for part in own if own[part]}
-        return names | ({"dispersion": (self.one_dispersion.name,)} if self.one_dispersion else {})
+        if self.one_dispersion:
+            names["dispersion"] = (self.one_dispersion.name,)
+        if self.residual:
+            names["residual"] = self.visit_sds + self.residual.correlation_names
+        return names
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
@@ -138,6 +160,9 @@ class Model:
         for part, names in self.predictors.items():
             alone = part == "dispersion" and self.one_dispersion
             kinds |= dict.fromkeys(names, Kind.DISPERSION if alone else Kind.FIXED)
+        if self.residual:
+            kinds |= dict.fromkeys(self.visit_sds, Kind.DISPERSION)
+            kinds |= dict.fromkeys(self.residual.correlation_names, Kind.CORRELATION)
         return kinds | dict.fromkeys(self.thresholds, Kind.THRESHOLD)
 
     @cached_property

@@ -32,7 +32,7 @@ class NewData:
 def code_new_data(observed: Observed, data: Any, clusters: bool = True) -> NewData:
     """Without `clusters`, the grouping columns are not needed, and every cluster is unseen."""
     formula = observed.coding.formula
-    names = dict.fromkeys(formula.predictor_variables + (formula.group_variables * clusters))
+    names = dict.fromkeys(formula.predictor_variables + (formula.cluster_variables * clusters))
     given = columns_of(data, names or None)
     rows = max(map(len, given.values()), default=0)
     columns = {name: given[name] for name in formula.predictor_variables}

@@ -150,10 +150,14 @@ def _check_periods(formula: Formula, name: str, column: Factor) -> None:
         names = (variable.expression.name for variable in part.effects.variables)
         if COVARIANCES[part.structure].has_periods and name in names:
             check_order(name, column, is_declared=type(column) is Factor)
+    if (own := formula.residual) and (own.structure, own.visit.expression.name) == ("ar1", name):
+        check_order(name, column, is_declared=type(column) is Factor)
 
 
 def _terms_of(formula: Formula) -> tuple[Variable, ...]:
-    return (*formula.covariates, *(variable for part in formula.random for variable in part.group))
+    groups = (variable for part in formula.random for variable in part.group)
+    series = (formula.residual.visit, *formula.residual.subject) if formula.residual else ()
+    return (*formula.covariates, *groups, *series)
 
 
 def complete_rows(columns: Columns) -> tuple[Ints | None, dict[str, int]]:

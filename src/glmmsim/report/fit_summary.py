@@ -13,7 +13,7 @@ from glmmsim.fitting.inference.profiles import why_missing
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
 from glmmsim.formula.parts import split_parts
 from glmmsim.model.families import Support
-from glmmsim.model.parameters import INTERCEPT, Kind, Model, RandomTerm
+from glmmsim.model.parameters import INTERCEPT, Kind, Model
 from glmmsim.reading.observed import Observed
 from glmmsim.report.render.table import GAP, Column, tabulate
 from glmmsim.study.truth.population import Population, Unavailable
@@ -72,11 +72,20 @@ def _heading(observed: Observed, fits: Fits, method: Method) -> list[str]:
         "Order": " < ".join(model.categories),
         "Data": rows,
         "Clusters": "; ".join(f"{count:,} ({group})" for group, count in observed.clusters.items()),
+        "Subjects": _subjects(observed),
     }
     lines = [f"{kind}: {model.family.name.replace('_', ' ')}, {model.family.link} link"]
     width = max(map(len, facts)) + 2
     lines += [f"{label + ':':<{width}}{fact}" for label, fact in facts.items() if fact]
     return lines + [f"{'Note:':<{width}}{note}" for note in observed.notes]
+
+
+def _subjects(observed: Observed) -> str:
+    model = observed.coding.model
+    if not (residual := model.residual):
+        return ""
+    count = int(observed.batch.auxiliary[model.residual_rows][0].max()) + 1
+    return f"{count:,} ({residual.subject}), at up to {len(residual.levels):,} visits"
 
 
 def _method(model: Model, fits: Fits, asked: Method) -> str:
@@ -156,9 +165,8 @@ def _accuracy(observed: Observed, fits: Fits, asked: Method) -> str:
 
 def _variation(model: Model, fits: Fits, inference: Inference) -> list[str]:
     kinds = [Kind.SD, Kind.CORRELATION, Kind.DISPERSION]
-    return _plain_table(
-        "Random effects" if model.terms else "Dispersion", kinds, model, fits, inference
-    )
+    alone = "Residuals" if model.residual else "Dispersion"
+    return _plain_table("Random effects" if model.terms else alone, kinds, model, fits, inference)
 
 
 def _plain_table(
@@ -219,7 +227,7 @@ def _intraclass_correlations(observed: Observed, fits: Fits) -> list[str]:
         # The fitted intercept may lie far from the data.
         icc = partial(population.icc_observed, mean=observed.batch.response.mean())
         scale = f" of the {model.family.support.value}, at their mean"
-    if set(model.zero + model.dispersion) - {INTERCEPT} or model.weighted:
+    if set(model.zero + model.dispersion) - {INTERCEPT} or model.weighted or model.residual:
         return []  # It differs from row to row.
     if any(term.times for term in model.terms):
         scale += ", within a period"
@@ -241,7 +249,11 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
         remarks.append("Coefficients and ratios are those of the rows that are not extra zeros.")
     lines = _wrapped(" ".join([*remarks, model.family.remark]).strip())
     for term in model.terms:
-        lines += _wrapped(_spacing(term)) if term.times else []
+        if term.times:
+            periods = term.labels or term.effects
+            lines += _wrapped(_spacing(term.correlation_names[0], periods, term.times))
+    if (own := model.residual) and own.structure == "ar1":
+        lines += _wrapped(_spacing(own.correlation_names[0], own.visit_names, own.positions))
     if fits.boundary[0]:
         lowest = {
             name: term.lowest_correlation for term in model.terms for name in term.correlation_names
@@ -251,7 +263,7 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
             for (name, kind), value in zip(model.kinds.items(), fits.estimate[0], strict=True)
             if (np.isinf(value) and name not in model.fixed + model.thresholds)
             or (kind in _VARIANCES and value == 0)
-            or (kind is Kind.CORRELATION and value in (lowest[name], 1))
+            or (kind is Kind.CORRELATION and value in (lowest.get(name), 1))
         ]
         edge = ", ".join(edges) or "the random effects' covariance is singular"
         lines += _wrapped(
@@ -276,12 +288,11 @@ def _remarks(observed: Observed, fits: Fits, inference: Inference) -> list[str]:
     return lines
 
 
-def _spacing(term: RandomTerm) -> str:
+def _spacing(correlation: str, names: Sequence[str], times: Sequence[int]) -> str:
     """The order and distances that a decaying correlation has assumed."""
-    names = term.labels or term.effects
-    places = [f"{name} at {time}" for name, time in zip(names, term.times, strict=True)]
+    places = [f"{name} at {time}" for time, name in sorted(zip(times, names, strict=True))]
     shown = places if len(places) <= _MOST_PERIODS else [*places[:3], "...", *places[-2:]]
-    return f"{term.correlation_names[0]} is for one step in time, with {', '.join(shown)}."
+    return f"{correlation} is for one step in time, with {', '.join(shown)}."
 
 
 def _of_kind(model: Model, kinds: Sequence[Kind]) -> tuple[list[str], list[int]]:

@@ -80,7 +80,7 @@ def _stated(estimate: float) -> float:
 def _drawable(fit: SingleFit) -> tuple[str, dict[str, Column]]:
     """The formula with a response that the generator can draw, and the columns that it needs."""
     observed, formula = fit.observed, fit.observed.coding.formula
-    names = formula.predictor_variables + formula.group_variables
+    names = formula.explanatory_variables
     weights = formula.trials if formula.is_proportion else formula.weights
     design = {name: observed.columns[name] for name in names + (weights.names if weights else ())}
 

@@ -16,6 +16,7 @@ from glmmsim.fitting.search.natural_scale import (
     covariance_holding,
     snap_to_boundary,
 )
+from glmmsim.fitting.search.residual_restarts import other_residuals
 from glmmsim.fitting.search.restarts import (
     across_the_boundary,
     at_other_correlations,
@@ -72,7 +73,7 @@ def _search_and_judge(
     prepared: Prepared, method: Method, numbers: Ints, start: Floats
 ) -> tuple[SearchResult, Ints]:
     solution = search(prepared, method, numbers, start)
-    if method.estimator.restricted:
+    if method.estimator.restricted or prepared.layout.model.residual:
         use_generalised_least_squares(solution.maxima, prepared.layout.coefficients)
     return solution, _judge(prepared, method, numbers, solution)
 
@@ -95,6 +96,8 @@ def search(prepared: Prepared, method: Method, numbers: Ints, start: Floats) -> 
         doubted, again = second_start(likelihood, numbers, maxima.theta, scattered, sizes)
         _improve(prepared, method, numbers, solution, doubted, again)
     for doubted, again in traded_starts(likelihood, numbers, maxima, prepared.moments):
+        _improve(prepared, method, numbers, solution, doubted, again)
+    for doubted, again in other_residuals(likelihood, numbers, maxima, start):
         _improve(prepared, method, numbers, solution, doubted, again)
     thinly = thinly_seen(prepared.layout, prepared.moments)
     rows = np.flatnonzero(thinly[numbers].any(axis=1))
@@ -167,7 +170,7 @@ def _improve(
     if not method.estimator.climbs:
         sound &= ~has_run_away(prepared.layout, other.maxima.theta)
     margin = np.full(len(rows), -_TIE if wins_ties else _CLEAR_GAIN)
-    if prepared.layout.mapped:
+    if prepared.layout.mapped or prepared.packing.noise:
         # A search can fail on a level stretch, of which another finds the end.
         known = take_maxima(solution.maxima, rows)
         failed = known.outcome != optimiser.CONVERGED
@@ -207,7 +210,10 @@ def _judge(prepared: Prepared, method: Method, numbers: Ints, solution: SearchRe
 
 
 def use_generalised_least_squares(maxima: Maxima, size: int) -> None:
-    """REML's coefficients have the covariance (X′V⁻¹X)⁻¹, apart from the variances'."""
+    """The coefficients get the covariance (X′V⁻¹X)⁻¹, apart from the variances'.
+
+    That is the convention for REML, and for correlated residuals under either likelihood.
+    """
     sound = maxima.outcome == optimiser.CONVERGED
     maxima.covariance[:, :size, size:] = maxima.covariance[:, size:, :size] = 0.0
     maxima.covariance[sound, :size, :size] = covariance_holding(

@@ -13,6 +13,7 @@ from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.search.faces import residual_may_vanish
 from glmmsim.fitting.search.likelihood import Likelihood
 from glmmsim.fitting.search.natural_scale import coefficient_map, effect_map
+from glmmsim.fitting.search.residual_scale import least_noise, noise_jacobian, vanishing
 from glmmsim.fitting.search.ridges import Ridges, inner_point, variance_jacobian, variances_of
 from glmmsim.fitting.search.rules import Approximation
 from glmmsim.fitting.search.start import level_coefficients
@@ -31,6 +32,8 @@ _VAGUE = 10.0
 # That noise is gone if a search stalls below the first, or ends below the last. Below
 # the second, rounding can pass for a maximum where the effects may fit every row.
 _VANISHING, _ROUNDED, _VANISHED = 2e-3, 5e-4, 1e-5
+# Likewise for the least SD that a combination of residuals has, if they differ or are correlated.
+_NEARLY_SINGULAR = 0.02
 
 
 class Identification:
@@ -50,6 +53,8 @@ class Identification:
         self.hopeless &= ~(packing.empty & packing.separated)
         vanished = ~packing.independent[:, size:].all(axis=1)
         self._doubtful = (found == DOUBTFUL) | packing.separated | vanished
+        if packing.noise:
+            self._doubtful |= packing.noise.doubtful
         self._examined: dict[bool, Flags] = {}
         self.ridges(restricted=False)
 
@@ -88,7 +93,11 @@ class Identification:
                 missing[:, : layout.coefficients] = _resting_on(likelihood, ridges, numbers)
         missing[:, : layout.coefficients] |= packing.inestimable[numbers]
         if packing.auxiliary:
-            missing[:, layout.modelled] = packing.auxiliary.aliased[numbers]
+            # A ridge through one standardised coefficient can move any of the model's.
+            moved = missing[:, layout.modelled] & packing.auxiliary.free[numbers]
+            missing[:, layout.modelled] = packing.auxiliary.aliased[numbers] | moved.any(
+                axis=1, keepdims=True
+            )
         if likelihood.hides_dispersion.any():
             missing[likelihood.hides_dispersion[numbers], layout.predictors["dispersion"]] = True
         missing[packing.empty[numbers]] = True
@@ -117,7 +126,7 @@ def find_ridges(likelihood: Likelihood, numbers: Ints, restricted: bool) -> Ridg
     """The directions of ψ in which the gradient is 0 wherever it is taken, if there are any."""
     layout, block = likelihood.layout, variances_of(likelihood.layout)
     width = block.stop - block.start
-    if not (len(numbers) and layout.factors):
+    if not (len(numbers) and (layout.factors or layout.model.residual)):
         return None
     if layout.series and any(term.power > 1 for term in layout.mapped):
         return None  # Neither of the two ways below serves both.
@@ -165,8 +174,9 @@ def _along_tangents(
     slopes = np.tensordot(by_covariance, layout.tangents(origin), ([1, 2], [1, 2]))
     if layout.model.family.support is not Support.REAL:
         return slopes
-    ratio = np.exp(2 * (origin[layout.phi] - theta[:, layout.phi]))
-    return np.column_stack([slopes, ratio * gradient[:, size + len(rows)]])
+    jacobian, own = noise_jacobian(layout, theta), gradient[:, size + len(rows) :, None]
+    by_noise = np.linalg.solve(jacobian.transpose(0, 2, 1), own)[:, :, 0]
+    return np.hstack([slopes, by_noise @ noise_jacobian(layout, origin[None])[0]])
 
 
 def _inner_points(likelihood: Likelihood, numbers: Ints, count: int) -> Floats:
@@ -175,6 +185,8 @@ def _inner_points(likelihood: Likelihood, numbers: Ints, count: int) -> Floats:
     theta = layout.inner_points(count)
     if layout.model.family.support is Support.REAL:
         theta[:, layout.phi] = np.log(theta[:, layout.phi])
+        # Small enough that any correlations are possible together.
+        theta[:, layout.phi + 1 :] /= max(len(layout.model.visit_sds), 2)
     theta = np.tile(theta, (len(numbers), 1))
     theta[:, : layout.coefficients] = np.repeat(level_coefficients(likelihood)[numbers], count, 0)
     return theta
@@ -233,6 +245,13 @@ def is_flat(likelihood: Likelihood, numbers: Ints, maxima: Maxima) -> Flags:
         rounds = may_fit_exactly(likelihood, numbers)
         least = np.where(converged, np.where(rounds, _ROUNDED, _VANISHED), _VANISHING)
         flat |= (converged & vague) | (log_noise < np.log(least))
+    if likelihood.packing.noise:
+        log_sd, log_share = least_noise(layout, likelihood.packing, numbers, maxima.theta)
+        spread = maxima.covariance[:, layout.auxiliary, layout.auxiliary].diagonal(0, 1, 2)
+        stalled = ~converged & (log_sd + log_share < np.log(_NEARLY_SINGULAR))
+        gone = vanishing(layout, likelihood.packing, numbers, maxima.theta)
+        vague = np.where(gone.reached, ~gone.is_boundary, (spread > _VAGUE**2).any(axis=1))
+        return flat | stalled | (converged & vague)
     own = layout.model.family.dispersion
     if layout.model.dispersion and own and not own.can_vanish:
         # Some rows are fitted exactly, and only the ridge keeps their noise from vanishing.

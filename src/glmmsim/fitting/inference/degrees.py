@@ -138,7 +138,8 @@ def satterthwaite(solved: Solved, contrasts: Floats) -> Floats:
     se = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
     slopes = np.zeros((*contrasts.shape[:2], se.shape[1]))
     variance = None if likelihood.layout.factors else variances(maxima.theta)
-    for which in range(se.shape[1] - 1):
+    scales = not likelihood.packing.noise
+    for which in range(se.shape[1] - scales):
         step = np.zeros(maxima.theta.shape)
         own = se[:, which]
         step[:, size + which] = np.where(own > 0, np.clip(_STEP * own, 1e-12, _STEP), _HELD_STEP)
@@ -146,9 +147,10 @@ def satterthwaite(solved: Solved, contrasts: Floats) -> Floats:
         slopes[:, :, which] = (above - below) / (2 * step[:, size + which, None])
         variance = (above + below) / 2
     assert variance is not None
-    # Scaling Λ and σ alike scales V by the square, which gives its slope in log σ for nothing.
-    growth = maxima.theta[:, size:].copy()
-    growth[:, : len(likelihood.layout.entries)] *= likelihood.layout.degrees
-    along_root = (slopes * growth[:, None]).sum(axis=2)
-    slopes[:, :, -1] = 2 * variance - along_root
+    if scales:
+        # Scaling Λ and σ alike scales V by the square, which gives its slope in log σ for nothing.
+        growth = maxima.theta[:, size:].copy()
+        growth[:, : len(likelihood.layout.entries)] *= likelihood.layout.degrees
+        along_root = (slopes * growth[:, None]).sum(axis=2)
+        slopes[:, :, -1] = 2 * variance - along_root
     return 2 * variance**2 / ((slopes @ covariance) * slopes).sum(axis=2)

@@ -16,6 +16,7 @@ from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.maxima import put_maxima, take_maxima
 from glmmsim.fitting.search.natural_scale import coefficient_map, effect_map
 from glmmsim.fitting.search.penalties import Penalty, holding_cosine, holding_curved, holding_linear
+from glmmsim.fitting.search.residual_scale import residual_forms, residual_values
 from glmmsim.fitting.search.saturation import is_saturated
 from glmmsim.fitting.solved import Solved
 from glmmsim.kernels.search.holding import LINEAR, QUADRATIC, RATIO
@@ -124,6 +125,7 @@ def _coefficient_forms(solved: Solved, places: list[int]) -> tuple[Floats, Float
     forms[:, :size, :size], origin[:, :size] = coefficient_map(solved.likelihood, solved.numbers)
     if auxiliary:
         forms[:, layout.modelled, layout.modelled] = auxiliary.basis[solved.numbers]
+        origin[:, layout.modelled] = auxiliary.origin[solved.numbers]
     return forms[:, places], origin[:, places]
 
 
@@ -193,12 +195,21 @@ class _Quantity:
         return np.sqrt((weights / np.maximum(information, 1.0)).sum(axis=1))
 
 
+def _among_residuals(solved: Solved, place: int) -> int | None:
+    block = solved.layout.predictors.get("residual")
+    return place - block.start if block and place >= block.start else None
+
+
 def _quantity(solved: Solved, place: int) -> _Quantity:
     likelihood = solved.likelihood
     layout, count = likelihood.layout, len(solved.numbers)
     size, position = layout.size, place - layout.coefficients
     if position < 0 or layout.modelled.start <= place < layout.modelled.stop:
         return _Quantity(LINEAR, _coefficient_forms(solved, [place])[0])
+    if (own := _among_residuals(solved, place)) is not None:
+        form = np.tile(residual_forms(layout)[own], (count, 1, 1))
+        upward = np.inf if own < len(layout.model.visit_sds) else _NO_SCATTER
+        return _Quantity(LINEAR, form, (_NO_SCATTER, upward))
     forms = np.zeros((count, 3, size, size))
     if (dispersion := layout.model.one_dispersion) and place == layout.phi:
         forms[:, 0, place, place] = 1.0
@@ -276,8 +287,11 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
     for side in range(2):
         own = rows[~gone[rows]] if side == silent else rows
         limits[side, own] = _follow(solved, quantity, own, side, critical)
-    if place < layout.coefficients:
+    if place < layout.coefficients or layout.modelled.start <= place < layout.modelled.stop:
         limits += _coefficient_forms(solved, [place])[1][:, 0]
+    elif (at := _among_residuals(solved, place)) is not None:
+        each = limits[:, :, None].repeat(at + 1, axis=2)
+        limits = residual_values(layout, each, likelihood.packing.unit[solved.numbers])[0][..., at]
     elif (dispersion := layout.model.one_dispersion) and place == layout.phi:
         limits = dispersion.natural(limits, likelihood.packing.unit[solved.numbers])[0]
         limits = limits[::-1] if dispersion.can_vanish and dispersion.power < 0 else limits

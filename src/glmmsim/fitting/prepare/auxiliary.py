@@ -27,6 +27,8 @@ class Auxiliary(NamedTuple):
     """The standardised coefficients that come nearest to giving every row 1."""
     aliased: Flags
     """The model's coefficients that the design cannot tell apart."""
+    origin: Floats
+    """The model's coefficients where the standardised ones are 0."""
 
     @property
     def free(self) -> Flags:
@@ -50,7 +52,9 @@ def standardised(model: Model, designs: Designs) -> tuple[Batch, Auxiliary]:
         recovered = basis[:, part, part] @ (turned @ table.transpose(0, 2, 1)) / rows[:, :, None]
         aliased[:, part] = np.abs(recovered.diagonal(0, 1, 2) - 1) > _INVOLVED
     each = designs.of(np.arange(len(batch)))
-    return replace(batch, auxiliary=columns), Auxiliary(basis[each], level[each], aliased[each])
+    return replace(batch, auxiliary=columns), Auxiliary(
+        basis[each], level[each], aliased[each], np.zeros((len(each), count))
+    )
 
 
 def counted(model: Model, batch: Batch) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
-from glmmsim.fitting.prepare import auxiliary, ordinal
+from glmmsim.fitting.prepare import auxiliary, ordinal, residuals
 from glmmsim.fitting.prepare.auxiliary import Auxiliary
 from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.structures import Structure
@@ -62,6 +62,8 @@ class Packing:
     """None if no data set has separated rows."""
     auxiliary: Auxiliary | None = None
     """None unless `zero` or `dispersion` has a formula."""
+    noise: residuals.Noise | None = None
+    """None unless the model `models_residuals`."""
 
     @property
     def whole(self) -> "Packing":
@@ -258,7 +260,8 @@ def _standardised(layout: ThetaLayout, packed: Packed) -> Packing:
 
 def _added_up(layout: ThetaLayout, designs: Designs) -> Packing:
     """A Gaussian response is standardised as one more column after the fixed effects'."""
-    batch, size, factors = designs.batch, layout.coefficients, len(layout.factors)
+    batch = residuals.weighted(layout.model, designs.batch)
+    size, factors = layout.coefficients, len(layout.factors)
     count, rows, longest = len(batch), len(batch.response), int(designs.rows.max())
     columns, clusters = size + 1 + layout.effects, min(rows, count * designs.codes)
     slots = (rows if factors > 1 else clusters) // WIDTH + count
@@ -283,6 +286,11 @@ def _added_up(layout: ThetaLayout, designs: Designs) -> Packing:
     packing = _packing(packed, basis.take(own, 1).take(own, 2), summary.take(own, 1), totals)
     unit = summary[:, size, standard.SCALE]
     origin = basis[:, size, :size] * unit[:, None]
+    if layout.model.models_residuals:
+        packed, modelled, noise = residuals.with_blocks(
+            layout, designs, data, packed, basis, unit.copy()
+        )
+        packing = replace(packing, packed=packed, auxiliary=modelled, noise=noise)
     return replace(packing, unit=unit, origin=origin, same_rows=designs.same_groups)
 
 

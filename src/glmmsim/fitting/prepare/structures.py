@@ -9,6 +9,7 @@ from glmmsim.model.families import Support
 _SPARSE_LAPLACE = "likelihood.sparse.laplace"
 _DENSE_GAUSSIAN, _SPARSE_GAUSSIAN = "likelihood.gaussian.dense", "likelihood.gaussian.sparse"
 _GAUSSIAN_ROWS = "likelihood.gaussian.by_rows"
+_GENERAL_GAUSSIAN = "likelihood.gaussian.general"
 
 MOST_DIMENSIONS = 3
 _MOST_HELD_NODES = {1: 1001, 2: 500, 3: 62}
@@ -51,7 +52,7 @@ class Structure:
 
     @property
     def sparse(self) -> bool:
-        return self.kernel in (_SPARSE_LAPLACE, _SPARSE_GAUSSIAN, _GAUSSIAN_ROWS)
+        return self.kernel in (_SPARSE_LAPLACE, _SPARSE_GAUSSIAN, _GAUSSIAN_ROWS, _GENERAL_GAUSSIAN)
 
     def exact(self, layout: ThetaLayout) -> int:
         """How many leading parameters its objective gives the Hessian of."""
@@ -79,6 +80,8 @@ def structure_of(layout: ThetaLayout) -> Structure:
     if layout.series:
         gaussian = layout.model.family.support is Support.REAL
         return Structure(_GAUSSIAN_ROWS, False, 0) if gaussian else SPARSE
+    if layout.model.models_residuals:
+        return Structure(_GENERAL_GAUSSIAN, False, 0)
     if layout.model.family.support is Support.REAL:
         return Structure(
             _DENSE_GAUSSIAN if len(layout.factors) == 1 else _SPARSE_GAUSSIAN, False, 0

@@ -164,7 +164,9 @@ class ThetaLayout:
 
     @property
     def phi(self) -> int:
-        """The place of `Model.one_dispersion`."""
+        """The place of `Model.one_dispersion`, or of the log scale of all Gaussian residuals."""
+        if self.model.models_residuals:
+            return self.auxiliary.start
         assert self.model.one_dispersion
         return int(self.predictors["dispersion"].start)
 

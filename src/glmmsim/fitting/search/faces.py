@@ -34,7 +34,7 @@ _SAME_HEIGHT, _ROUNDING = 1e-3, 1e-12
 
 
 def residual_may_vanish(layout: ThetaLayout) -> bool:
-    continuous = layout.model.family.support.is_continuous
+    continuous = layout.model.family.support.is_continuous and not layout.model.residual
     return bool(layout.mapped) and continuous and bool(layout.model.one_dispersion)
 
 

@@ -3,11 +3,15 @@
 import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
+from glmmsim.fitting.prepare.designs import Designs
 from glmmsim.fitting.prepare.packing import Packing
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.kernels.data import standardise as standard
 from glmmsim.kernels.data.packed import FIRST_LEVELS
 from glmmsim.kernels.search import gaussian_moments
+
+# The share of the residuals' correlations that a start keeps beside random effects.
+_CORRELATION_LEFT = 0.6
 
 
 def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags, Floats]:
@@ -27,8 +31,15 @@ def start(layout: ThetaLayout, packing: Packing) -> tuple[Floats, Flags, Floats]
     variance = np.linalg.solve(system, (scores - rows * shares)[:, :, None])[:, :, 0]
     variance = layout.with_series(np.minimum(np.fmax(variance, floor), 1.0))
     theta = np.zeros((count, layout.size))
+    if layout.model.residual:
+        variance /= 2  # The effects and the correlations may explain the same thing.
     layout.set_variances(theta, variance)
     theta[:, layout.phi] = 0.5 * np.log(np.maximum(1.0 - (variance * shares).sum(axis=1), 0.02))
+    if packing.noise:
+        theta[:, layout.auxiliary] += packing.noise.start
+    if layout.model.residual and layout.factors:
+        own = theta[:, -len(layout.model.residual.correlation_names) :]
+        own[:] = np.arctanh(_CORRELATION_LEFT * np.tanh(own))
     return theta, excess > 0, (rows * shares) ** 2 / squares
 
 
@@ -53,6 +64,13 @@ def information(layout: ThetaLayout, packing: Packing, numbers: Ints, theta: Flo
 def constant(packing: Packing) -> Floats:
     """The likelihood's, with what standardising took from it."""
     return -packing.totals[:, standard.TOTAL_COUNT] * (_log(packing.unit) + 0.5 * np.log(2 * np.pi))
+
+
+def log_weights(layout: ThetaLayout, designs: Designs) -> Floats | float:
+    """What scaling each row by the root of its precision took from the likelihood."""
+    return (
+        designs.by_design(np.log(designs.batch.auxiliary[-1])) / 2 if layout.model.weighted else 0
+    )
 
 
 def restriction_constant(packing: Packing, numbers: Ints) -> Floats:

@@ -22,6 +22,7 @@ from glmmsim.fitting.search.interruptible import maximise
 from glmmsim.fitting.search.maxima import put_maxima
 from glmmsim.fitting.search.penalties import Penalty, stacked
 from glmmsim.fitting.search.pivoting import climb_with_pivoting
+from glmmsim.fitting.search.regressions import REGRESSIONS, climb_by_regressions
 from glmmsim.fitting.search.ridges import Ridges
 from glmmsim.fitting.search.rules import (
     Approximation,
@@ -64,7 +65,7 @@ class Likelihood:
         self._shift = np.zeros(len(packing.totals))
         self._closed_form = family.support is Support.REAL
         if self._closed_form:
-            self._shift = gaussian.constant(packing)
+            self._shift = gaussian.constant(packing) + gaussian.log_weights(layout, self._designs)
         elif not constant_varies(layout):
             constants.steady_constants(packing.packed, constant_of(layout.model), self._shift)
         self.free = np.ones((len(packing.totals), layout.size), dtype=np.int64)
@@ -154,7 +155,9 @@ class Likelihood:
             rule = rule._replace(penalties=listed, penalty_tables=tables)
             if not all(penalty.in_coefficients for penalty in penalties):
                 exact = min(exact, self.layout.coefficients)
-        guessable = self._closed_form and not (penalties or self.layout.mapped)
+        guessable = self._closed_form and not (
+            penalties or self.layout.mapped or self.packing.noise
+        )
         if guessable and information is None and fitting.max_iterations:
             information = gaussian.information(self.layout, self.packing, numbers, start)
 
@@ -194,6 +197,25 @@ class Likelihood:
                 return climb_to_faces(
                     self.layout, climb_holding, gradient, theta, moving, fitting.max_iterations
                 )
+
+            def climb_in(
+                regressions: bool, rows: Ints, theta: Floats, steps: int, guess: Floats | None
+            ) -> Maxima:
+                chosen, limits = rule, (fitting.tolerance, steps)
+                if regressions:
+                    chosen = rule._replace(
+                        objective=address_of(REGRESSIONS), unmapped=rule.objective
+                    )
+                return self.climb(
+                    self.packed, chosen, exact, limits, own[rows], theta, moving[rows],
+                    guess, certifies,
+                )  # fmt: skip
+
+            # A penalty on the residuals is tied to their own parameters.
+            tied = any(penalty.tables[:, :, self.layout.auxiliary].any() for penalty in penalties)
+            if self.layout.model.visit_sds and not tied:
+                steps = fitting.max_iterations
+                return climb_by_regressions(self.layout, climb_in, theta, steps, guess)
             # A penalty is tied to Λ's own entries, and a fixed grid's value depends on them.
             movable = approximation.adaptive and not (penalties or self.layout.mapped)
             if len(self.layout.pairs) and movable:
@@ -214,7 +236,7 @@ class Likelihood:
                 return search(own[some], theta, moving[some] * ~held, guess)
 
             if ridges := self.ridges.get(approximation.restricted):
-                return ridges.climb(own, theta, search_holding)
+                return ridges.climb(own, theta, search_holding, moving)
             return search(own, theta, moving, known)
 
         if (dispersion := self.layout.model.one_dispersion) and dispersion.saturates:
@@ -298,7 +320,7 @@ class Likelihood:
             np.ascontiguousarray(free),
             np.empty(count),
             np.empty((count, size)),
-            np.empty((count, size, size)) if information is None else information.copy(),
+            np.zeros((count, size, size)) if information is None else information.copy(),
             np.empty((count, size, size)),
             np.empty(count, dtype=np.int64),
             np.empty(count, dtype=np.int64),

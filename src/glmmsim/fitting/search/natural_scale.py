@@ -8,6 +8,7 @@ from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.likelihood import Likelihood
+from glmmsim.fitting.search.residual_scale import residual_forms, residual_values, vanishing
 from glmmsim.fitting.search.saturation import is_saturated
 from glmmsim.kernels.families.predictors import RIDGE
 from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
@@ -33,7 +34,7 @@ class Estimates:
         return np.sqrt(np.abs(self.covariance.diagonal(0, 1, 2)))
 
 
-@np.errstate(invalid="ignore")
+@np.errstate(invalid="ignore", over="ignore")
 def snap_to_boundary(layout: ThetaLayout, maxima: Maxima, tolerance: float) -> None:
     """Set to exactly 0 each column of Λ, and a φ that can vanish, whose maximum is there.
 
@@ -141,7 +142,7 @@ def estimates_at(
     if auxiliary := likelihood.packing.auxiliary:
         block, basis = layout.modelled, auxiliary.basis[numbers]
         values[:, block], jacobian[:, block, block] = (
-            (basis @ theta[:, block, None])[:, :, 0],
+            (basis @ theta[:, block, None])[:, :, 0] + auxiliary.origin[numbers],
             basis,
         )
         # A dispersion that lowers the mean takes the mean's coefficients along with it.
@@ -152,8 +153,15 @@ def estimates_at(
         edge[:, places], ends = _at_infinity(
             jacobian[square], theta[:, places], maxima.covariance[square]
         )
+        if likelihood.packing.noise:
+            edge[:, block], ends = vanishing(layout, likelihood.packing, numbers, theta)[2:]
         values[:, places] = np.where(edge[:, places] & limits, ends, values[:, places])
         boundary |= edge[:, places].any(axis=1)
+    if layout.model.residual:
+        block, forms = layout.predictors["residual"], residual_forms(layout)
+        unit = likelihood.packing.unit[numbers]
+        values[:, block], slopes = residual_values(layout, theta @ forms.T, unit)
+        jacobian[:, block] = slopes[:, :, None] * forms
     jacobian[edge] = np.nan
     jacobian = np.ascontiguousarray(jacobian[:, layout.order])
     covariance = jacobian @ maxima.covariance @ jacobian.transpose(0, 2, 1)

@@ -15,8 +15,9 @@ import numpy as np
 
 from glmmsim.arrays import Flags, Floats, Ints
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
-from glmmsim.fitting.search.maxima import put_maxima
-from glmmsim.kernels.search.optimiser import Maxima
+from glmmsim.fitting.search.maxima import put_maxima, take_maxima
+from glmmsim.fitting.search.residual_scale import noise_jacobian
+from glmmsim.kernels.search.optimiser import CONVERGED, Maxima
 from glmmsim.model.families import Support
 
 _MOST_ROUNDS = 30
@@ -24,7 +25,11 @@ _MOST_ROUNDS = 30
 _LEAST_DIAGONAL = 1e-4
 # A residual SD is held if any entry of Λ will do in its place: it cannot come back from 0.
 _RESIDUAL_WEIGHT = 0.01
+# Correlated residuals can do all that the effects can and more, so then Λ is held, and near 0.
+_CORRELATED_WEIGHT, _ABSORBED = 1e4, 1e-3
 _SHARE = 1e-6
+
+Search = Callable[[Ints, Floats, Flags], Maxima]
 
 
 @dataclass(frozen=True)
@@ -37,11 +42,11 @@ class Ridges:
     def dimensions(self) -> Ints:
         return np.rint(np.trace(self.projection, axis1=1, axis2=2)).astype(np.int64)
 
-    def held(self, numbers: Ints, theta: Floats) -> Flags:
+    def held(self, numbers: Ints, theta: Floats, weight: float) -> Flags:
         """Entries of θ to hold, such that the others can still move all that the data show."""
         jacobian = variance_jacobian(self.layout, theta)
         left = jacobian - self.projection[numbers] @ jacobian
-        left[:, :, len(self.layout.entries) :] *= _RESIDUAL_WEIGHT
+        left[:, :, len(self.layout.entries) :] *= weight
         width, each = jacobian.shape[1], np.arange(len(numbers))
         held, wanted = np.ones((len(numbers), width), dtype=bool), width - self.dimensions[numbers]
         # Gram-Schmidt, taking the longest column that is left.
@@ -55,18 +60,34 @@ class Ridges:
         flags[:, variances_of(self.layout)] = held
         return flags
 
-    def climb(
-        self, numbers: Ints, start: Floats, search: Callable[[Ints, Floats, Flags], Maxima]
-    ) -> Maxima:
+    def climb(self, numbers: Ints, start: Floats, search: Search, free: Ints) -> Maxima:
         """`search` takes which of `numbers`, their θ, and the entries to hold.
 
         If what is held keeps a search from the ridge, other entries are chosen at its end.
         """
-        rows, held = np.arange(len(numbers)), self.held(numbers, start)
+        residual = self.layout.model.residual
+        if not (residual and free[:, self.layout.covariances].any()):
+            return self._climb(numbers, start, search, _RESIDUAL_WEIGHT)
+        # A set of effects that is held whole is one that the residuals can take in.
+        block, (row, column) = self.layout.covariances, self.layout.entries.T
+        linked, faint = (row[:, None] == row) | (column[:, None] == column), start.copy()
+        moving = ~self.held(numbers, start, _CORRELATED_WEIGHT)[:, block] @ linked @ linked
+        faint[:, block] *= np.where(moving, 1.0, _ABSORBED) ** self.layout.degrees
+        maxima = self._climb(numbers, faint, search, _CORRELATED_WEIGHT)
+        if not residual.sd_names and len(self.layout.entries) > 1:
+            # Beside slopes, what is held can keep either search from the ridge.
+            other = self._climb(numbers, start, search, _RESIDUAL_WEIGHT)
+            best = np.where(maxima.outcome == CONVERGED, maxima.value + _SHARE, -np.inf)
+            better = (other.outcome == CONVERGED) & (other.value > best)
+            put_maxima(maxima, better, take_maxima(other, better))
+        return maxima
+
+    def _climb(self, numbers: Ints, start: Floats, search: Search, weight: float) -> Maxima:
+        rows, held = np.arange(len(numbers)), self.held(numbers, start, weight)
         maxima = search(rows, start, held)
         for _ in range(_MOST_ROUNDS):
             rows = rows[np.isfinite(maxima.value[rows])]
-            chosen = self.held(numbers[rows], maxima.theta[rows])
+            chosen = self.held(numbers[rows], maxima.theta[rows], weight)
             changed = (chosen != held[rows]).any(axis=1)
             if not changed.any():
                 break
@@ -109,13 +130,16 @@ class Ridges:
             forms[:, own], first[own], second[own] = np.eye(projection.shape[1])[places], own, own
         moves = np.linalg.norm(forms @ projection, axis=2) > _SHARE * np.linalg.norm(forms, axis=2)
         moves[:, :entries] |= moves[:, first] | moves[:, second]
+        if residual := layout.model.residual:
+            sds = entries + (residual.pairs if residual.sd_names else np.zeros((2, 1), dtype=int))
+            moves[:, -sds.shape[1] :] |= moves[:, sds].any(axis=1)
         return moves
 
 
 def variances_of(layout: ThetaLayout) -> slice:
     """The part of θ that gives ψ."""
     gaussian = layout.model.family.support is Support.REAL
-    return slice(layout.coefficients, layout.covariances.stop + gaussian)
+    return slice(layout.coefficients, layout.size if gaussian else layout.covariances.stop)
 
 
 def inner_point(layout: ThetaLayout) -> Floats:
@@ -146,5 +170,6 @@ def variance_jacobian(layout: ThetaLayout, theta: Floats) -> Floats:
         jacobian[:, places, places] = np.hstack(
             [2 * scales ** (2 * term.power - 1), variance * (abs(np.sin(angle)) + _LEAST_DIAGONAL)]
         )
-    jacobian[:, entries:, entries:] = 2 * np.exp(2 * own[:, entries:, None])
+    if own.shape[1] > entries:
+        jacobian[:, entries:, entries:] = noise_jacobian(layout, theta)
     return jacobian

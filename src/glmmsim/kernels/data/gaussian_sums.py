@@ -97,7 +97,7 @@ def cluster_sums(tally: View, width: int, levels: View, bounds: View, effect: in
 
 
 @inner
-def _number(
+def number_cells(
     groups: View, terms: View, factors: int, rows: int, codes: int, number: View, clusters: View,
     levels: View,
 ) -> int:  # fmt: skip
@@ -192,7 +192,7 @@ def add_up(
         first = starts[r] if len(data.offset) == len(data.response) else 0
         if r == 0 or not data.same_groups:
             groups, terms = part(view_of(data.groups), 0, first), view_of(data.terms)
-            cells = _number(groups, terms, factors, rows, data.codes, number, clusters, levels)
+            cells = number_cells(groups, terms, factors, rows, data.codes, number, clusters, levels)
             for i in range(rows if factors else 0):
                 own = clusters[factors, i]
                 clusters[factors, i] = own // WIDTH * (pairs + factors) * WIDTH + own % WIDTH

@@ -30,8 +30,8 @@ def lme4_objection(model: Model, nodes: int) -> str | None:
     family = model.family
     if (family.name, family.link) not in _FAMILIES:
         return f"lme4 has no {family.name} family."
-    if model.zero or model.dispersion or model.weighted:
-        return "lme4 is given no `zero`, `dispersion` or `weights`, other than a proportion's."
+    if model.zero or model.dispersion or model.weighted or model.residual:
+        return "lme4 is given no `zero`, `dispersion`, `residual` or `weights` but a proportion's."
     if not model.terms:
         return "lme4 needs a random term."
     if mapped := [term.covariance.name for term in model.terms if term.covariance.mapped]:

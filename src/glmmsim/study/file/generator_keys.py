@@ -150,7 +150,7 @@ def _undrawable(formula: Formula, units: Levels | Pilot) -> str | None:
             f"The generator draws a response with a plain name, not {formula.response.text!r}. "
             "Give [generator] a formula of its own."
         )
-    if name in formula.predictor_variables + formula.group_variables:
+    if name in formula.explanatory_variables:
         return f"The response {name!r} cannot also be on the right of the formula."
     if isinstance(units, Levels) and name in units.names:
         return f"The response {name!r} is also the name of a level."

@@ -49,7 +49,7 @@ def _check_formulas(study: KeyReader, requests: Sequence[Request], columns: list
     for request in requests:
         formula, reported = request.model.formula, request.entry.has_fault_in("formula")
         if formula and "formula" in request.entry and not reported:
-            used = (*formula.predictor_variables, *formula.group_variables)
+            used = formula.explanatory_variables
             request.model.check_variables(study.faults, columns, used)
 
 

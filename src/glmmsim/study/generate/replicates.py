@@ -78,7 +78,11 @@ class Replicates:
         batch = coding.batch(self.columns, self.starts)
         data_set = np.repeat(np.arange(len(self)), np.diff(self.starts))
         groups = batch.groups + data_set * (batch.groups.max(axis=1, keepdims=True, initial=0) + 1)
-        return replace(batch, starts=self.starts[[0, -1]], groups=groups)
+        auxiliary = batch.auxiliary.copy()
+        if coding.model.residual:
+            subjects = auxiliary[coding.model.residual_rows][0]
+            subjects += data_set * (subjects.max(initial=0) + 1)
+        return replace(batch, starts=self.starts[[0, -1]], groups=groups, auxiliary=auxiliary)
 
     def frame(self, index: int) -> "pd.DataFrame":
         """The data set at this position in the chunk, from 0."""

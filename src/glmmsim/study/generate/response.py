@@ -15,9 +15,11 @@ from glmmsim.model.coding import Coding, Design
 from glmmsim.model.columns import repeated
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind, Model, RandomTerm
+from glmmsim.model.residuals import series_of
 from glmmsim.study.design.columns_by_level import dense_codes
 from glmmsim.study.file.size_limits import MOST_TRIALS
 from glmmsim.study.generate.effect_distributions import SHAPES
+from glmmsim.study.generate.residuals import draw_residuals
 from glmmsim.study.generate.streams import Streams
 
 
@@ -113,6 +115,13 @@ class GeneratingModel:
         _check_finite(eta)
         varies = self.extra_zeros or len(design.auxiliary)
         zeros, dispersions = self.other_parameters(design) if varies else (eta[:0], None)
+        if residual := self.model.residual:
+            visits = [repeated(one, len(eta)) for one in design.auxiliary[self.model.residual_rows]]
+            series = series_of(np.array(visits), starts)
+            sds = others[0] if dispersions is None else repeated(dispersions, len(eta))
+            response = eta + sds * draw_residuals(residual, self.truth, series, starts, streams)
+            _check_finite(response)
+            return response
         each = () if dispersions is None else repeated(dispersions, len(eta))
         response = streams.draw("response", sampler, starts, eta, others or 1.0, link, counts, each)
         if not family.support.is_categorical:

@@ -10,6 +10,7 @@ from glmmsim.errors import GlmmsimError, nearest, quoted
 from glmmsim.model.families import Support
 from glmmsim.model.parameters import Kind, Model
 from glmmsim.study.file.key_reader import KeyReader
+from glmmsim.study.generate.residuals import check_correlations
 from glmmsim.study.generate.response import covariance_factor
 from glmmsim.study.truth.conversions import (
     ICC_UNITS,
@@ -140,6 +141,8 @@ def read_parameter(table: KeyReader, name: str, kind: Kind) -> float:
 def _check_together(model: Model, values: dict[str, float]) -> None:
     for term in model.terms:
         covariance_factor(term, values)
+    if model.residual:
+        check_correlations(model.residual, values)
     for low, high in pairwise(model.thresholds):
         if values[low] >= values[high]:
             raise GlmmsimError(f"Thresholds must rise, but {high!r} is not above {low!r}.")

@@ -73,6 +73,8 @@ def _check_parameters_stay(scenario: Scenario, analysis: Analysis) -> None:
         # Of `site:cluster`, only the clusters grow.
         parts = [part for formula in formulas for part in formula.random]
         clusters = {name for part in parts for name in part.group[-1].expression.names}
+        subjects = (formula.residual.subject[-1] for formula in formulas if formula.residual)
+        clusters |= {name for subject in subjects for name in subject.expression.names}
         clusters = clusters or {units.names[0]}
         growing = clusters | {level.name for level in units.levels if level.scope & clusters}
     coding = analysis.coding

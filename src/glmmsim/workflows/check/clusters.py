@@ -1,7 +1,7 @@
 """Refit without each cluster, and name those that matter."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -123,6 +123,9 @@ def _odd_slopes(fit: SingleFit, modes: Modes, grouping: Grouping) -> dict[int, s
     Each column is first cleared of the cluster's own effects, so the score does not involve them.
     """
     batch, count, width = fit.observed.batch, len(grouping.labels), len(grouping.effects)
+    if modes.whitened:
+        batch, scores = modes.whitened
+        modes = replace(modes, scores=scores, information=np.ones(len(scores)))
     codes, own = batch.groups[grouping.term], batch.effects[grouping.rows]
     own = own / np.maximum(np.abs(own).max(axis=1, keepdims=True), 1e-300)
 

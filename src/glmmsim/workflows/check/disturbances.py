@@ -15,6 +15,7 @@ from glmmsim.fitting.estimators import solve
 from glmmsim.fitting.inference.significance import infer
 from glmmsim.fitting.methods import Inference
 from glmmsim.fitting.search.natural_scale import coefficient_map
+from glmmsim.fitting.search.residual_scale import make_possible
 from glmmsim.model.families import Support
 from glmmsim.reading.frames import FILE_ROW
 from glmmsim.workflows.check.answers import Remark
@@ -95,6 +96,7 @@ def change_start(fit: SingleFit, random: np.random.Generator) -> Refits:
     for term in layout.mapped:
         starts[:, term.angle] = random.uniform(0, np.pi, _STARTS)
     starts[:, layout.auxiliary] += noise[:, layout.auxiliary] / 2
+    make_possible(layout, prepared.packing, numbers, starts)
     fits = infer(solve(prepared, fit.solved.method, numbers, starts), Inference())
     return Refits(fit.model, fit.fits, [f"start {number + 1}" for number in range(_STARTS)], fits)
 

@@ -30,7 +30,7 @@ from glmmsim.kernels.runtime.views import (
 from glmmsim.kernels.runtime.work_space import Space, measured, take_floats, take_ints, take_lanes
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
     zz: View  # on the pattern
     zw: View  # a row for each column of H
     factor_of: View  # each effect
@@ -39,19 +39,29 @@ class _Sums(NamedTuple):
 
 
 @inlined
-def _lookup(table: View, row: int, column: int) -> int:
+def take_sums(space: Space, problem: Problem, pattern: Pattern) -> tuple[Sums, Space]:
+    pairs = pair(problem.factors, 0)
+    zz, rest = take_floats(space, 1, pattern.values)
+    zw, rest = take_lanes(rest, pattern.columns, lanes_in_row(problem))
+    factor_of, rest = take_ints(rest, 1, problem.effects + pairs + 1)
+    cells, rest = take_ints(rest, 1, pairs * problem.slots * WIDTH + 1)
+    return Sums(zz, zw, factor_of, part(factor_of, 0, problem.effects), cells), rest
+
+
+@inlined
+def lookup(table: View, row: int, column: int) -> int:
     return int(table[row // WIDTH, column * WIDTH + row % WIDTH])
 
 
 @inlined
-def _columns_of(problem: Problem, pattern: Pattern, sums: _Sums, e: int) -> tuple[int, int, int]:
+def _columns_of(problem: Problem, pattern: Pattern, sums: Sums, e: int) -> tuple[int, int, int]:
     """An effect's column of H in the first cluster, the stride, and the number of clusters."""
     f, bounds = sums.factor_of[e], problem.factor_starts
     return pattern.bases[f] + e - bounds[f], bounds[f + 1] - bounds[f], problem.levels[f]
 
 
 @inner
-def _arrange(problem: Problem, pattern: Pattern, sums: _Sums, seen: View) -> None:
+def arrange(problem: Problem, pattern: Pattern, sums: Sums, seen: View) -> None:
     """Put the packed sums in H's order."""
     bounds, width = problem.factor_starts, problem.fixed + 1
     clear(sums.zz, pattern.values)
@@ -73,7 +83,7 @@ def _arrange(problem: Problem, pattern: Pattern, sums: _Sums, seen: View) -> Non
                     as_floats(sums.zw)[first + i * stride, c] = with_w[c, i]
         for g in range(f + 1):
             for i in range(problem.slots * WIDTH):
-                position = _lookup(pattern.position_of, i, pair(bounds[f], bounds[g]))
+                position = lookup(pattern.position_of, i, pair(bounds[f], bounds[g]))
                 sums.cells[count] = i
                 count += seen[position] == 0.0
                 seen[position] = 1.0
@@ -81,7 +91,7 @@ def _arrange(problem: Problem, pattern: Pattern, sums: _Sums, seen: View) -> Non
 
 
 @inlined
-def _cells_of(problem: Problem, sums: _Sums, a: int, b: int) -> tuple[int, int]:
+def _cells_of(problem: Problem, sums: Sums, a: int, b: int) -> tuple[int, int]:
     """The cells in which θₐθᵦ multiplies an entry of Z′Z into the lower triangle of H."""
     if problem.entries[a, 1] < problem.entries[b, 1]:
         return 0, 0
@@ -90,7 +100,7 @@ def _cells_of(problem: Problem, sums: _Sums, a: int, b: int) -> tuple[int, int]:
 
 
 @inner
-def _set_system(problem: Problem, pattern: Pattern, sums: _Sums, own: Residuals) -> None:
+def set_system(problem: Problem, pattern: Pattern, sums: Sums, own: Residuals) -> None:
     """Form H and C."""
     entries, relative, solved = problem.entries, own.relative, as_lanes(own.solved)
     set_identity(pattern, own.curvature)
@@ -101,10 +111,8 @@ def _set_system(problem: Problem, pattern: Pattern, sums: _Sums, own: Residuals)
             source, target = pair(entries[a, 0], entries[b, 0]), pair(entries[a, 1], entries[b, 1])
             scale = relative[a] * relative[b]
             for n in range(first, stop):
-                product = sums.zz[_lookup(pattern.position_of, sums.cells[n], source)]
-                own.curvature[_lookup(pattern.position_of, sums.cells[n], target)] += (
-                    scale * product
-                )
+                product = sums.zz[lookup(pattern.position_of, sums.cells[n], source)]
+                own.curvature[lookup(pattern.position_of, sums.cells[n], target)] += scale * product
         source, stride, clusters = _columns_of(problem, pattern, sums, entries[a, 0])
         target = source + entries[a, 1] - entries[a, 0]
         for g in range(lanes_in_row(problem)):
@@ -113,8 +121,8 @@ def _set_system(problem: Problem, pattern: Pattern, sums: _Sums, own: Residuals)
 
 
 @inner
-def _by_relative(
-    problem: Problem, pattern: Pattern, sums: _Sums, own: Residuals, gradient: View
+def by_relative(
+    problem: Problem, pattern: Pattern, sums: Sums, own: Residuals, gradient: View
 ) -> None:
     """The gradient in T: tr(FV′ dC) − ½ tr((H⁻¹ + VFV′) dH)."""
     entries, relative, groups = problem.entries, own.relative, lanes_in_row(problem)
@@ -132,10 +140,10 @@ def _by_relative(
             trace, pull = 0.0, splat(0.0)
             for n in range(first, stop):
                 row = sums.cells[n]
-                product = sums.zz[_lookup(pattern.position_of, row, source)]
-                one = part(solved, _lookup(pattern.column_of, row, entries[a, 1]), 0)
-                other = part(images, _lookup(pattern.column_of, row, entries[b, 1]), 0)
-                trace += product * own.curvature[_lookup(pattern.position_of, row, target)]
+                product = sums.zz[lookup(pattern.position_of, row, source)]
+                one = part(solved, lookup(pattern.column_of, row, entries[a, 1]), 0)
+                other = part(images, lookup(pattern.column_of, row, entries[b, 1]), 0)
+                trace += product * own.curvature[lookup(pattern.position_of, row, target)]
                 pull += product * dot_lanes(one, other, groups)
             trace = (trace + total(pull)) * (0.5 if entries[a, 1] == entries[b, 1] else 1.0)
             gradient[a] -= trace * relative[b]
@@ -148,23 +156,18 @@ def objective(
     """The Hessian is exact in β."""
     if is_dense(problem.levels, problem.factor_starts, problem.factors, problem.slots):
         return evaluate_dense(problem, request, theta, gradient, hessian, space)
-    pairs = pair(problem.factors, 0)
     pattern = open_pattern(problem.pattern, problem.slots, problem.effects, problem.factors)
-    zz, rest = take_floats(space, 1, pattern.values)
-    zw, rest = take_lanes(rest, pattern.columns, lanes_in_row(problem))
-    factor_of, rest = take_ints(rest, 1, problem.effects + pairs + 1)
-    cells, rest = take_ints(rest, 1, pairs * problem.slots * WIDTH + 1)
+    sums, rest = take_sums(space, problem, pattern)
     own, rest = take_residuals(rest, problem, pattern)
     if request == MEASURE:
         return measured(rest)
-    sums = _Sums(zz, zw, factor_of, part(factor_of, 0, problem.effects), cells)
     if request == RESET:
-        _arrange(problem, pattern, sums, own.curvature)
+        arrange(problem, pattern, sums, own.curvature)
         return 0.0
     set_relative(problem, theta, own)
-    _set_system(problem, pattern, sums, own)
+    set_system(problem, pattern, sums, own)
     squares = reshaped(problem.tally, problem.fixed + 1)
     value = eliminate(problem, pattern, theta, squares, own, gradient, hessian)
-    _by_relative(problem, pattern, sums, own, part(gradient, 0, problem.fixed))
+    by_relative(problem, pattern, sums, own, part(gradient, 0, problem.fixed))
     chain_relative(problem, theta, own, gradient)
     return value
