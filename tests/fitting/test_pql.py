@@ -95,6 +95,13 @@ def test_a_gaussian_model_is_its_own_working_model():
     assert case.fit("pql").params.equals(case.fit("laplace").params)
 
 
+def test_data_with_no_events_are_separated():
+    case = make("logit", "intercept")
+    assert case.changed(y=0 * case.columns["y"]).fit("pql").status == "separation"
+    checked = case.fit().check(replicates=5, jobs=1)
+    assert checked.numerical.query("method == 'pql'").move.notna().all()
+
+
 def test_it_leaves_out_separated_rows():
     case = make("poisson", "intercept", intercept=1.0)
     low = np.arange(len(case.columns["y"])) % 4 == 0

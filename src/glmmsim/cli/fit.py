@@ -86,6 +86,8 @@ def fit_file(
 
 
 def _as_data(result: "Fit") -> dict[str, Any]:
+    from glmmsim.report.fit_summary import may_be_inaccurate
+
     observed, fits = result.observed, result.fits
     model = observed.coding.model
     columns = {
@@ -105,6 +107,9 @@ def _as_data(result: "Fit") -> dict[str, Any]:
         "family": model.family.name,
         "link": model.family.link,
         "method": str(result.method),
+        "points": result.points,
+        "change": result.change,
+        "may_be_inaccurate": may_be_inaccurate(observed, fits, result.asked),
         "inference": result.inference.kind,
         "confidence": result.inference.confidence,
         "event": observed.event,

@@ -123,6 +123,7 @@ def _separated(solved: Solved, observed: Observed) -> str:
     names = [f"{name} ({values[name]:+})" if np.isinf(values[name]) else name for name in lost]
     rows = separated_rows(likelihood.layout, packing, solved.designs, solved.given)
     remedy = " Inference 'lrt' still tests them, and 'profile' gives one-sided intervals."
+    remedy *= solved.method.estimator.has_likelihood
     if not batch.response.any():
         reason, remedy = "The response has no events", ""
     elif (batch.response == model.family.lowest).all():
@@ -278,7 +279,8 @@ def _unbounded_variance(solved: Solved) -> str:
 def _numerical_error(solved: Solved) -> str:
     if not solved.method.estimator.has_likelihood:
         return f"The working models of '{solved.method}' have no maximum here. Try 'auto'."
-    advice = "a simpler model" if solved.method.estimator.climbs else "more nodes, or 'auto'"
+    other = "more nodes, or 'auto'" if solved.structure.dimensions else "'benchmark'"
+    advice = "a simpler model" if solved.method.estimator.climbs else other
     return (
         f"The likelihood as '{solved.method}' approximates it is flat here, or could not be raised "
         f"any further. Try {advice}."

@@ -28,8 +28,9 @@ from glmmsim.model.residuals import Residual, series_of
 MOST_EFFECTS = 50
 MOST_CATEGORIES = 200
 MOST_VISITS = 30
-# A proportion in a file has few digits. This many events from a whole number, it stands for that.
-_ROUNDED_SHARE = 0.05
+# A proportion in a file may be rounded by this much. It stands for a whole number of events, unless
+# that leaves it so far from one.
+_TWO_DECIMALS, _MOST_SLACK = 0.00501, 0.3
 
 
 class Design(NamedTuple):
@@ -149,9 +150,10 @@ class Coding:
     def with_response(self, design: Design, columns: Columns, starts: Ints) -> Batch:
         response = self.response(columns)
         if self.formula.is_proportion:
-            events = response * repeated(design.trials, len(response))
-            whole = np.rint(events)
-            response = np.where(np.abs(events - whole) < _ROUNDED_SHARE, whole, events)
+            trials = repeated(design.trials, len(response))
+            events, mixed = response * trials, (response > 0) & (response < 1)
+            slack = mixed * np.minimum(_TWO_DECIMALS * trials, _MOST_SLACK)
+            response = np.where(np.abs(events - np.rint(events)) < slack, np.rint(events), events)
         return Batch(starts, response, *design)
 
 

@@ -8,6 +8,7 @@ from textwrap import fill
 import numpy as np
 
 from glmmsim.errors import quoted
+from glmmsim.fitting.estimators.auto import AUTO_SAMPLED
 from glmmsim.fitting.fits import STATUS_MEANINGS, Fits, Status
 from glmmsim.fitting.inference.profiles import why_missing
 from glmmsim.fitting.methods import FittingRule, Inference, Integration, Method
@@ -93,12 +94,10 @@ def _method(model: Model, fits: Fits, asked: Method) -> str:
     if used.integration is Integration.AUTO:
         return str(asked)
     estimator = used.estimator
-    if estimator.restricted:
+    if estimator.restricted or not estimator.has_likelihood:
         meaning = estimator.description
     elif not model.terms or model.family.support is Support.REAL:
         meaning = "maximum likelihood, with no integral to approximate"
-    elif not estimator.has_likelihood:
-        meaning = estimator.description
     elif fits.points[0]:
         meaning = f"maximum likelihood by importance sampling, at {fits.points[0]:,} points"
     else:
@@ -138,22 +137,28 @@ def _is_approximate(model: Model, used: Method) -> bool:
     return not (exact or used.estimator.climbs)
 
 
+def may_be_inaccurate(observed: Observed, fits: Fits, asked: Method) -> bool:
+    """Whether `auto` had to settle for less than it aims for."""
+    rough = fits.points[0] and fits.change[0] > AUTO_SAMPLED.tolerated
+    unchecked = _is_approximate(observed.coding.model, _used(fits))
+    return asked.integration is Integration.AUTO and bool(rough or unchecked)
+
+
 def _accuracy(observed: Observed, fits: Fits, asked: Method) -> str:
     if fits.points[0]:
+        doubt = " That is more than auto aims for, so this fit may be inaccurate."
         return (
-            f"Accuracy: by independent scrambles, the Monte Carlo error of any estimate is "
-            f"{fits.change[0]:.1g} standard errors or less."
-        )
+            "Accuracy: by independent scrambles, the largest Monte Carlo error of an estimate is "
+            f"{fits.change[0]:.2g} standard errors."
+        ) + doubt * may_be_inaccurate(observed, fits, asked)
     if fits.change[0] >= FittingRule.benchmark_tolerance:
         return (
             f"Accuracy: the last rise in the number of nodes changed the estimates, in standard "
             f"errors, and the log likelihood by at most {fits.change[0]:.1g}."
         )
-    used = _used(fits)
-    if asked.integration is not Integration.AUTO or not _is_approximate(
-        observed.coding.model, used
-    ):
+    if not may_be_inaccurate(observed, fits, asked):
         return ""
+    used = _used(fits)
     name, clusters = max(observed.clusters.items(), key=lambda one: one[1])
     return (
         f"Accuracy: this fit may be inaccurate. The benchmark did not verify in the time that "

@@ -33,6 +33,10 @@ def solve(prepared: Prepared, method: Method, given: Ints, start: Floats | None 
     return _module(method).solve(prepared, method, given, start)
 
 
+def serves(layout: ThetaLayout, structure: Structure, method: Method) -> bool:
+    return not (method.estimator.module and _module(method).objection(layout, structure, method))
+
+
 def check_serves(
     layout: ThetaLayout, structure: Structure, method: Method, inference: Inference
 ) -> None:
@@ -45,7 +49,7 @@ def check_serves(
         usable = [
             repr(other.pattern)
             for other in each
-            if other.estimator.module and not _module(other).objection(layout, structure, other)
+            if other.estimator.module and serves(layout, structure, other)
         ]
         advice = f"{', '.join(usable[:-1])} or {usable[-1]}".removeprefix(" or ")
         advice = "'reml' or 'ml'" if gaussian else advice

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from glmmsim.arrays import Flags, Ints
-from glmmsim.fitting.estimators import solve
+from glmmsim.fitting.estimators import serves, solve
 from glmmsim.fitting.fits import Status
 from glmmsim.fitting.methods import Inference, Integration, Method
 from glmmsim.fitting.prepared import Prepared
@@ -49,6 +49,7 @@ def solve_each(prepared: Prepared, inference: Inference) -> Iterator[Solved]:
             continue
         solved = solve(prepared, method, tried)
         kept = ~np.isin(solved.search_status, [Status.UNVERIFIED, Status.NUMERICAL_ERROR])
+        kept &= solved.reached | (method != _EP)
         if kept.any():
             yield solved.take(kept)
         left = np.setdiff1d(left, tried[kept])
@@ -57,7 +58,7 @@ def solve_each(prepared: Prepared, inference: Inference) -> Iterator[Solved]:
 
 
 def _bearable(prepared: Prepared, method: Method, numbers: Ints) -> Ints:
-    if not len(numbers):
-        return numbers
+    if not len(numbers) or not serves(prepared.layout, prepared.structure, method):
+        return numbers[:0]
     costs = Costs(prepared.likelihood, numbers)
     return numbers[(costs.of_propagation if method == _EP else costs.of_first_rung) <= LOOSE_BUDGET]

@@ -5,7 +5,7 @@ import numpy as np
 from glmmsim.arrays import Floats, Ints
 from glmmsim.fitting.existence.identification import is_flat
 from glmmsim.fitting.fits import Status
-from glmmsim.fitting.methods import MOST_NODES, Integration, Method
+from glmmsim.fitting.methods import MOST_NODES, FittingRule, Integration, Method
 from glmmsim.fitting.prepare.structures import MOST_DIMENSIONS, Structure
 from glmmsim.fitting.prepare.theta_layout import ThetaLayout
 from glmmsim.fitting.prepared import Prepared
@@ -38,6 +38,9 @@ from glmmsim.kernels.search import optimiser
 from glmmsim.kernels.search.optimiser import Maxima
 from glmmsim.model.families import Support
 
+# In standard errors. With a known error up to this, a sampled fit beats any that verifies nothing.
+_STILL_BEST = 0.1
+
 _STATUS_OF_OUTCOME = np.zeros(3, dtype=np.int64)
 _STATUS_OF_OUTCOME[optimiser.ITERATION_LIMIT] = Status.ITERATION_LIMIT
 _STATUS_OF_OUTCOME[optimiser.STUCK] = Status.NUMERICAL_ERROR
@@ -52,6 +55,8 @@ def objection(layout: ThetaLayout, structure: Structure, method: Method) -> str:
         return f"it is the closed form of a Gaussian model, and this one is {family.name}"
     if not estimator.adaptive and family.support is Support.REAL and layout.factors:
         return "a Gaussian model's likelihood has a closed form, which needs no fixed grid"
+    if estimator.kernel and dimensions != 0 and layout.model.is_inflated:
+        return "no normal density stands for a zero that may or may not be an extra one"
     if dimensions is None and method.nodes > 1:
         return (
             f"quadrature needs one grouping factor with up to {MOST_DIMENSIONS} effects, "
@@ -146,9 +151,12 @@ def _beyond_laplace(
         maxima = likelihood.maximise(own, rule, numbers, rough.theta, rough.information)
         snap_to_boundary(layout, maxima, rule.tolerance)
         return SearchResult.of(maxima)
-    goal = Goal(rule.sampling_tolerance, rule.sampling_tolerance, BUDGET, 4 * FEWEST_POINTS)
+    error = rule.sampling_tolerance
+    goal = Goal(error, error, error, BUDGET, 4 * FEWEST_POINTS)
     if method.tolerated:
-        goal = Goal(method.tolerated, 4 * method.tolerated, LOOSE_BUDGET, FEWEST_POINTS)
+        # A tolerance that the user has tightened is sought here too.
+        error = error if error < FittingRule.sampling_tolerance else method.tolerated
+        goal = Goal(error, _STILL_BEST, 4 * error, LOOSE_BUDGET, FEWEST_POINTS)
     return sample_until_verified(likelihood, rule, numbers, rough, goal)
 
 

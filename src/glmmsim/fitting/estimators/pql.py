@@ -37,6 +37,8 @@ def objection(layout: ThetaLayout, structure: Structure, method: Method) -> str:
     family = layout.model.family
     if family.support is not Support.REAL and (layout.model.zero or layout.model.dispersion):
         return "PQL has no model for extra zeros or for the dispersion"
+    if family.support is not Support.REAL and layout.model.weighted and family.dispersion:
+        return "its working model would take the weights as precisions"
     # A dispersion is found from the variance alone, so it must not move the mean.
     exponential = family.sums_responses and not (family.dispersion and family.own_mean)
     if family.support is Support.REAL or (family.variance and exponential):
@@ -64,8 +66,10 @@ def _iterate(
         start.copy(), prepared.likelihood.free[numbers], np.full(count, np.nan), 0 * start,
         *np.zeros((2, count, size, size)), *np.zeros((2, count), dtype=np.int64),
     )  # fmt: skip
-    status, live = np.full(count, Status.ITERATION_LIMIT, dtype=np.int64), np.arange(count)
-    working = _WorkingModels(prepared, numbers, method) if count else None
+    # With every row separated there is nothing left to fit.
+    status = np.where(prepared.packing.empty[numbers], Status.CONVERGED, Status.ITERATION_LIMIT)
+    live = np.flatnonzero(status != Status.CONVERGED)
+    working = _WorkingModels(prepared, numbers, method) if len(live) else None
     for _ in range(rule.max_iterations):
         if not (working and len(live)):
             break

@@ -14,7 +14,7 @@ from glmmsim.fitting.inference.saturated import least_phi
 from glmmsim.fitting.prepare.theta_layout import MappedTerm
 from glmmsim.fitting.search.faces import lacks_residual
 from glmmsim.fitting.search.maxima import put_maxima, take_maxima
-from glmmsim.fitting.search.natural_scale import coefficient_map, effect_map
+from glmmsim.fitting.search.natural_scale import coefficient_map, covariance_holding, effect_map
 from glmmsim.fitting.search.penalties import Penalty, holding_cosine, holding_curved, holding_linear
 from glmmsim.fitting.search.residual_scale import residual_forms, residual_values
 from glmmsim.fitting.search.saturation import is_saturated
@@ -31,6 +31,7 @@ _USUAL_STEPS, _MOST_STEPS = 6, 80
 _CLOSE_ENOUGH = 1e-4
 # Each sampled refit has its own proposal, and so a little noise of its own.
 _CLOSE_IF_SAMPLED = 5e-3
+_LEAST_INFORMATION = 0.1
 # A profile never falls to the cut-off if it has not, this many SEs and standardised units out.
 _ENDLESS = 300.0
 # Nor if it has not where the rows' scatter is a thousandth of its estimate: digits run out there.
@@ -131,9 +132,20 @@ def _coefficient_forms(solved: Solved, places: list[int]) -> tuple[Floats, Float
 
 def _estimable(solved: Solved, places: list[int]) -> Ints:
     columns = np.isin(solved.layout.order, places)
-    modelled = np.isin(solved.layout.order, np.arange(solved.layout.size)[solved.layout.modelled])
-    lacking = solved.missing | (modelled & ~np.isfinite(solved.estimates.values))
-    return np.flatnonzero(~lacking[solved.reached][:, columns].any(axis=1))
+    return np.flatnonzero(~solved.missing[solved.reached][:, columns].any(axis=1))
+
+
+def _with_short_steps(solved: Solved) -> Solved:
+    """An auxiliary coefficient at infinity has a vast variance, by which no refit could steer."""
+    block, maxima = solved.layout.modelled, solved.maxima
+    if block.start == block.stop:
+        return solved
+    information = maxima.information.copy()
+    information[:, block, block] += _LEAST_INFORMATION * np.eye(block.stop - block.start)
+    covariance = covariance_holding(information, maxima.free == 0)
+    at_end = solved.estimates.boundary[solved.reached, None, None]
+    covariance = np.where(at_end & (maxima.covariance != 0), covariance, maxima.covariance)
+    return replace(solved, maxima=maxima._replace(covariance=covariance))
 
 
 def loss_when_held(solved: Solved, places: list[int]) -> Floats:
@@ -141,6 +153,7 @@ def loss_when_held(solved: Solved, places: list[int]) -> Floats:
 
     `places` are in the layout's order. It is NaN unless they are finite and the refit succeeds.
     """
+    solved = _with_short_steps(solved)
     rows, (forms, origin) = _estimable(solved, places), _coefficient_forms(solved, places)
     held, _ = _refit_linear(solved, rows, solved.maxima.theta[rows], forms[rows], -origin[rows])
     loss = np.full(len(solved.numbers), np.nan)
@@ -265,6 +278,7 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
         if place in np.append(*solved.layout.places_of(term)):
             lower, upper = _mapped_limits(solved, term, place, critical)
             return lower, upper
+    solved = _with_short_steps(solved)
     likelihood, quantity = solved.likelihood, _quantity(solved, place)
     layout, rows = likelihood.layout, _estimable(solved, [place])
     limits = np.full((2, len(solved.numbers)), np.nan)
@@ -284,8 +298,12 @@ def profile_limits(solved: Solved, place: int, critical: float) -> tuple[Floats,
         lowest = [_follow(solved, _quantity(solved, sd), rows, 0, critical) for sd in pair.tolist()]
         vanishes = (lowest[0] == 0) | (lowest[1] == 0)
         limits[:, rows[vanishes]], rows = [[-1.0], [1.0]], rows[~vanishes]
+    estimates = solved.estimates.values[solved.reached, layout.order.tolist().index(place)]
     for side in range(2):
         own = rows[~gone[rows]] if side == silent else rows
+        if layout.modelled.start <= place < layout.modelled.stop:
+            open_ended = np.isnan(estimates[own]) | (estimates[own] == quantity.bounds[side])
+            limits[side, own[open_ended]], own = quantity.bounds[side], own[~open_ended]
         limits[side, own] = _follow(solved, quantity, own, side, critical)
     if place < layout.coefficients or layout.modelled.start <= place < layout.modelled.stop:
         limits += _coefficient_forms(solved, [place])[1][:, 0]

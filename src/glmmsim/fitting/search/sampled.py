@@ -55,6 +55,8 @@ _MANY_ROWS = 10_000
 class Goal(NamedTuple):
     error: float
     """Of any estimate, in standard errors."""
+    enough: float
+    """The error that will do if that is out of reach."""
     noise: float
     """Of the log likelihood. It is sought, but not required."""
     budget: float
@@ -78,7 +80,7 @@ class Costs:
     @property
     def of_propagation(self) -> Floats:
         """A search by expectation propagation, which sweeps the rows about 300 times."""
-        return 300 * (60 * self.rows + self.factoring / 4)  # LAPACK does its factoring.
+        return 300 * (60 * self.rows + self.factoring / 8)  # LAPACK does its factoring.
 
     @property
     def of_first_rung(self) -> Floats:
@@ -124,7 +126,7 @@ def sample_until_verified(
             )
             change, noise = np.hypot(scatter, shift)
             change = np.hypot(change, _LEFT_BY_A_STEP * min(goal.error, _LONGEST_STEP))
-            verified = trusted & (change <= goal.error)
+            verified = trusted & (change <= goal.enough)
             result = SearchResult.of(maxima, rungs[first])
             result = result._replace(
                 points=points[rows], change=change, noise=noise, verified=verified
@@ -132,7 +134,9 @@ def sample_until_verified(
             found.put(rows, result, slice(None))
 
             going[rows] = (maxima.outcome == CONVERGED) & np.isfinite(noise)
-            going[rows] &= (rung[rows] < len(rungs) - 1) & ~(verified & (noise <= limits[1, rows]))
+            going[rows] &= (rung[rows] < len(rungs) - 1) & ~(
+                trusted & ([change, noise] <= limits[:, rows]).all(axis=0)
+            )
             # More nodes come first, since they may move the maximum.
             coarse, growth = rung[rows] > first, _growth(scatter / limits[:, rows], trusted)
             rough_information = bool(measured) & ~(

@@ -110,11 +110,12 @@ def failure_rule(evidence: Evidence) -> str:
     rule = evidence.study.rule
     if rule is None:
         return f"A fit failed if it has {OUTSIDE_FAILURE}."
+    sampled = ", or within its own error if it sampled" * any(e.points for e in evidence.efforts)
     return (
         f"A fit failed unless it reached, within {rule.max_iterations:,} iterations, finite "
         "estimates at a maximum: a definite Hessian and a remaining Newton step under "
-        f"{stated(rule.tolerance)} SEs. Failed replicates are counted, never redrawn. Boundary "
-        "fits count as converged."
+        f"{stated(rule.tolerance)} SEs{sampled}. Failed replicates are counted, never redrawn. "
+        "Boundary fits count as converged."
     ) + " An outside fitter applies its own rule." * any(e.is_outside for e in evidence.efforts)
 
 

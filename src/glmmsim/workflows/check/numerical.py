@@ -10,8 +10,8 @@ from glmmsim.analysis.wording import figure, level, listed
 from glmmsim.arrays import Floats
 from glmmsim.fitted.causes import cause_of
 from glmmsim.fitted.single import SingleFit
+from glmmsim.fitting.estimators import serves
 from glmmsim.fitting.estimators.auto import AUTO_BENCHMARK, bears_quadrature
-from glmmsim.fitting.estimators.pql import objection
 from glmmsim.fitting.fits import Fits
 from glmmsim.fitting.methods import Integration, Method
 from glmmsim.model.parameters import Kind
@@ -65,10 +65,9 @@ def check_numerical(fit: SingleFit) -> Numerical:
         return _unchecked("The benchmark failed on these data.", cause_of(solved, fit.observed))
 
     orders = _NODES[prepared.structure.dimensions] if has_grid else ()
-    ladder = (
-        [_LAPLACE, *(Method(Integration.AGQ, k) for k in orders)] if has_grid else [_LAPLACE, _EP]
-    )
-    ladder += [_PQL] * (not objection(prepared.layout, prepared.structure, _PQL))
+    ladder = [_LAPLACE, *(Method(Integration.AGQ, nodes) for nodes in orders)]
+    others = [_PQL] if has_grid else [_PQL, _EP]
+    ladder += [one for one in others if serves(prepared.layout, prepared.structure, one)]
     ladder += [own] * (not own.estimator.climbs and own not in ladder)
     tried = sorted(
         ladder, key=lambda one: (one.estimator.has_likelihood, one.nodes, one.integration)
@@ -90,6 +89,8 @@ def affordable_fit(fit: SingleFit) -> SingleFit:
         cost = nodes ** (structure.dimensions or 0)
         cheaper = [Method(Integration.AGQ, rung) for rung in structure.rungs if rung < nodes]
     for method in cheaper if fit.observed.rows * cost >= _DEAR else []:
+        if not serves(fit.solved.layout, structure, method):
+            continue
         other = fit.by(method)
         if _worst(Refits(fit.model, fit.fits, [other.method], other.fits))[0] < NEGLIGIBLE:
             return other
@@ -157,7 +158,9 @@ def _advice(passed: dict[str, bool]) -> str:
     """An order is advised only if every higher one passes too."""
     adaptive = [name for name in passed if name.startswith("agq")]
     if not adaptive:
-        return "Use the benchmark" + (", or ep, which is accurate here." if passed["ep"] else ".")
+        return "Use the benchmark" + (
+            ", or ep, which is accurate here." if passed.get("ep") else "."
+        )
     enough = [name for at, name in enumerate(adaptive) if all(map(passed.get, adaptive[at:]))]
     if enough:
         return f"Use the benchmark, or {enough[0]}, which is accurate here."

@@ -56,7 +56,7 @@ _NARROW = 0.4
 # All sites move at once, and so can overshoot. Their steps shrink whenever the misfit grows.
 _FIRST_SHARE, _SHRINKAGE, _LEAST_SHARE = 0.9, 0.6, 0.1
 # The mean misfit of a row that ends the sweeps, and their most.
-_SETTLED, _MOST_SWEEPS = 1e-10, 400
+_SETTLED, _MOST_SWEEPS = 1e-10, 200
 
 
 class Sites(NamedTuple):
