@@ -214,3 +214,10 @@ def test_its_likelihood_ratio_is_that_of_two_fits(salamanders):
 def test_what_cannot_be_meant_is_refused(family, parts, cause):
     with pytest.raises(GlmmsimError, match=cause):
         glmmsim.fit("y ~ x + (1 | g)", inflated(), family, **parts)
+
+
+@pytest.mark.parametrize("response", ["y", "cbind(y, 1 - y)"])
+def test_a_binary_outcome_has_no_extra_zeros_however_it_is_written(response):
+    data = pd.DataFrame(inflated()).eval("y = 1 * (y > 0)")
+    with pytest.raises(GlmmsimError, match="cannot be told from any other"):
+        glmmsim.fit(f"{response} ~ x + (1 | g)", data, "binomial", zero="~ 1")

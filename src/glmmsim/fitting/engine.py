@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from glmmsim.arrays import Floats, Ints
+from glmmsim.errors import GlmmsimError
 from glmmsim.fitting.estimators import check_serves, solve
 from glmmsim.fitting.estimators.auto import solve_each
 from glmmsim.fitting.existence.estimable import Particular, particular
@@ -25,6 +26,7 @@ from glmmsim.fitting.prepare.theta_layout import ThetaLayout, lay_out
 from glmmsim.fitting.prepared import Prepared
 from glmmsim.fitting.solved import Solved
 from glmmsim.model.batch import Batch
+from glmmsim.model.families import Support
 from glmmsim.model.parameters import Model
 
 _WALD = Inference()
@@ -105,6 +107,8 @@ class Fitter:
 def _structures(model: Model, designs: Designs) -> Iterator[tuple[Ints, ThetaLayout, Structure]]:
     """The data sets of each structure. Nesting is found in the data, so they can differ."""
     check_residuals(model, designs)
+    if model.zero and model.family.support is Support.EVENTS and (designs.batch.trials <= 1).all():
+        raise GlmmsimError("In a binary outcome, an extra zero cannot be told from any other.")
     if not may_nest(layout := lay_out(model)):
         yield np.arange(len(designs.batch)), layout, structure_of(layout)
         return

@@ -308,8 +308,6 @@ def _check_parts(formula: Formula, family: Family) -> None:
         )
     if formula.zero and family.support not in (Support.COUNTS, Support.EVENTS):
         raise GlmmsimError(f"`zero` is for counts and events, not {family.support.value}.")
-    if formula.zero and family.support is Support.EVENTS and not formula.trials:
-        raise GlmmsimError("In a binary outcome, an extra zero cannot be told from any other.")
 
 
 def _weights(expression: Expression, columns: Columns, rows: int) -> Floats:
