@@ -1,3 +1,4 @@
+import tomllib
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from glmmsim.model.families import find_family
 from glmmsim.running.pinning import pinned
 from glmmsim.study.plan import plan_from_keys
 from glmmsim.study.truth.identities import identities_of
+from glmmsim.templates import template_text
 
 TWO = {"x": {"per": "visit", "cycle": [0, 1]}, "z": {"per": "visit", "normal": {}}}
 
@@ -71,6 +73,13 @@ def test_models_are_the_same_if_their_parameters_are(one, other, same):
         for side in (one, other)
     )
     assert (first == second) == same
+
+
+@pytest.mark.parametrize(("structure", "lacks"), [("us", False), ("cs", True)])
+def test_unstructured_residuals_leave_out_no_correlation(structure, lacks):
+    method = {"method": "reml", "residual": f"{structure}(visit | subject)"}
+    keys = tomllib.loads(template_text("mmrm")) | {"methods": [method]}
+    assert ("Other models" in scenario_of(keys).info.description) == lacks
 
 
 def test_a_smaller_model_keeps_the_generators_values_and_says_so():

@@ -139,8 +139,8 @@ class AnalysisBuilder:
         truth = self._truth(request, targets, kinds, estimands, reported)
         if method is None or truth is None:
             return None
-        if targets.left_out:
-            self.left_out[request.name] = targets.left_out
+        if lacked := [n for n in targets.left_out if n not in _held(model, self.outcome.model)]:
+            self.left_out[request.name] = lacked
         truth |= dict.fromkeys(_undefined_correlations(model, truth), math.nan)
         identities = identities_of(coding)
         info = MethodInfo(
@@ -219,6 +219,14 @@ def _read_target(table: KeyReader, name: str, kind: Kind) -> float:
     if kind is Kind.DISPERSION and (name, table.entries[name]) in _VANISHED:
         return float(table.entries[name])
     return read_parameter(table, name, kind)
+
+
+def _held(model: Model, generating: Model) -> tuple[str, ...]:
+    """The generator's parameters that unstructured residuals hold under other names."""
+    ours, theirs = model.residual, generating.residual
+    if not (ours and ours.sd_names) or (theirs and theirs.subject != ours.subject):
+        return ()
+    return ("sd(residual)", *generating.predictors.get("residual", ()))
 
 
 def _undefined_correlations(model: Model, truth: Mapping[str, float]) -> list[str]:
