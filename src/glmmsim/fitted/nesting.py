@@ -189,9 +189,9 @@ def _parts(fit: SingleFit) -> tuple[Floats, Floats]:
     model, columns = fit.model, fit.observed.batch.auxiliary
     if model.visit_sds:
         return columns[:0], np.eye(len(model.visit_sds))[:, _visits(fit)[1]]
-    zero, rest = np.split(columns, [len(model.zero)])
-    return zero, np.ones((1, columns.shape[1])) if model.one_dispersion else rest[
-        : len(model.dispersion)
+    constant = np.ones((1, columns.shape[1]))
+    return columns[model.zero_rows], constant if model.one_dispersion else columns[
+        model.dispersion_rows
     ]
 
 

@@ -76,10 +76,7 @@ def _predicted(fit: SingleFit, new: NewData, known: bool, averages: bool, scale:
 def _other_parameters(fit: SingleFit, new: NewData) -> tuple[Floats, Floats]:
     """Each row's chance of an extra zero, and its dispersion parameter."""
     model, values = fit.model, fit.solved.auxiliary_coefficients[0]
-    zero, dispersion = (
-        slice(len(model.zero)),
-        slice(len(model.zero), len(model.zero + model.dispersion)),
-    )
+    zero, dispersion = model.zero_rows, model.dispersion_rows
     zeros = bool(model.zero) / (1 + np.exp(-values[zero] @ new.auxiliary[zero]))
     if model.dispersion:
         return zeros, np.exp(values[dispersion] @ new.auxiliary[dispersion])

@@ -109,9 +109,18 @@ class Model:
         return self.family.support is Support.REAL and bool(self.dispersion or self.residual)
 
     @property
+    def zero_rows(self) -> slice:
+        """Those of `Batch.auxiliary`, and of the auxiliary coefficients, that belong to `zero`."""
+        return slice(0, len(self.zero))
+
+    @property
+    def dispersion_rows(self) -> slice:
+        return slice(len(self.zero), len(self.zero) + len(self.dispersion))
+
+    @property
     def residual_rows(self) -> slice:
         """Those of `Batch.auxiliary` with each row's subject, and its visit's position."""
-        return slice(len(self.dispersion), len(self.dispersion) + 2)
+        return slice(self.dispersion_rows.stop, self.dispersion_rows.stop + 2)
 
     @property
     def visit_sds(self) -> tuple[str, ...]:

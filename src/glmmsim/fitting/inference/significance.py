@@ -71,7 +71,7 @@ def infer(solved: Solved, inference: Inference, assess: Collection[str] | None =
             if layout.thresholds <= place < layout.coefficients:
                 root = np.sqrt(likelihood_ratio(solved, [place]).statistic)
                 p_value[:, column] = two_sided_p(root, df[:, column])
-            elif layout.modelled.start <= place < layout.modelled.stop:
+            elif layout.is_modelled(place):
                 root = np.sqrt(2 * np.maximum(loss_when_held(solved, [place]), 0.0))
                 p_value[reached, column] = two_sided_p(root, df[reached, column])
             if rule.profiles:

@@ -37,11 +37,11 @@ class Auxiliary(NamedTuple):
 
 def standardised(model: Model, designs: Designs) -> tuple[Batch, Auxiliary]:
     """Each part's columns become orthonormal, so that its search depends on no units."""
-    batch, count = designs.batch, len(model.zero) + len(model.dispersion)
+    batch, count = designs.batch, model.dispersion_rows.stop
     basis, level = np.zeros((len(designs), count, count)), np.zeros((len(designs), count))
     aliased, columns = np.zeros(level.shape, dtype=bool), batch.auxiliary.copy()
     rows = np.maximum(designs.rows, 1)[:, None]
-    for part in (slice(len(model.zero)), slice(len(model.zero), count)):
+    for part in (model.zero_rows, model.dispersion_rows):
         if not len(own := batch.auxiliary[part]):
             continue
         whitening, table = designs.whitening(own), designs.padded(own)
@@ -67,7 +67,7 @@ def counted(model: Model, batch: Batch) -> tuple[Floats, Floats]:
 
 def with_tally(model: Model, batch: Batch, packed: Packed) -> Packed:
     """One row for each distinct response and columns, with the weights added up."""
-    length, count = len(batch.response), len(model.zero) + len(model.dispersion)
+    length, count = len(batch.response), model.dispersion_rows.stop
     response, trials = (repeated(values, length) for values in counted(model, batch))
     columns = [repeated(column, length) for column in batch.auxiliary]
     weights = columns.pop() if model.weighted else np.ones(length)

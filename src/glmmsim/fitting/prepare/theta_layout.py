@@ -160,7 +160,10 @@ class ThetaLayout:
     def modelled(self) -> slice:
         """The auxiliary coefficients that have formulas."""
         first = self.covariances.stop
-        return slice(first, first + len(self.model.zero) + len(self.model.dispersion))
+        return slice(first, first + self.model.dispersion_rows.stop)
+
+    def is_modelled(self, place: int) -> bool:
+        return self.modelled.start <= place < self.modelled.stop
 
     @property
     def phi(self) -> int:

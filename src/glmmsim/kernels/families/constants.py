@@ -5,12 +5,14 @@ last is φ. It returns its value and adds its derivatives to `gradient` and `hes
 takes second derivatives in φ by differences, so none are given.
 """
 
+import math
+
 from numba import types
 
 from glmmsim.arrays import Floats
 from glmmsim.kernels.data.packed import FIRST_TALLY, TALLIES, Packed
-from glmmsim.kernels.runtime.compiling import caller, entry, inner
-from glmmsim.kernels.runtime.views import floats_view, part, view_of
+from glmmsim.kernels.runtime.compiling import caller, entry, inlined, inner
+from glmmsim.kernels.runtime.views import View, floats_view, part, view_of
 
 CONSTANT = types.float64(
     floats_view, types.int64, floats_view, types.int64, floats_view, floats_view
@@ -29,6 +31,15 @@ def stirling(x: float) -> tuple[float, float]:
     t = x * x
     value = x * (1 / 12 - t * (1 / 360 - t * (1 / 1260 - t * (1 / 1680 - t / 1188))))
     return value, 1 / 12 - t * (1 / 120 - t * (1 / 252 - t * (1 / 240 - t / 132)))
+
+
+@inlined
+def log_factorials(tally: View, count: int, lowest: float) -> float:
+    """Σ log (y + lowest)!."""
+    value = 0.0
+    for i in range(count):
+        value += tally[i, OFTEN] * math.lgamma(tally[i, TALLIED_RESPONSE] + (lowest + 1.0))
+    return value
 
 
 @entry

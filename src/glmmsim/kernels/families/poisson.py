@@ -1,8 +1,6 @@
 """Counts whose variance is their mean."""
 
-import math
-
-from glmmsim.kernels.families.constants import OFTEN, TALLIED_RESPONSE
+from glmmsim.kernels.families.constants import log_factorials
 from glmmsim.kernels.families.density import Density, without_dispersion
 from glmmsim.kernels.runtime.compiling import inlined
 from glmmsim.kernels.runtime.lanes import Lanes, splat
@@ -20,7 +18,4 @@ def constant(
     tally: View, count: int, theta: View, size: int, gradient: View, hessian: View
 ) -> float:
     """−Σ log y!."""
-    value = 0.0
-    for i in range(count):
-        value -= tally[i, OFTEN] * math.lgamma(tally[i, TALLIED_RESPONSE] + 1.0)
-    return value
+    return -log_factorials(tally, count, 0.0)

@@ -1,9 +1,7 @@
 """Poisson counts above 0. A row's y is its count less 1."""
 
-import math
-
 from glmmsim.kernels.families.binomial import cloglog_density
-from glmmsim.kernels.families.constants import OFTEN, TALLIED_RESPONSE
+from glmmsim.kernels.families.constants import log_factorials
 from glmmsim.kernels.families.density import Density, without_dispersion
 from glmmsim.kernels.runtime.compiling import inlined
 from glmmsim.kernels.runtime.lanes import Lanes, at_most, polynomial, splat, where
@@ -41,7 +39,4 @@ def constant(
     tally: View, count: int, theta: View, size: int, gradient: View, hessian: View
 ) -> float:
     """−Σ log (y + 1)!."""
-    value = 0.0
-    for i in range(count):
-        value -= tally[i, OFTEN] * math.lgamma(tally[i, TALLIED_RESPONSE] + 2.0)
-    return value
+    return -log_factorials(tally, count, 1.0)

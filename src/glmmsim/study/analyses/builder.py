@@ -139,7 +139,8 @@ class AnalysisBuilder:
         truth = self._truth(request, targets, kinds, estimands, reported)
         if method is None or truth is None:
             return None
-        if lacked := [n for n in targets.left_out if n not in _held(model, self.outcome.model)]:
+        held = _held(model, self.outcome.model)
+        if lacked := [name for name in targets.left_out if name not in held]:
             self.left_out[request.name] = lacked
         truth |= dict.fromkeys(_undefined_correlations(model, truth), math.nan)
         identities = identities_of(coding)
